@@ -15,7 +15,7 @@ from pathlib import Path
 
 import paho.mqtt.client as paho
 
-from fleet_collector.influx import outbox
+from fleet_collector.ledger import outbox
 from fleet_collector.ledger.store import Ledger
 from fleetctl.simulator import build_fleet, payloads, write_tables
 from tests.support.processes import FLEETCTL, Process, free_port, wait_for

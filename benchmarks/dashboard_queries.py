@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from benchmarks.agent_footprint import cpu_seconds
-from fleet_collector.influx import entries, outbox
-from fleet_collector.influx.outbox import Queue
+from fleet_collector.app.pipeline import Pipeline
+from fleet_collector.influx import entries
 from fleet_collector.influx.server import InfluxServer
-from fleet_collector.ledger import books
-from fleet_collector.pipeline import Pipeline
+from fleet_collector.ledger import books, outbox
+from fleet_collector.ledger.outbox import Queue
 from fleet_collector.settings import CollectorSettings, InfluxSettings
 from fleet_core.settings import load
 from fleet_core.units import DAY, HOUR

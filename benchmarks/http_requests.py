@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks.report_speed import DEVICES, WORKLOADS, repeat_day
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.ledger import periods
-from fleet_collector.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.server import serving
 from fleet_core import logs

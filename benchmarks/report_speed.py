@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.ledger import compaction, periods
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.pipeline import Pipeline
 from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, HOUR, format_time
 from fleetctl.simulator import build_fleet, payloads, write_tables

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fleet_collector.pipeline import Pipeline
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings
 from fleetctl.simulator import build_fleet, payloads, write_tables
 from fleetctl.simulator.running import Clock

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.importing.records import Options
+from fleet_collector.ingest.files.records import Options
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.units import parse_duration, parse_zone

@@ -14,8 +14,8 @@ import msgspec
 import typer
 
 from fleet_collector.settings import CollectorSettings, load_collector_settings
+from fleet_collector.settings.http import MAX_DEADLINE, check_token
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
-from fleet_collector.web.settings import MAX_DEADLINE, check_token
 from fleet_core.errors import InputError
 from fleet_core.settings import check_url, read_secret
 from fleet_core.text import printable

@@ -6,10 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fleet_collector.report import wording
-from fleet_collector.report.build import Report
-from fleet_collector.report.columns import Column
-from fleet_collector.report.formats import tables
+from fleet_collector.analysis.report import Report
+from fleet_collector.views import tables, wording
+from fleet_collector.views.columns import Column
 from fleet_core.text import money
 from fleetctl.terminal import console, plain, table
 

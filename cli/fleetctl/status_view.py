@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet_collector.notify.store import ReceiverStatus
-from fleet_collector.status import Coverage, Status
+from fleet_collector.views.status import Coverage, Status
 from fleet_core.text import count, percent, plural
 from fleet_core.units import format_duration
 from fleetctl.hosts_view import host_table

@@ -8,7 +8,7 @@ from enum import StrEnum
 from rich.console import Group
 from rich.text import Text
 
-from fleet_collector.live import Live, Rates, Workload, add_rates, load, provenance
+from fleet_collector.views.live import Live, Rates, Workload, add_rates, load, provenance
 from fleet_core.text import UNASSIGNED, UNKNOWN, money, percent, plural, watts
 from fleet_core.units import HOURS_PER_MONTH, format_duration
 from fleet_rules.alerts import Alert

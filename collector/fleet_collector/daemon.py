@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from fleet_collector.app.pipeline import LONGEST_UNSETTLED, Pipeline
 from fleet_collector.influx.shipper import Shipper
 from fleet_collector.ledger import lineage
-from fleet_collector.pipeline import LONGEST_UNSETTLED, Pipeline
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.server import serving
 from fleet_core import service, topics
@@ -89,7 +89,7 @@ class Daemon:
         scheduler.add_job(
             on_the_loop,
             "interval",
-            [self.pipeline.keep_house],
+            [self.pipeline.maintain],
             seconds=HOUSEKEEPING_SECONDS,
             next_run_time=soon,
         )

@@ -3,19 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fleet_cost.usage import NO_USAGE, WORK, Amounts, Series, Usage, add, portion
+from fleet_cost.usage import NO_USAGE, WORK, Series, Usage, add, portion
 
-Row = tuple[Series, Amounts]
+Row = tuple[Series, Usage]
 Deployment = tuple[str, str, str, str]
 
-_OUTPUT_S = Usage._fields.index("output_s")
-# What a deployment is taken to make, by the counter that shows it.
-_OUTPUTS = {
-    "inputs": Usage._fields.index("input_s"),
-    "requests": Usage._fields.index("requests_s"),
-    "units": Usage._fields.index("units_s"),
-    "tokens": _OUTPUT_S,
-}
+# What a deployment is taken to make, by the seconds for which it was counted.
+_OUTPUTS = {"inputs": "input_s", "requests": "requests_s", "units": "units_s", "tokens": "output_s"}
 
 
 def deployment_of(series: Series) -> Deployment:
@@ -27,7 +21,9 @@ def outputs_of(rows: Iterable[Row]) -> dict[Deployment, str]:
     """Return what each deployment counted, so that unit costs leave out what counted nothing."""
     seen: dict[Deployment, set[str]] = defaultdict(set)
     for series, usage in rows:
-        seen[deployment_of(series)].update([name for name, at in _OUTPUTS.items() if usage[at]])
+        seen[deployment_of(series)].update(
+            [name for name, at in _OUTPUTS.items() if getattr(usage, at)]
+        )
     return {deployment: "+".join(sorted(names)) for deployment, names in seen.items()}
 
 
@@ -76,18 +72,18 @@ def _share_model(parts: list[Row]) -> list[Row]:
 
 
 def _count_one_layer(parts: list[Row]) -> list[Row]:
-    if not any(usage[_OUTPUT_S] for series, usage in parts if series.role != "frontend"):
+    if not any(usage.output_s for series, usage in parts if series.role != "frontend"):
         return parts
     return [(s, _without_work(usage) if s.role == "frontend" else usage) for s, usage in parts]
 
 
-def _without_work(usage: Amounts) -> Amounts:
-    return (*usage[: WORK.start], *NO_USAGE[WORK], usage[-1])
+def _without_work(usage: Usage) -> Usage:
+    return Usage._make((*usage[: WORK.start], *NO_USAGE[WORK], usage.peak_memory_fraction))
 
 
 def _move_counts(parts: list[Row]) -> list[Row]:
     workers = sorted(row for row in parts if row[0].accelerator)
-    seconds = [sum(usage[:3]) for _, usage in workers]
+    seconds = [usage.billed_s for _, usage in workers]
     if not (whole := sum(seconds)):
         return parts
     for series, counts in parts:

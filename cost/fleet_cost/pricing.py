@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from fleet_core.units import HOUR, JOULES_PER_KWH
-from fleet_cost.deployments import Row, deployment_of, join, outputs_of
+from fleet_cost.deployments import deployment_of, join, outputs_of
 from fleet_cost.tariffs import Tariff, Tariffs
 from fleet_cost.terms import Capacity
-from fleet_cost.usage import Account, Amounts, Charges, Usage, merge, portion, total
+from fleet_cost.usage import Account, Amounts, Charges, Series, Usage, merge, portion, total
 
 # Pools, each with the fraction of a tariff's time that it covers.
 Cover = Sequence[tuple[Capacity, float]]
@@ -17,22 +17,21 @@ Cover = Sequence[tuple[Capacity, float]]
 DUST = 1e-6
 # Use may exceed a pool by this factor, as hosts' clocks drift, without paying another price.
 _DRIFT = 1.0001
-_UNPRICED_S = Charges._fields.index("unpriced_s")
 
 
 def price_period(
-    tariffs: Tariffs, start: float, end: float, rows: Iterable[Row]
+    tariffs: Tariffs, start: float, end: float, rows: Iterable[tuple[Series, Sequence[float]]]
 ) -> dict[Account, Amounts]:
     """Return what a period cost, given all of its usage and the terms in effect at its start.
 
     `end` is the time up to which committed and owned capacity is billed.
     """
-    joined = join(rows)
+    joined = join((series, Usage._make(usage)) for series, usage in rows)
     priced = [(tariffs.of(series, start), usage) for series, usage in joined]
     covers, unused = _draw_on_pools(tariffs.terms.capacity, start, end, priced)
     outputs = outputs_of(joined)
     entries = [
-        (Account._make((*tariff.account[:-2], plan, outputs[deployment_of(series)])), amounts)
+        (tariff.account._replace(plan=plan, output=outputs[deployment_of(series)]), amounts)
         for (series, _), (tariff, usage) in zip(joined, priced, strict=True)
         if any(usage[:-1])
         for plan, amounts in _charge_by_plan(tariff, usage, covers.get(tariff.pools, ()))
@@ -54,13 +53,13 @@ def price_silence(tariffs: Tariffs, start: float, end: float) -> dict[Account, A
 
 
 def _draw_on_pools(
-    capacity: Sequence[Capacity], start: float, end: float, priced: list[tuple[Tariff, Amounts]]
+    capacity: Sequence[Capacity], start: float, end: float, priced: list[tuple[Tariff, Usage]]
 ) -> tuple[dict[tuple[int, ...], Cover], list[tuple[Capacity, float]]]:
     """Share each pool evenly over the devices that it matches, the most specific pool first."""
     demand: dict[tuple[int, ...], float] = defaultdict(float)
     for tariff, usage in priced:
         if tariff.pools:
-            demand[tariff.pools] += usage[0] + usage[1] + usage[2]
+            demand[tariff.pools] += usage.billed_s
     drawing: dict[int, list[tuple[int, ...]]] = defaultdict(list)
     for pools in demand:
         for number in pools:
@@ -81,21 +80,21 @@ def _draw_on_pools(
     return covers, unused
 
 
-def _charge_by_plan(tariff: Tariff, usage: Amounts, cover: Cover) -> list[tuple[str, Amounts]]:
+def _charge_by_plan(tariff: Tariff, usage: Usage, cover: Cover) -> list[tuple[str, Amounts]]:
     """Return what a series cost under each plan that it drew on, and note its rate."""
-    billed_s = usage[0] + usage[1] + usage[2]
+    billed_s = usage.billed_s
     if cover and billed_s > 0:
         parts = list(_divide(tariff, usage, cover))
         whole = parts[0][1] if len(parts) == 1 else total(amounts for _, amounts in parts)
     else:
         whole = charge(tariff, usage)
         parts = [(tariff.account.plan, whole)]
-    if billed_s > 0 and not whole[_UNPRICED_S]:
-        tariff.hourly = (whole[0] + whole[1] + whole[2]) / billed_s * HOUR
+    if billed_s > 0 and not whole.unpriced_s:
+        tariff.hourly = whole.cost / billed_s * HOUR
     return parts
 
 
-def _divide(tariff: Tariff, usage: Amounts, cover: Cover) -> Iterator[tuple[str, Amounts]]:
+def _divide(tariff: Tariff, usage: Usage, cover: Cover) -> Iterator[tuple[str, Amounts]]:
     done = 0.0
     for pool, part in cover:
         if part:
@@ -106,12 +105,12 @@ def _divide(tariff: Tariff, usage: Amounts, cover: Cover) -> Iterator[tuple[str,
         yield tariff.plan, charge(tariff, portion(usage, done, 1))
 
 
-def charge(tariff: Tariff, amounts: Amounts, pool: Capacity | None = None) -> Amounts:
+def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = None) -> Amounts:
     """Return the Charges for a Usage, in a pool or outside any, followed by the Usage itself."""
     usage = Usage._make(amounts)
-    billed_s = usage.busy_s + usage.idle_s + usage.unobserved_s
+    billed_s = usage.billed_s
     if billed_s <= 0:
-        return Charges() + usage
+        return Amounts._make(Charges() + usage)
 
     modelled_j = modelled_s = 0.0
     if model := tariff.power_model:
@@ -133,19 +132,19 @@ def charge(tariff: Tariff, amounts: Amounts, pool: Capacity | None = None) -> Am
         cost += kwh * (site.price_per_kwh or 0.0)
 
     per_second = cost / billed_s
-    return (
-        per_second * usage.busy_s,
-        per_second * usage.idle_s,
-        per_second * usage.unobserved_s,
-        (rate or 0.0) * hours if plan in ("committed", "owned") else 0.0,
-        cost if tariff.list_rate is None else tariff.list_rate * hours,
-        billed_s if plan == "unpriced" else 0.0,
-        billed_s if plan == "list" else 0.0,
-        modelled_j,
-        modelled_s,
-        facility_j if site.pue else 0.0,
-        kwh * (site.carbon_g_per_kwh or 0.0),
-        0.0 if site.carbon_g_per_kwh is None else drawn_s,
-        usage.output_tokens * (usage.measured_s + modelled_s) / billed_s,
-        *usage,
+    charges = Charges(
+        busy_cost=per_second * usage.busy_s,
+        idle_cost=per_second * usage.idle_s,
+        unobserved_cost=per_second * usage.unobserved_s,
+        prepaid_cost=(rate or 0.0) * hours if plan in ("committed", "owned") else 0.0,
+        list_cost=cost if tariff.list_rate is None else tariff.list_rate * hours,
+        unpriced_s=billed_s if plan == "unpriced" else 0.0,
+        list_priced_s=billed_s if plan == "list" else 0.0,
+        modelled_j=modelled_j,
+        modelled_s=modelled_s,
+        facility_j=facility_j if site.pue else 0.0,
+        carbon_g=kwh * (site.carbon_g_per_kwh or 0.0),
+        carbon_s=0.0 if site.carbon_g_per_kwh is None else drawn_s,
+        metered_output_tokens=usage.output_tokens * (usage.measured_s + modelled_s) / billed_s,
     )
+    return Amounts._make(charges + usage)

@@ -106,6 +106,8 @@ class Tariffs:
             purpose=series.purpose,
             precision=series.precision,
             unit=series.unit,
+            simulated=series.simulated,
+            labels=tuple(sorted(dict(series.labels + series.workload_labels).items())),
         )
 
     def _look_up(self, series: Series, time: float) -> Tariff:

@@ -4,22 +4,14 @@ A unit cost divides only the spend of deployments whose output was counted, and 
 of devices that have a price: training does not make tokens dearer, nor unpriced chips cheaper.
 """
 
-from operator import itemgetter
-from typing import NamedTuple
-
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
-
-_pick = itemgetter(
-    *map(
-        AMOUNT_FIELDS.index,
-        ("input_tokens", "output_tokens", "requests", "units", "measured_j", "modelled_j"),
-    )
-)
+from fleet_cost.quantities import Quantities
+from fleet_cost.usage import Account, Amounts
 
 
-class Breakdown(NamedTuple):
+class Breakdown(Quantities):
     """Parts of an account's Amounts that depend on its labels. They add up, corrections too."""
 
+    __slots__ = ()
     unassigned_idle_cost: float = 0.0  # no team and no workload
     training_cost: float = 0.0
     inference_cost: float = 0.0
@@ -43,9 +35,9 @@ class Breakdown(NamedTuple):
 
 def breakdown(account: Account, amounts: Amounts) -> Breakdown:
     """Return an account's part in each breakdown."""
-    busy, idle, unobserved = amounts[:3]
-    cost = busy + idle + unobserved
-    inputs, outputs, requests, units, measured_j, modelled_j = _pick(amounts)
+    cost, busy, idle = amounts.cost, amounts.busy_cost, amounts.idle_cost
+    inputs, outputs = amounts.input_tokens, amounts.output_tokens
+    requests, units = amounts.requests, amounts.units
     priced = account.plan != "unpriced" and bool(account.accelerator)
     counted = account.output.split("+")
     tokens, serves = "tokens" in counted, "requests" in counted
@@ -58,7 +50,7 @@ def breakdown(account: Account, amounts: Amounts) -> Breakdown:
         inference_cost=cost * inference,
         token_cost=cost * tokens,
         token_busy_cost=busy * tokens,
-        token_j=(measured_j + modelled_j) * tokens,
+        token_j=(amounts.measured_j + amounts.modelled_j) * tokens,
         priced_output_tokens=outputs * priced,
         input_cost=cost * both,
         input_busy_cost=busy * both,

@@ -1,10 +1,15 @@
 """What was measured (a Series and its Usage) and what it cost (an Account and its Amounts)."""
 
-import operator
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-KeyT = TypeVar("KeyT")
+from fleet_cost.quantities import Quantities, RowT, add_all
+from fleet_cost.quantities import add as add
+from fleet_cost.quantities import merge as merge
+from fleet_cost.quantities import subtract as subtract
+
+# Labels of the user's own, as pairs of key and value in order of key. No value is empty.
+Labels = tuple[tuple[str, str], ...]
 
 
 class Series(NamedTuple):
@@ -24,6 +29,9 @@ class Series(NamedTuple):
     precision: str = ""
     unit: str = ""
     imported: bool = False
+    simulated: bool = False
+    labels: Labels = ()  # the host's, which hosts.csv overrides
+    workload_labels: Labels = ()  # the workload's own, which nothing overrides
 
 
 class Account(NamedTuple):
@@ -41,19 +49,22 @@ class Account(NamedTuple):
     unit: str = ""
     plan: str = ""  # on-demand, spot, committed, owned, list or unpriced
     output: str = ""  # what its deployment counted in the period, such as "requests+tokens"
+    simulated: bool = False
+    labels: Labels = ()
 
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""
         return Account(self.site, "", "", *self[3:])
 
 
-class Usage(NamedTuple):
+class Usage(Quantities):
     """Measured quantities. All add up, except the last, of which the greatest counts.
 
     A quantity that can be unknown has a `_s` partner: the seconds for which it was known. While
     that is zero the quantity is unknown, not zero. Device seconds are weighted by share.
     """
 
+    __slots__ = ()
     busy_s: float = 0.0
     idle_s: float = 0.0
     unobserved_s: float = 0.0
@@ -78,10 +89,16 @@ class Usage(NamedTuple):
     units_s: float = 0.0
     peak_memory_fraction: float = 0.0
 
+    @property
+    def billed_s(self) -> float:
+        """Device-seconds, whatever is known about them."""
+        return self.busy_s + self.idle_s + self.unobserved_s
 
-class Charges(NamedTuple):
+
+class Charges(Quantities):
     """What the cost function makes of a Usage. All add up."""
 
+    __slots__ = ()
     busy_cost: float = 0.0
     idle_cost: float = 0.0
     unobserved_cost: float = 0.0
@@ -96,17 +113,25 @@ class Charges(NamedTuple):
     carbon_s: float = 0.0
     metered_output_tokens: float = 0.0  # made in time whose energy is known
 
+    @property
+    def cost(self) -> float:
+        """What was spent."""
+        return self.busy_cost + self.idle_cost + self.unobserved_cost
 
-# The fields of Charges, then those of Usage.
-Amounts = tuple[float, ...]
 
-AMOUNT_FIELDS = Charges._fields + Usage._fields
-NOTHING: Amounts = (0,) * len(AMOUNT_FIELDS)
+class Amounts(Charges, Usage):
+    """A Usage with its Charges."""
+
+    __slots__ = ()
+
+
+AMOUNT_FIELDS = Amounts._fields
+NOTHING = Amounts()
+NO_USAGE = Usage()
 # The part of a Usage that engines count; the fields before it describe devices.
 WORK = slice(Usage._fields.index("input_tokens"), -1)
 _SPECKS = [1e-9 if field.endswith("_cost") else 1e-5 for field in AMOUNT_FIELDS]
-_WHOLE = [kind is int for kind in Usage.__annotations__.values()][:-1]
-NO_USAGE: Amounts = Usage()
+_WHOLE = [isinstance(value, int) for value in NO_USAGE[:-1]]
 
 
 def charges_of(amounts: Amounts) -> Charges:
@@ -119,37 +144,18 @@ def usage_of(amounts: Amounts) -> Usage:
     return Usage._make(amounts[len(Charges._fields) :])
 
 
-def add(left: Amounts, right: Amounts) -> Amounts:
-    """Return the sum of two Usages or two Amounts."""
-    return (*map(operator.add, left[:-1], right), max(left[-1], right[-1]))
-
-
-def subtract(left: Amounts, right: Amounts) -> Amounts:
-    """Return what turns `right` into `left` when added."""
-    return (*map(operator.sub, left[:-1], right), left[-1])
-
-
 def total(parts: Iterable[Amounts]) -> Amounts:
-    """Return the sum of many Amounts."""
-    columns = list(zip(*parts, strict=True))
-    return (*map(sum, columns[:-1]), max(columns[-1])) if columns else NOTHING
+    """Return the sum of any number of Amounts."""
+    return add_all([*parts] or [NOTHING])
 
 
-def merge(entries: Iterable[tuple[KeyT, Amounts]]) -> dict[KeyT, Amounts]:
-    """Return the sum for each key."""
-    parts: dict[KeyT, list[Amounts]] = {}
-    for key, amounts in entries:
-        parts.setdefault(key, []).append(amounts)
-    return {key: same[0] if len(same) == 1 else total(same) for key, same in parts.items()}
-
-
-def tidy(amounts: Amounts) -> Amounts:
+def tidy(amounts: RowT) -> RowT:
     """Return a Usage or Amounts without the specks that floating-point subtraction leaves."""
     specks = _SPECKS[-len(amounts) :]
-    return tuple([v if v > speck else 0 for v, speck in zip(amounts, specks, strict=True)])
+    return amounts._make([v if v > speck else 0 for v, speck in zip(amounts, specks, strict=True)])
 
 
-def portion(usage: Amounts, begin: float, end: float) -> Usage:
+def portion(usage: Usage, begin: float, end: float) -> Usage:
     """Return the part of a Usage between two fractions of it.
 
     Counts stay whole, and those of adjoining parts add up to the original exactly.

@@ -7,7 +7,7 @@ import time
 import pytest
 from paho.mqtt.publish import single
 
-from fleet_collector.alerting.testing import run_suite
+from fleet_collector.app.rule_tests import run_suite
 from fleet_core.errors import InputError
 from tests.collector.alerting.support import AT_ONCE, Agent, Collector, write_config
 from tests.support.processes import FLEETCTL, REPO, Process, fleetctl, fleetctl_json, wait_for

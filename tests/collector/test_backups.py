@@ -5,7 +5,7 @@ import threading
 import pytest
 from pytest import approx
 
-from fleet_collector import backups
+from fleet_collector.app import backups
 from fleet_collector.ledger import queries, streams
 from fleet_collector.ledger.store import Ledger
 from fleet_core import service

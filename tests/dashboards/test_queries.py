@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.shipper import Shipper
-from fleet_collector.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings
 from fleet_core.settings import load
 from fleet_core.units import DAY, HOUR, format_time
@@ -67,7 +67,7 @@ class Installation:
 
             # Shipping part way through an hour makes the rest of it a correcting entry.
             feed(pipeline, clock, fleet, end, interval, lambda: clock() % DAY < HOUR and ship())
-            pipeline.keep_house()
+            pipeline.maintain()
             ship()
 
     def view(self, uid, since=START, until=END, **chosen):

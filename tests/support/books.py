@@ -5,12 +5,12 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from fleet_collector.analysis.request import Request
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.shipper import Shipper
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.pipeline import Pipeline
-from fleet_collector.report.build import report_from_ledger
-from fleet_collector.report.request import Request
 from fleet_collector.settings import load_collector_settings
+from fleet_collector.views.opened import report_from_ledger
 from fleet_core import topics
 from fleet_core.messages import VERSION, Device, Owner, Sample, Workload, decode_ack, encode
 from fleet_core.topics import Origin

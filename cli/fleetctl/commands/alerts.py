@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector import vitals
+from fleet_collector.analysis import vitals
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.status import is_running
+from fleet_collector.views.status import is_running
 from fleet_collector.web.alert_questions import AskAlertHistory, AskAlerts
 from fleetctl.alerts_view import print_alerts, print_history
 from fleetctl.options import (

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.backups import back_up
+from fleet_collector.app.backups import back_up
 from fleet_collector.settings import load_collector_settings
 from fleetctl.options import ConfigOption
 

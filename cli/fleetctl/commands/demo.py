@@ -11,11 +11,11 @@ from typing import Annotated
 
 import typer
 
+from fleet_collector.analysis.request import Request
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.daemon import Daemon
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.pipeline import Pipeline
-from fleet_collector.report.build import report_from_ledger
-from fleet_collector.report.request import Request
+from fleet_collector.views.opened import report_from_ledger
 from fleet_core import logs
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state, run_until_stopped

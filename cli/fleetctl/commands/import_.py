@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.importing.summary import Summary, import_file
-from fleet_collector.importing.survey import spell
+from fleet_collector.app.imports import Summary, import_file
+from fleet_collector.ingest.files.survey import spell
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import count, plural, printable
 from fleet_core.units import MINUTE, format_duration

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
+from fleet_collector.analysis.price_list import PriceList, Selection, price_list
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.price_list import PriceList, Selection, price_list
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import UNKNOWN, printable
 from fleet_core.units import format_time, parse_time

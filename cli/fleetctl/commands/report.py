@@ -9,8 +9,8 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from fleet_collector.report.formats.export import FileFormat
-from fleet_collector.report.request import CALENDAR, LABELS
+from fleet_collector.analysis.request import CALENDAR, LABELS
+from fleet_collector.views.export import FileFormat
 from fleet_collector.web.questions import AskExport, AskReport
 from fleet_core.errors import InputError
 from fleet_core.text import printable

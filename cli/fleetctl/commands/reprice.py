@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
+from fleet_collector.analysis.request import Request
 from fleet_collector.ledger import periods, repricing
 from fleet_collector.ledger.queries import group
 from fleet_collector.ledger.repricing import Books
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.report.request import Request
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import UNASSIGNED, count, money, printable
 from fleet_core.units import HOUR, format_time
-from fleet_cost.usage import NOTHING, Amounts, charges_of, total
+from fleet_cost.usage import NOTHING, Amounts, total
 from fleetctl.options import (
     ConfigOption,
     Format,
@@ -95,8 +95,8 @@ def _differences(before: Books, after: Books, *, comparable: bool) -> dict[str, 
 
 
 def _compare(old: Amounts, new: Amounts) -> dict[str, Any]:
-    before, after = sum(old[:3]), sum(new[:3])
-    unpriced = (charges_of(new).unpriced_s - charges_of(old).unpriced_s) / HOUR
+    before, after = old.cost, new.cost
+    unpriced = (new.unpriced_s - old.unpriced_s) / HOUR
     return {
         "cost_before": before,
         "cost_after": after,

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.alerting import backtest as backtests
 from fleet_collector.alerting.queries import parse_range
-from fleet_collector.importing.telemetry import open_telemetry
+from fleet_collector.ingest.files.telemetry import open_telemetry
+from fleet_collector.replay import backtest as backtests
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import plural, printable
 from fleet_core.units import format_duration, parse_zone
@@ -68,7 +68,7 @@ def run_tests(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Run invented series through the rules, and compare the alerts. Exits 1 if any test fails."""
-    from fleet_collector.alerting.testing import run_suite
+    from fleet_collector.app.rule_tests import run_suite
 
     default = rules or (load_collector_settings(config).rules if files else None)
     suites: list[Path | None] = [*files] if files else [None]

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 
 from fleet_agent.threads import Lane
-from fleet_collector import vitals
+from fleet_collector.analysis import vitals
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.settings import CollectorSettings, InfluxSettings
-from fleet_collector.status import is_running
+from fleet_collector.views.status import is_running
 from fleet_core.errors import InputError
 from fleet_core.settings import read_secret
 from fleet_core.text import plural

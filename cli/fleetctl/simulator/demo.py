@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.influx.shipper import Shipper
 from fleet_collector.ledger import periods
-from fleet_collector.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings, InfluxSettings
 from fleet_core.errors import InputError
 from fleet_core.logs import redact

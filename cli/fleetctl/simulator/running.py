@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Callable
 from itertools import groupby
 
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.daemon import Daemon
-from fleet_collector.pipeline import Pipeline
 from fleet_core import topics
 from fleet_core.messages import encode
 from fleet_core.mqtt import Broker, MqttLink
@@ -49,7 +49,7 @@ def feed(
         pipeline.commit()
         if clock.now // HOUR != before // HOUR:
             pipeline.settle()
-            pipeline.keep_house()
+            pipeline.maintain()
             each_hour()
     pipeline.finish()
 

@@ -14,9 +14,9 @@ from fleet_collector.alerting.points import Point, alert_point, rack_point
 from fleet_collector.alerting.silences import read_silences
 from fleet_collector.alerting.trouble import Troubles
 from fleet_collector.alerting.watch import Watch
+from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.dispatcher import Dispatcher
-from fleet_collector.readings import Reading
 from fleet_collector.settings import CollectorSettings
 from fleet_core.database import transaction
 from fleet_core.errors import InputError

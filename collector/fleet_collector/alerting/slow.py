@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from fleet_collector.advising import service as advising
-from fleet_collector.advising.points import saving_points
 from fleet_collector.alerting.points import Point
+from fleet_collector.analysis.advising import service as advising
+from fleet_collector.analysis.advising.points import saving_points
+from fleet_collector.analysis.forecast import Spent, forecast
+from fleet_collector.analysis.sources import SPEND_FIELDS
 from fleet_collector.ledger import periods, queries
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.report.forecast import Spent, forecast
-from fleet_collector.report.sources import SPEND_FIELDS
 from fleet_collector.settings import CollectorSettings
 from fleet_core.units import DAY, MINUTE
 from fleet_cost.tables import Tables
-from fleet_cost.usage import Amounts, charges_of, usage_of
+from fleet_cost.usage import Amounts
 from fleet_rules.kinds.budget_overrun import Outlook
 from fleet_rules.kinds.cost_regression import CostRegression, Spend
 from fleet_rules.rule import Computed, Rule, SlowRule
@@ -60,12 +60,11 @@ def _spends(question: Question) -> Answer:
         end = question.until - age * rule.window
         totals = _totals(question.ledger, end - rule.window, end, _SERVING, _TOKEN_FIELDS)
         for key, amounts in totals.items():
-            charges, usage = charges_of(amounts), usage_of(amounts)
-            if key[2] and usage.output_s and not charges.unpriced_s:
+            if key[2] and amounts.output_s and not amounts.unpriced_s:
                 # Tokens made while nobody watched are unknown, so that time's cost is left out.
-                cost = charges.busy_cost + charges.idle_cost
+                cost = amounts.busy_cost + amounts.idle_cost
                 spends = found.setdefault(key, [None] * (rule.baseline + 1))
-                spends[age] = Spend(cost, charges.busy_cost, usage.output_tokens)
+                spends[age] = Spend(cost, amounts.busy_cost, amounts.output_tokens)
     return Answer(
         [
             Computed(repr(key), present(**dict(zip(_SERVING, key, strict=True))), spends)
@@ -81,7 +80,7 @@ def _outlooks(question: Question) -> Answer:
 
     def spend(since: float, until: float) -> list[Spent]:
         totals = _totals(ledger, since, until, ("team",), SPEND_FIELDS)
-        return [Spent(team, sum(a[:3]), charges_of(a).unpriced_s) for (team,), a in totals.items()]
+        return [Spent(team, a.cost, a.unpriced_s) for (team,), a in totals.items()]
 
     month = forecast(spend, question.tables.budgets, UTC, held, now)
     trusted = month.pace_days * DAY >= question.rule.window

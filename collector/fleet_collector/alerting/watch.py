@@ -2,7 +2,7 @@
 
 import operator
 
-from fleet_collector.readings import Reading, Slice
+from fleet_collector.ingest.readings import Reading, Slice
 from fleet_core.messages import Device, Histogram, Presence, Sample
 from fleet_core.units import HOUR
 from fleet_cost.catalogue import Catalogue

@@ -6,9 +6,9 @@ Changes wait as sums in the `unsent` table, so an outage of any length takes lit
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from fleet_collector.influx import lines, outbox
-from fleet_collector.influx.outbox import Queue
-from fleet_collector.ledger import periods, queries
+from fleet_collector.influx import lines
+from fleet_collector.ledger import outbox, periods, queries
+from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import HOUR
@@ -42,7 +42,7 @@ def seal(ledger: Ledger) -> int:
         for row in rows:
             account = ledger.accounts[row[2]]
             tags = tuple(lines.tag_value(getattr(account, tag)) for tag in TAGS)
-            sums[row[0], row[1], tags].update(fields_of(account, row[3:]))
+            sums[row[0], row[1], tags].update(fields_of(account, Amounts._make(row[3:])))
         identity = {"ledger": ledger.get("id")}
         points = [
             lines.line(
@@ -63,7 +63,7 @@ def seal(ledger: Ledger) -> int:
 
 def fields_of(account: Account, amounts: Amounts) -> dict[str, float]:
     """Return an entry's fields. All are signed amounts, and all are always there."""
-    values = (sum(amounts[:3]), *amounts[:-1], *breakdown(account, amounts))
+    values = (amounts.cost, *amounts[:-1], *breakdown(account, amounts))
     return dict(zip(FIELDS, values, strict=True))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from fleet_collector.influx import lines
-from fleet_collector.readings import Reading
+from fleet_collector.ingest.readings import Reading
 from fleet_cost.usage import Account
 
 DEVICE_FIELDS = (

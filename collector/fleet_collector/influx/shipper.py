@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from fleet_collector.influx import entries, outbox
+from fleet_collector.influx import entries
 from fleet_collector.influx.delivery import deliver
-from fleet_collector.influx.outbox import Batch, Queue
 from fleet_collector.influx.reversal import reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
-from fleet_collector.ledger import books, lineage
+from fleet_collector.ledger import books, lineage, outbox
+from fleet_collector.ledger.outbox import Batch, Queue
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import InfluxSettings
 from fleet_core.backoff import Backoff

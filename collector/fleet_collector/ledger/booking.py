@@ -8,7 +8,7 @@ from fleet_collector.ledger import coverage, periods, schema
 from fleet_collector.ledger.coverage import Source, Span
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_cost.usage import Amounts, Series, Usage, add, portion, tidy
+from fleet_cost.usage import Series, Usage, add, portion, tidy
 
 _ADD = schema.adding("usage", 2, Usage._fields)
 _REPLACE = f"REPLACE INTO usage VALUES ({schema.placeholders(2 + len(Usage._fields))})"
@@ -28,7 +28,7 @@ class Booking:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._usage: dict[tuple[int, int], Amounts] = {}
+        self._usage: dict[tuple[int, int], Usage] = {}
         self._latest: dict[int, int] = {}
         self._periods: dict[int, tuple[int, int]] = {}
         self._reduced: set[tuple[int, int]] = set()
@@ -45,7 +45,7 @@ class Booking:
     def add(
         self,
         series: int,
-        usage: Amounts,
+        usage: Usage,
         start_ms: int,
         end_ms: int,
         part: tuple[int, int] | None = None,
@@ -110,7 +110,7 @@ class Booking:
             self._periods[quarter] = edges
         return edges
 
-    def _add(self, period: int, series: int, usage: Amounts, end_ms: int) -> None:
+    def _add(self, period: int, series: int, usage: Usage, end_ms: int) -> None:
         key = (period, series)
         self._usage[key] = add(self._usage[key], usage) if key in self._usage else usage
         if end_ms > self._latest.get(period, 0):
@@ -140,12 +140,14 @@ class Booking:
         rows = [row for row in rows if series[row[1]].accelerator == name] or rows
         if whole := sum(sum(row[2:5]) for row in rows):
             gone = min(1.0, seconds / whole)
-            db.executemany(_REPLACE, [(*row[:2], *portion(row[2:], gone, 1.0)) for row in rows])
+            db.executemany(
+                _REPLACE, [(*row[:2], *portion(Usage._make(row[2:]), gone, 1.0)) for row in rows]
+            )
             self._reduced.update(row[:2] for row in rows)
 
     def _sweep(self, key: tuple[int, int]) -> None:
         db, where = self._ledger.db, "WHERE period = ? AND series = ?"
-        usage = tidy(db.execute(f"SELECT * FROM usage {where}", key).fetchone()[2:])
+        usage = tidy(Usage._make(db.execute(f"SELECT * FROM usage {where}", key).fetchone()[2:]))
         if any(usage[:-1]):
             db.execute(_REPLACE, (*key, *usage))
         else:

@@ -53,7 +53,7 @@ def price(ledger: Ledger, period: Period, tariffs: Tariffs) -> dict[Account, Amo
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
     """Return a period's books as they were last settled."""
     rows = ledger.db.execute(f"SELECT * FROM {table} WHERE period = ?", (start,))
-    return {ledger.accounts[row[1]]: row[2:] for row in rows}
+    return {ledger.accounts[row[1]]: Amounts._make(row[2:]) for row in rows}
 
 
 def changes(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> dict[Account, Amounts]:

@@ -11,8 +11,9 @@ from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 from fleet_cost.latency import Histograms
 from fleet_cost.pricing import price_silence
+from fleet_cost.quantities import KeyT, RowT
 from fleet_cost.tariffs import Tariffs
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, KeyT, merge, tidy
+from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge, tidy
 
 # Labels, in the order of the dimensions asked for.
 Key = tuple[str, ...]
@@ -41,8 +42,8 @@ def key_of(account: Account, by: Sequence[str]) -> Key:
 
 
 def group(
-    entries: Iterable[tuple[Account, Amounts]], by: Sequence[str], where: Where = EVERYTHING
-) -> dict[Key, Amounts]:
+    entries: Iterable[tuple[Account, RowT]], by: Sequence[str], where: Where = EVERYTHING
+) -> dict[Key, RowT]:
     """Return the totals of the accounts that match, by some of their dimensions."""
     wanted = selector(where)
     return merge((key_of(account, by), amounts) for account, amounts in entries if wanted(account))
@@ -73,7 +74,9 @@ def by_account(
             for table, low, high in parts
         )
         query = f"SELECT account, {schema.summing(AMOUNT_FIELDS, read)} FROM ({source}) GROUP BY 1"
-        entries = [(ledger.accounts[row[0]], row[1:]) for row in ledger.db.execute(query)]
+        entries = [
+            (ledger.accounts[row[0]], Amounts._make(row[1:])) for row in ledger.db.execute(query)
+        ]
         for period in periods.within(ledger, since, until, dirty=True):
             fresh = books.price(ledger, period, ledger.tariffs(period.terms))
             entries += books.changes(fresh, books.stored(ledger, period.start)).items()

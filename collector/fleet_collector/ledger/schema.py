@@ -76,7 +76,15 @@ CREATE INDEX outbox_by_queue ON outbox (queue, id, points, size, queued);
 CREATE TABLE set_aside (id INTEGER PRIMARY KEY, time REAL, error TEXT, body BLOB)
 """
 
-STEPS = [_VERSION_1]
+_VERSION_2 = """
+ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
+ALTER TABLE series ADD COLUMN labels TEXT DEFAULT '[]';
+ALTER TABLE series ADD COLUMN workload_labels TEXT DEFAULT '[]';
+ALTER TABLE accounts ADD COLUMN simulated INTEGER DEFAULT 0;
+ALTER TABLE accounts ADD COLUMN labels TEXT DEFAULT '[]'
+"""
+
+STEPS = [_VERSION_1, _VERSION_2]
 
 
 def placeholders(count: int) -> str:

@@ -14,15 +14,21 @@ from fleet_core import database
 from fleet_core.errors import InputError
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
-from fleet_cost.usage import Account, Series
+from fleet_cost.usage import Account, Labels, Series
 
 LabelsT = TypeVar("LabelsT", Series, Account)
 
 _MAX_CACHED_LABELS = 500_000
 _MAX_CACHED_TERMS = 8
 
+_decode_labels = msgspec.json.Decoder(Labels).decode
 
-class Labels(Generic[LabelsT]):
+
+def _columns(labels: Series | Account) -> list[object]:
+    return [msgspec.json.encode(v).decode() if isinstance(v, tuple) else v for v in labels]
+
+
+class Interned(Generic[LabelsT]):
     """A table that numbers sets of labels. Rows never change, so they are cached."""
 
     def __init__(self, db: sqlite3.Connection, table: str, kind: type[LabelsT]) -> None:
@@ -38,7 +44,7 @@ class Labels(Generic[LabelsT]):
         if (known := self._ids.get(labels)) is not None:
             return known
         query = f"SELECT id FROM {self._table} WHERE {self._match}"
-        row = self._db.execute(query, labels).fetchone()
+        row = self._db.execute(query, _columns(labels)).fetchone()
         return self._remember(row[0], labels) if row else None
 
     def id(self, labels: LabelsT) -> int:
@@ -46,12 +52,16 @@ class Labels(Generic[LabelsT]):
         if (known := self.find(labels)) is not None:
             return known
         insert = f"INSERT INTO {self._table} VALUES (NULL, {schema.placeholders(len(labels))})"
-        return self._remember(self._db.execute(insert, labels).lastrowid or 0, labels)
+        return self._remember(self._db.execute(insert, _columns(labels)).lastrowid or 0, labels)
 
     def __getitem__(self, number: int) -> LabelsT:
         if (labels := self._rows.get(number)) is None:
             query = f"SELECT * FROM {self._table} WHERE id = ?"
-            labels = self._kind._make(self._db.execute(query, (number,)).fetchone()[1:])
+            row = self._db.execute(query, (number,)).fetchone()[1:]
+            labels = self._kind._make(
+                _decode_labels(cell) if field.endswith("labels") else cell
+                for field, cell in zip(self._kind._fields, row, strict=True)
+            )
             self._remember(number, labels)
         return labels
 
@@ -74,8 +84,8 @@ class Ledger:
     def __init__(self, db: sqlite3.Connection, clock: Callable[[], float]) -> None:
         self.db = db
         self.clock = clock
-        self.series = Labels(db, "series", Series)
-        self.accounts = Labels(db, "accounts", Account)
+        self.series = Interned(db, "series", Series)
+        self.accounts = Interned(db, "accounts", Account)
         self._tariffs: dict[int, Tariffs] = {}
         self._models: dict[str, str] = {}
 

@@ -9,8 +9,8 @@ from fleet_collector.notify.courier import Courier
 from fleet_collector.notify.mailbox import Mailbox
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.sender import Timer
-from fleet_collector.notify.settings import LinkSettings, NotifySettings
 from fleet_collector.notify.store import ReceiverStatus, read_status, register
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.database import transaction
 from fleet_rules.alerts import Alert
 

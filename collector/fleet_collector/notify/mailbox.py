@@ -11,7 +11,7 @@ from fleet_collector.notify.message import Message
 from fleet_collector.notify.queue import Queue
 from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.routing import route
-from fleet_collector.notify.schedule import next_time, parse_cron
+from fleet_collector.settings.schedule import next_time, parse_cron
 from fleet_core.units import MINUTE, parse_zone
 from fleet_rules.alerts import Alert, by_stake
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from msgspec import Struct, field
 
-from fleet_collector.notify.settings import LinkSettings
+from fleet_collector.settings.notify import LinkSettings
 from fleet_core import text
 from fleet_core.text import UNASSIGNED
 from fleet_rules.alerts import SEVERITIES, Alert, Severity

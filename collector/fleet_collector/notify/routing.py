@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fleet_collector.notify.message import owner
-from fleet_collector.notify.settings import NotifySettings
+from fleet_collector.settings.notify import NotifySettings
 from fleet_rules.alerts import SEVERITIES, Alert
 
 Route = Literal["immediate", "digest", "off"]

@@ -14,7 +14,7 @@ from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.routing import route
 from fleet_collector.notify.sender import Sender, Timer
-from fleet_collector.notify.settings import LinkSettings, NotifySettings
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.errors import InputError, suggest
 from fleet_rules.alerts import Alert, Severity
 

@@ -7,9 +7,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.live import Live, Rates, Workload, add_rates, load, read_live
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.status import Status, read_fleet_status
+from fleet_collector.views.live import Live, Rates, Workload, add_rates, load, read_live
+from fleet_collector.views.status import Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
 from fleet_core.text import UNASSIGNED
 

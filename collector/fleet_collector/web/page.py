@@ -6,12 +6,12 @@ from urllib.parse import parse_qsl, urlencode
 import msgspec
 from msgspec import Meta
 
+from fleet_collector.analysis.request import CALENDAR, LABELS
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.live import load, provenance, read_live
-from fleet_collector.report.opened import Opened, open_report
-from fleet_collector.report.request import CALENDAR, LABELS
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.views.live import load, provenance, read_live
+from fleet_collector.views.opened import Opened, open_report
 from fleet_collector.web.questions import Document, Selection
 from fleet_core.errors import InputError
 from fleet_cost.advice.results import Advice
@@ -34,8 +34,8 @@ class AskPage(Selection[Document], kw_only=True):
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return the page. A mistake in the controls is shown beside them, as its warning."""
         # Only the worker loads the templates and the advisor.
-        from fleet_collector.report.formats.html import render
-        from fleet_collector.report.formats.review import review
+        from fleet_collector.views.html import render
+        from fleet_collector.views.review import review
 
         page, live, warnings = None, None, []
         try:
@@ -70,7 +70,7 @@ class AskPage(Selection[Document], kw_only=True):
 
 def _recent_advice(opened: Opened) -> Advice | None:
     """Advice is most of a large fleet's page, and it changes little within a quarter hour."""
-    from fleet_collector.report.formats.review import advise
+    from fleet_collector.views.review import advise
 
     key = (opened.ledger is None, opened.request.until, periods.floor(opened.source.now))
     if key not in _last_advice:

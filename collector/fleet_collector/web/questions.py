@@ -9,15 +9,15 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
+from fleet_collector.analysis.report import Report
+from fleet_collector.analysis.request import LABELS, Request
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.live import Live, read_live
-from fleet_collector.report.build import Report
-from fleet_collector.report.formats.export import FileFormat, export
-from fleet_collector.report.opened import SourceName, open_report
-from fleet_collector.report.request import LABELS, Request
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.status import Status, read_fleet_status
+from fleet_collector.views.export import FileFormat, export
+from fleet_collector.views.live import Live, read_live
+from fleet_collector.views.opened import SourceName, open_report
+from fleet_collector.views.status import Status, read_fleet_status
 from fleet_core.errors import InputError
 from fleet_core.units import parse_time
 from fleet_cost.advice.results import Advice
@@ -177,7 +177,7 @@ class AskAdvice(Question[Advice], kw_only=True):
 
     def answer(self, settings: CollectorSettings, now: float) -> Advice:
         """Return the advice."""
-        from fleet_collector.advising.service import fleet_advice
+        from fleet_collector.analysis.advising.service import fleet_advice
 
         start, end = (parse_time(t, now=now) if t else None for t in (self.since, self.until))
         if start is not None and start >= (now if end is None else end):

@@ -14,13 +14,13 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fleet_collector.pipeline import Pipeline
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings, split_address
+from fleet_collector.settings.http import check_token
 from fleet_collector.web import access, alert_questions, parameters, questions
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
-from fleet_collector.web.settings import check_token
 from fleet_collector.web.workers import Failure, Worker
 from fleet_core.errors import InputError
 from fleet_core.logs import Throttle, get_logger

@@ -101,7 +101,7 @@ class Profile:
         """What a device-hour cost, all in, unless some had no price."""
         if self.charges.unpriced_s > 0.01 * self.billed_s:
             return None
-        return sum(self.charges[:3]) / (self.billed_s - self.charges.unpriced_s) * HOUR
+        return self.charges.cost / (self.billed_s - self.charges.unpriced_s) * HOUR
 
     @property
     def at_list_price(self) -> bool:
@@ -148,11 +148,11 @@ def _coverage(hosts: Sequence[Usage], step: Step) -> Coverage | None:
     counting = [h for h in hosts if h.input_s or h.output_s or h.requests_s or h.units_s]
 
     def seconds(some: Sequence[Usage]) -> float:
-        return sum(each.busy_s if step.utilization else sum(each[:3]) for each in some)
+        return sum(each.busy_s if step.utilization else each.billed_s for each in some)
 
     if not seconds(counting):
         return None
-    devices = sum(sum(each[:3]) for each in counting) / len(counting) / step.seconds
+    devices = sum(each.billed_s for each in counting) / len(counting) / step.seconds
     return Coverage(seconds(counting) / seconds(hosts), devices)
 
 
@@ -213,7 +213,7 @@ def _profile(
     latency_at: Callable[[float], Latencies],
     hosts_at: Callable[[float], Sequence[Usage]],
 ) -> Profile:
-    largest = max(accounts, key=lambda account: sum(usage_of(accounts[account])[:3]))
+    largest = max(accounts, key=lambda account: accounts[account].billed_s)
     amounts = total(accounts.values())
     plans = frozenset(account.plan for account in accounts)
     charges, usage = charges_of(amounts), usage_of(amounts)

@@ -208,7 +208,7 @@ class Situation:
     def prepaid(self) -> float:
         """The part of that which is owed whatever runs."""
         charges = self.profile.charges
-        paid = sum(charges[:3])
+        paid = charges.cost
         return self.cost * min(charges.prepaid_cost / paid, 1) if paid else 0.0
 
     def cash(self, kept_devices: float) -> float:

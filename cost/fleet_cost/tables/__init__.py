@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fleet_core.errors import InputError
 from fleet_cost.catalogue import Catalogue, load_catalogue
+from fleet_cost.tables.budgets import ApiPrice, read_api_prices, read_budgets
 from fleet_cost.tables.capacity import read_capacity
 from fleet_cost.tables.places import read_hosts, read_racks, read_sites
 from fleet_cost.tables.prices import read_prices
 from fleet_cost.tables.reading import Reading
-from fleet_cost.tables.yardsticks import ApiPrice, read_api_prices, read_budgets
 from fleet_cost.terms import Terms
 
 __all__ = ["ApiPrice", "Tables", "load_tables"]

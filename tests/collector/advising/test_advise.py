@@ -9,10 +9,10 @@ from datetime import datetime
 
 import pytest
 
-from fleet_collector.advising.points import saving_points
-from fleet_collector.advising.service import fleet_advice, subjects
+from fleet_collector.analysis.advising.points import saving_points
+from fleet_collector.analysis.advising.service import fleet_advice, subjects
+from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.pipeline import Pipeline
 from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, format_time
 from fleet_cost.advice.profiles import INPUT_WEIGHT

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_collector.alerting.testing import load_suite, run_suite
+from fleet_collector.app.rule_tests import load_suite, run_suite
 from fleet_core.messages import Owner, Workload
 from fleet_rules.ruleset import load_rules
 from tests.collector.alerting.support import Collector

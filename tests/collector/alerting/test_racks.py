@@ -9,7 +9,7 @@ from itertools import groupby
 import pytest
 
 from fleet_collector.alerting.racks import racks
-from fleet_collector.alerting.replay import Replay
+from fleet_collector.replay.player import Replay
 from fleet_core.messages import Meter
 from fleet_cost.tables import load_tables
 from fleet_rules.ruleset import load_rules

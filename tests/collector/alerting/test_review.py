@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet_collector.alerting.backtest import over_file, over_history
 from fleet_collector.alerting.queries import alert_history, current_alerts, findings, racks
-from fleet_collector.importing.records import Options
-from fleet_collector.importing.summary import import_file
-from fleet_collector.importing.telemetry import open_telemetry
+from fleet_collector.app.imports import import_file
+from fleet_collector.ingest.files.records import Options
+from fleet_collector.ingest.files.telemetry import open_telemetry
+from fleet_collector.replay.backtest import over_file, over_history
 from fleet_collector.settings import load_collector_settings
 from fleet_rules.ruleset import load_rules, parse_rules
 from tests.collector.alerting.support import START, write_config

@@ -5,8 +5,8 @@ from itertools import groupby
 import pytest
 
 from fleet_collector.alerting.queries import findings
-from fleet_collector.alerting.replay import Replay
-from fleet_collector.pipeline import Pipeline
+from fleet_collector.app.pipeline import Pipeline
+from fleet_collector.replay.player import Replay
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_cost.tables import load_tables
 from fleet_rules.ruleset import load_rules

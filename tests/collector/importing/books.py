@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from fleet_collector.importing.merge import book
-from fleet_collector.importing.records import Options
-from fleet_collector.importing.telemetry import open_telemetry
+from fleet_collector.ingest.files.merge import book
+from fleet_collector.ingest.files.records import Options
+from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_collector.ledger import queries
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.tables import load_tables

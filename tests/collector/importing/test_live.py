@@ -2,8 +2,8 @@
 
 import pytest
 
-from fleet_collector.importing.records import Options
-from fleet_collector.importing.summary import import_file
+from fleet_collector.app.imports import import_file
+from fleet_collector.ingest.files.records import Options
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state
 from tests.collector.importing.books import COLUMNS, START, minutes, row

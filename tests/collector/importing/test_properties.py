@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_collector.importing import merge, ranges, reader, staging
+from fleet_collector.ingest.files import merge, ranges, reader, staging
 from fleet_cost.usage import Usage
 from tests.collector.importing.books import Books, row
 

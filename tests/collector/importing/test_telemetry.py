@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from pytest import approx
 
-from fleet_collector.importing.records import Options
-from fleet_collector.importing.telemetry import open_telemetry
+from fleet_collector.ingest.files.records import Options
+from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_core.errors import InputError
 from tests.collector.importing.books import COLUMNS, START, Books, minutes, row
 

@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from fleet_collector.influx import lines, outbox
+from fleet_collector.influx import lines
 from fleet_collector.influx.delivery import deliver
-from fleet_collector.influx.outbox import Queue
 from fleet_collector.influx.server import InfluxError, InfluxServer
+from fleet_collector.ledger import outbox
+from fleet_collector.ledger.outbox import Queue
 from fleet_collector.settings import InfluxSettings, load_collector_settings
 from fleet_collector.web.questions import AskExport
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, Host, gpu, influx_toml, serving

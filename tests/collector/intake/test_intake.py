@@ -5,7 +5,7 @@ import json
 import pytest
 from pytest import approx
 
-from fleet_collector.intake.acks import Acknowledger
+from fleet_collector.ingest.agents.acks import Acknowledger
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.streams import Stream
 from fleet_core.messages import Presence, Probe, decode_ack, encode

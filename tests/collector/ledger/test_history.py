@@ -113,7 +113,7 @@ def test_a_silent_host_retires_unless_it_is_prepaid_and_returns_if_it_reports(op
         return {host.host: host.state for host in hosts.listing(books.ledger)}
 
     books.now += DAY + 1
-    books.pipeline.keep_house()
+    books.pipeline.maintain()
     assert states() == {"paid": "silent", "rented": "retired"}
     rented.time = books.now
     books.now += 60
@@ -133,7 +133,7 @@ def test_compaction_keeps_totals_and_late_data_and_repricing_still_work(open_boo
     books.send(messages[0], *messages[2:])
     books.settle()
     before = books.total()
-    books.pipeline.keep_house()
+    books.pipeline.maintain()
     assert [p.seconds for p in periods.within(books.ledger, T0, T0 + DAY + 1)] == [DAY, 900]
     assert books.total() == approx(before)
     assert "compacted" in books.report().notes[0]

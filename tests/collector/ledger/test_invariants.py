@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from fleet_collector.analysis.influx_source import InfluxSource
+from fleet_collector.analysis.report import build_report
+from fleet_collector.analysis.request import CALENDAR, LABELS, Request
 from fleet_collector.ledger import coverage, repricing
 from fleet_collector.ledger.coverage import Span
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.report.build import build_report
-from fleet_collector.report.influx_source import InfluxSource
-from fleet_collector.report.request import CALENDAR, LABELS, Request
 from fleet_core.messages import Owner
 from fleet_core.units import format_time
 from tests.support.books import DAY, HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fleet_collector.notify.dispatcher import Dispatcher
 from fleet_collector.notify.sender import Timer
-from fleet_collector.notify.settings import LinkSettings, NotifySettings
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.database import connect
 from fleet_rules.alerts import Alert
 from tests.support.receivers import ROUTING_KEY

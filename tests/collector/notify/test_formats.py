@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from fleet_collector.notify.message import Message, links_of
 from fleet_collector.notify.receivers import build_receivers
-from fleet_collector.notify.settings import LinkSettings
 from fleet_collector.notify.trial import send_test_page
+from fleet_collector.settings.notify import LinkSettings
 from tests.collector.notify.support import LINKS, Office, alert, entry, finding, resolved, until
 from tests.support.receivers import PagerDuty, Slack
 

@@ -12,8 +12,8 @@ from fleet_collector.notify.mailbox import Mailbox
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.routing import route
 from fleet_collector.notify.sender import Answer
-from fleet_collector.notify.settings import NotifySettings
 from fleet_collector.notify.store import register
+from fleet_collector.settings.notify import NotifySettings
 from fleet_core.database import connect
 from tests.collector.notify.support import LINKS, Office, alert, entry, finding, resolved, until
 from tests.support.receivers import ROUTING_KEY, PagerDuty

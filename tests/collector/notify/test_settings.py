@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from fleet_collector.notify.receivers import build_receivers
-from fleet_collector.notify.schedule import next_time, parse_cron
-from fleet_collector.notify.settings import LinkSettings, NotifySettings
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
+from fleet_collector.settings.schedule import next_time, parse_cron
 from fleet_core.errors import InputError
 from fleet_core.settings import Settings, load
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_collector.report.formats.charts import money_axis
-from fleet_collector.report.formats.spreadsheet import cell
-from fleet_collector.report.opened import open_report
-from fleet_collector.report.slices import timeline
+from fleet_collector.analysis.slices import timeline
+from fleet_collector.views.charts import money_axis
+from fleet_collector.views.opened import open_report
+from fleet_collector.views.spreadsheet import cell
 from fleet_collector.web.questions import AskExport, AskReport
 from fleet_core.units import format_time
 from tests.support.books import (

@@ -8,8 +8,8 @@ import pytest
 import trustme
 from pydantic import SecretStr
 
+from fleet_collector.settings.http import HttpSettings
 from fleet_collector.web.questions import AskHosts
-from fleet_collector.web.settings import HttpSettings
 from fleet_core.errors import InputError
 from fleetctl.remote import connect
 from tests.support.web import request, server

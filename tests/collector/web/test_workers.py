@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from fleet_collector.daemon import Daemon
+from fleet_collector.settings.http import HttpSettings
 from fleet_collector.web.questions import AskExport, AskHosts, AskReport
-from fleet_collector.web.settings import HttpSettings
 from fleet_collector.web.workers import MAX_WAITING, Worker
 from fleet_core import topics
 from fleet_core.transport import LocalBus

@@ -8,7 +8,7 @@ from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.receivers.pagerduty import PagerDuty
 from fleet_collector.notify.receivers.slack import Slack
 from fleet_collector.notify.receivers.webhook import Webhook
-from fleet_collector.notify.settings import LinkSettings, NotifySettings
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.errors import InputError
 
 _TYPES: dict[str, type[Receiver]] = {

@@ -1,0 +1,1 @@
+"""Reports, forecasts and advice, as plain data read from the ledger."""

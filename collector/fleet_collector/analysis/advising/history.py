@@ -1,0 +1,86 @@
+"""Workload profiles from the ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from fleet_collector.ledger import latency, queries
+from fleet_collector.ledger.latency import Metric
+from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.store import Ledger
+from fleet_cost.advice.profiles import Interval, Latencies, Place, Profile, build_profiles
+from fleet_cost.latency import quantile
+from fleet_cost.usage import Account, Usage, usage_of
+
+_DIMENSIONS = tuple(name for name in Account._fields if name not in ("host", "rack"))
+_P95 = 0.95
+
+
+def read_profiles(ledger: Ledger, since: float, until: float) -> list[Profile]:
+    """Return the profiles in a range. They read more from `ledger` as they are used."""
+
+    @lru_cache(maxsize=32)
+    def hosts_in(start: float) -> dict[Place, list[Usage]]:
+        hosts: dict[Place, list[Usage]] = defaultdict(list)
+        for _, rows in queries.by_period(ledger, start, start + PERIOD, ("host", *Place._fields)):
+            for (_, *labels), amounts in rows.items():
+                hosts[Place(*labels)].append(usage_of(amounts))
+        return hosts
+
+    return build_profiles(
+        _intervals(ledger, since, until),
+        _LatencyReader(ledger).at,
+        lambda place, start: hosts_in(start).get(place, ()),
+    )
+
+
+def _intervals(ledger: Ledger, since: float, until: float) -> Iterator[Interval]:
+    accounts: dict[queries.Key, Account] = {}
+    for period, rows in queries.by_period(ledger, since, until, _DIMENSIONS):
+        # A compacted day hides its peaks, and a period that has just begun lacks most hosts.
+        seconds = min(period.latest - period.start, period.seconds)
+        if period.seconds == PERIOD and seconds >= PERIOD / 3:
+            for key in rows.keys() - accounts.keys():
+                labels: dict[str, Any] = dict(zip(_DIMENSIONS, key, strict=True))
+                accounts[key] = Account(**labels)
+            yield Interval(period.start, seconds, {accounts[key]: rows[key] for key in rows})
+
+
+class _LatencyReader:
+    """Looks up one workload's histograms for one period."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._db = ledger.db
+        self._bounds = latency.all_bounds(ledger)
+        self._journal: dict[tuple[int, int], list[tuple[int, int, bytes]]] = defaultdict(list)
+        for start, account, metric, bounds, counts in latency.journal(ledger):
+            self._journal[start, account].append((metric, bounds, counts))
+        self._accounts: dict[Place, list[int]] = defaultdict(list)
+        query = f"SELECT id, {', '.join(Place._fields)} FROM accounts WHERE host = ''"
+        for number, *labels in ledger.db.execute(query):
+            self._accounts[Place(*labels)].append(number)
+
+    def at(self, place: Place, start: float) -> Latencies:
+        """Return the workers' p95s, or else those of an endpoint that holds no device."""
+        found = self._of(place, int(start))
+        return found if any(found) else self._of(place._replace(accelerator=""), int(start))
+
+    def _of(self, place: Place, start: int) -> Latencies:
+        query = "SELECT metric, bounds, counts FROM latency WHERE period = ? AND account = ?"
+        sums: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        for account in self._accounts.get(place, ()):
+            rows = self._db.execute(query, (start, account)).fetchall()
+            for metric, bounds, counts in (*rows, *self._journal.get((start, account), ())):
+                sums[metric][bounds] += int.from_bytes(counts, "little")
+        return (
+            self._p95(sums[Metric.TTFT] or sums[Metric.FRONTEND_TTFT]),
+            self._p95(sums[Metric.ITL] or sums[Metric.FRONTEND_ITL]),
+        )
+
+    def _p95(self, packed: dict[int, int]) -> float | None:
+        histograms = {
+            self._bounds[bounds]: latency.unpack(counts, len(self._bounds[bounds]) + 1)
+            for bounds, counts in packed.items()
+        }
+        return quantile(histograms, _P95)

@@ -1,0 +1,99 @@
+"""A whole fleet's sums, from the InfluxDB that its collectors share."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from fleet_collector.analysis.figures import sums_of
+from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.sources import SPEND_FIELDS, Entry
+from fleet_collector.influx.entries import TAGS, select_sums
+from fleet_collector.influx.lines import tag_value
+from fleet_collector.influx.server import InfluxError, InfluxServer
+from fleet_collector.ledger import periods
+from fleet_collector.ledger.queries import Key, Latency, Where
+from fleet_collector.settings import CollectorSettings
+from fleet_core.errors import InputError
+from fleet_core.text import UNASSIGNED
+from fleet_cost.tables import Tables
+from fleet_cost.unit_costs import Breakdown
+from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, tidy
+
+_FIELDS = (*Breakdown._fields, *AMOUNT_FIELDS[:-1])
+
+
+def as_stored(request: Request) -> Request:
+    """Return a request whose filters are spelt as InfluxDB holds those labels."""
+    where = {
+        name: tuple(value and tag_value(value) for value in values)
+        for name, values in request.where.items()
+    }
+    return dataclasses.replace(request, where=where)
+
+
+class InfluxSource:
+    """The `cost` measurement. `cost_hourly` would miss the last hour of a stopped collector."""
+
+    labels: Sequence[str] = TAGS
+
+    def __init__(self, settings: CollectorSettings, tables: Tables) -> None:
+        if settings.influxdb is None:
+            raise InputError("--source influxdb needs an [influxdb] table in the configuration")
+        self._server = InfluxServer(settings.influxdb)
+        self._tables = tables
+        self.now = time.time()
+
+    def snap(self, time: float | None) -> int:
+        """Return the edge of a quarter hour."""
+        if time is None or time >= self.now:
+            return periods.ceiling(time or self.now)
+        return periods.floor(time)
+
+    def extent(self) -> tuple[float, float] | None:
+        """Return the times of the first and last entries."""
+        ends = [self._query(f"SELECT {pick}(cost) FROM cost") for pick in ("first", "last")]
+        return (ends[0][0]["time"] // 10**9, ends[1][0]["time"] // 10**9) if all(ends) else None
+
+    def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
+        """Return the sums for each set of tags."""
+        during = f"time >= {self.snap(since)}s AND time < {self.snap(until)}s"
+        rows = self._query(select_sums("cost", SPEND_FIELDS if spend_only else _FIELDS, during))
+        entries = map(self._entry, rows)
+        # Labels that a correction has emptied leave entries that add up to nothing.
+        return [entry for entry in entries if any(entry[1][-len(AMOUNT_FIELDS) :])]
+
+    def latencies(
+        self, since: int, until: int, by: Sequence[str], where: Where
+    ) -> dict[Key, Latency]:
+        """Return nothing: quantiles cannot be merged."""
+        return {}
+
+    def currency(self, since: int, until: int) -> str:
+        """Return the configured currency."""
+        return self._tables.terms.currency
+
+    def simulated(self) -> bool:
+        """Tell whether any collector has booked simulated samples."""
+        rows = self._query("SELECT max(simulated_samples) FROM collector")
+        return bool(rows and rows[0]["max"])
+
+    def notes(self, since: int, until: int) -> list[str]:
+        """Say what InfluxDB lacks."""
+        return [
+            "Read from InfluxDB, which holds what each collector has sent so far, and no latency, "
+            "peak memory or findings."
+        ]
+
+    def _entry(self, row: dict[str, Any]) -> Entry:
+        tags: dict[str, Any] = {tag: "" if row[tag] == UNASSIGNED else row[tag] for tag in TAGS}
+        account = Account(**tags)
+        parts = Breakdown._make(row.get(name) or 0.0 for name in Breakdown._fields)
+        amounts = tidy(Amounts._make(row.get(name) or 0.0 for name in AMOUNT_FIELDS))
+        return account, sums_of(account, parts, amounts, self._tables)
+
+    def _query(self, statement: str) -> list[dict[str, Any]]:
+        try:
+            return self._server.query(statement)
+        except InfluxError as error:
+            raise InputError(f"cannot read InfluxDB: {error}") from None

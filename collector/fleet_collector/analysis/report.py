@@ -1,0 +1,229 @@
+"""Assembling a report."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from fleet_collector.analysis import chargeback
+from fleet_collector.analysis.figures import Figures, Sums, figures, latency_figures, ratio
+from fleet_collector.analysis.forecast import Forecast, Spent, forecast
+from fleet_collector.analysis.request import CALENDAR, Request, calendar, previous_range
+from fleet_collector.analysis.sources import Entry, Source
+from fleet_collector.ledger.queries import Key, group, selector
+from fleet_core.errors import InputError
+from fleet_core.text import UNASSIGNED, count
+from fleet_core.units import HOUR, format_time
+from fleet_cost.tables import Tables
+
+
+class Coverage(Struct):
+    """What the totals rest on."""
+
+    unobserved_device_hours: float
+    unpriced_device_hours: float
+    list_priced_device_hours: float
+    unpriced_accelerators: list[str]
+    list_priced_accelerators: list[str]
+
+
+class Report(Struct, kw_only=True):
+    """The report. Its JSON is a public interface: add keys, and never rename one."""
+
+    since: str
+    until: str
+    tz: str
+    currency: str
+    simulated: bool
+    by: list[str]
+    filters: dict[str, list[str]]
+    input_weight: float
+    previous_since: str
+    total: Figures
+    rows: list[Figures]
+    coverage: Coverage
+    forecast: Forecast | None
+    findings: list[dict[str, Any]] = []
+    notes: list[str] = []
+
+
+def build_report(source: Source, tables: Tables, request: Request, input_weight: float) -> Report:
+    """Return a report without findings."""
+    for name in (*request.by, *request.where):
+        if name not in (*source.labels, *CALENDAR):
+            raise InputError(f"this source has no {name}; use {', '.join(source.labels)}")
+    return _Builder(source, request, input_weight).report(tables)
+
+
+class _Builder:
+    def __init__(self, source: Source, request: Request, input_weight: float) -> None:
+        self._source = source
+        self._request = request
+        self._weight = input_weight
+        self._since, self._until = source.snap(request.since), source.snap(request.until)
+        self._labels = [name for name in request.by if name not in CALENDAR]
+        self._extent = source.extent()
+        self._entries = source.entries(self._since, self._until)
+
+    def report(self, tables: Tables) -> Report:
+        source, request, since, until = self._source, self._request, self._since, self._until
+        currency = source.currency(since, until)
+        entries = self._charged(self._entries, self._entries)
+        before = previous_range(since, until, request.zone)
+        earlier = self._earlier(before, currency)
+        (total,) = self._rows(entries, earlier, (), since, until, always=True)
+        if unit := next((name for name in CALENDAR if name in request.by), None):
+            rows = self._calendar_rows(unit)
+        else:
+            rows = self._rows(entries, earlier, self._labels, since, until)
+        return Report(
+            since=format_time(since, request.zone),
+            until=format_time(until, request.zone),
+            tz=str(request.zone),
+            currency=currency,
+            simulated=source.simulated(),
+            by=list(request.by),
+            filters={name: [v for v in values if v] for name, values in request.where.items()},
+            input_weight=self._weight,
+            previous_since=format_time(max(0, before[0]), request.zone),
+            total=total,
+            rows=rows,
+            coverage=self._coverage(total),
+            forecast=self._forecast(tables, currency),
+            notes=[
+                *self._empty_note(rows),
+                *self._electricity_note(tables),
+                *source.notes(since, until),
+            ],
+        )
+
+    def _charged(self, entries: list[Entry], weights: list[Entry]) -> list[Entry]:
+        if not self._request.spread:
+            return entries
+        kept = {*self._labels, *self._request.where}
+        return chargeback.spread(entries, chargeback.spend_by_team(weights), kept)
+
+    def _same_currency(self, since: float, until: float, currency: str) -> bool:
+        try:
+            return self._source.currency(int(since), int(until)) == currency
+        except InputError:
+            return False
+
+    def _earlier(self, span: tuple[float, float], currency: str) -> list[Entry] | None:
+        """Return the previous period's spend, if the data goes back to its start."""
+        slack = min(HOUR, (span[1] - span[0]) / 100)
+        if not self._extent or self._extent[0] > span[0] + slack:
+            return None
+        if not self._same_currency(*span, currency):
+            return None
+        entries = self._source.entries(*span, spend_only=True)
+        return self._charged(entries, entries)
+
+    def _rows(
+        self,
+        entries: list[Entry],
+        earlier: list[Entry] | None,
+        by: Sequence[str],
+        since: int,
+        until: int,
+        *,
+        always: bool = False,
+    ) -> list[Figures]:
+        where = self._request.where
+        sums: dict[Key, Sums] = ({(): Sums()} if always else {}) | group(entries, by, where)
+        previous = group(earlier or (), by, where)
+        latencies = self._source.latencies(since, until, by, where) if sums else {}
+        rows = []
+        for key, amounts in sorted(sums.items()):
+            row: Figures = {name: label or UNASSIGNED for name, label in zip(by, key, strict=True)}
+            row |= figures(amounts, self._weight) | latency_figures(latencies.get(key))
+            known = earlier is not None and row["cost"] is not None
+            before = previous.get(key, Sums())
+            was = before.cost if known else None
+            if not was and before.unpriced_s:
+                was = None
+            # Hours that gained or lost a price would read as a change in spend.
+            alike = bool(before.unpriced_s) == bool(amounts.unpriced_s)
+            change = ratio(row["cost"] - was, was) if was and alike else None
+            rows.append(row | {"previous_cost": was, "cost_change": change})
+        return sorted(rows, key=lambda row: -(row["cost"] or 0))
+
+    def _calendar_rows(self, unit: str) -> list[Figures]:
+        source, request = self._source, self._request
+        rows = []
+        last = max(self._since, min(self._until, source.snap(None)))
+        for date, *edges in calendar(self._since, last, request.zone, unit):
+            since, until = map(source.snap, edges)
+            entries = self._charged(source.entries(since, until), self._entries)
+            dates = {"day": date, "month": date[:7]}
+            for row in self._rows(entries, None, self._labels, since, until):
+                rows.append({name: dates.get(name) or row[name] for name in request.by} | row)
+        return rows
+
+    def _coverage(self, total: Figures) -> Coverage:
+        wanted = selector(self._request.where)
+
+        def accelerators(field: str) -> list[str]:
+            return sorted(
+                {a.accelerator for a, sums in self._entries if getattr(sums, field) and wanted(a)}
+            )
+
+        return Coverage(
+            unobserved_device_hours=total["unobserved_device_hours"],
+            unpriced_device_hours=total["unpriced_device_hours"],
+            list_priced_device_hours=total["list_priced_device_hours"],
+            unpriced_accelerators=accelerators("unpriced_s"),
+            list_priced_accelerators=accelerators("list_priced_s"),
+        )
+
+    def _forecast(self, tables: Tables, currency: str) -> Forecast | None:
+        source, where = self._source, self._request.where
+        # A budget is a whole team's, so no other filter can apply to it.
+        if not self._extent or set(where) - {"team"} or currency != tables.terms.currency:
+            return None
+
+        def spend(since: float, until: float) -> list[Spent]:
+            end = source.snap(None) if until >= source.now else until
+            entries = source.entries(since, end, spend_only=True)
+            return [
+                Spent(account.team, sums.cost, sums.unpriced_s)
+                for account, sums in self._charged(entries, entries)
+            ]
+
+        as_of = min(self._until, source.now)
+        result = forecast(spend, tables.budgets, self._request.zone, self._extent, as_of)
+        teams = {team.casefold() for team in where.get("team", ())}
+        result.teams = [row for row in result.teams if not teams or row.team.casefold() in teams]
+        return result if any(row.spent for row in result.teams) else None
+
+    def _electricity_note(self, tables: Tables) -> Iterable[str]:
+        """Say how much owned time has no electricity in its cost."""
+        sites, wanted = tables.terms.sites, selector(self._request.where)
+        owned = [(a, sums) for a, sums in self._entries if a.plan == "owned" and wanted(a)]
+        hours = missing = 0.0
+        for (name,), sums in group(owned, ["site"]).items():
+            row, site = figures(sums, self._weight), sites.get(name) or sites.get("")
+            metered = max(row["energy_coverage"] or 0, row["host_energy_coverage"] or 0)
+            known = metered if site and site.price_per_kwh is not None else 0
+            hours, missing = (
+                hours + row["device_hours"],
+                missing + row["device_hours"] * (1 - known),
+            )
+        if missing > 0.005 * hours:
+            yield (
+                f"The spend leaves out electricity for {count(missing)} owned device-hours, which "
+                "have no power reading, or no price_per_kwh in sites.csv."
+            )
+
+    def _empty_note(self, rows: list[Figures]) -> Iterable[str]:
+        if rows:
+            return
+        if self._since == self._until:
+            yield "The range is shorter than the ledger's periods, so it holds none. Widen it."
+        elif self._entries:
+            yield "Nothing in this range matches the filters."
+        elif self._extent:
+            first, last = (format_time(edge, self._request.zone) for edge in self._extent)
+            yield f"Nothing was booked in this range. There is data from {first} to {last}."
+        else:
+            yield "Nothing has been booked yet. Try fleetctl up, fleetctl import or fleetctl demo."

@@ -1,0 +1,91 @@
+"""A report's range cut into parts that add up to it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from fleet_collector.analysis import chargeback
+from fleet_collector.analysis.figures import Sums
+from fleet_collector.analysis.request import Request, calendar
+from fleet_collector.analysis.sources import Source
+from fleet_collector.ledger.queries import Key, group
+from fleet_core.units import DAY, HOUR, MINUTE
+
+_MAX_BARS = 100
+# Each with its usual length.
+_STEPS = {"15 minutes": 15 * MINUTE, "hour": HOUR, "3 hours": 3 * HOUR, "day": DAY}
+
+
+class Bar(NamedTuple):
+    """The spend in one part of a range."""
+
+    since: int
+    until: int
+    busy: float
+    idle: float
+    unobserved: float
+
+
+class Timeline(NamedTuple):
+    """Spend over time."""
+
+    step: str  # such as 'hour' or 'day'
+    bars: list[Bar]
+
+
+def bounds(source: Source, request: Request) -> tuple[int, int]:
+    """Return the request's range, less the future."""
+    since = source.snap(request.since)
+    return since, max(since, min(source.snap(request.until), source.snap(None)))
+
+
+def sums_between(
+    source: Source,
+    request: Request,
+    edges: Sequence[int],
+    by: Sequence[str] = (),
+    *,
+    spend_only: bool = False,
+) -> Iterator[tuple[int, int, dict[Key, Sums]]]:
+    """Yield the sums from each edge to the next, filtered and charged as the report's are."""
+    weights = {}
+    if request.spread:
+        weights = chargeback.spend_by_team(source.entries(edges[0], edges[-1], spend_only=True))
+    for since, until in pairwise(edges):
+        entries = source.entries(since, until, spend_only=spend_only)
+        charged = chargeback.spread(entries, weights, {*by, *request.where})
+        yield since, until, group(charged, by, request.where)
+
+
+def timeline(source: Source, request: Request) -> Timeline:
+    """Return spend in the finest step that suits the range, less any empty start and end."""
+    since, until = bounds(source, request)
+    if extent := source.extent():
+        first, last = (min(max(source.snap(edge), since), until) for edge in extent)
+        # Prepaid devices cost money while nothing reports.
+        since = since if source.entries(since, first, spend_only=True) else first
+        until = until if source.entries(last, until, spend_only=True) else last
+    step, edges = _cut(source, request, since, until)
+    bars = [
+        Bar(start, end, sums.busy_cost, sums.idle_cost, sums.unobserved_cost)
+        for start, end, found in sums_between(source, request, edges, spend_only=True)
+        for sums in found.values() or [Sums()]
+    ]
+    return Timeline(step, bars)
+
+
+def _cut(source: Source, request: Request, since: int, until: int) -> tuple[str, list[int]]:
+    def snapped(times: list[float]) -> list[int]:
+        return sorted({since, until, *(source.snap(t) for t in times if since < t < until)})
+
+    for name, step in _STEPS.items():
+        if until - since > _MAX_BARS * step:
+            continue
+        # From midnight to midnight, so that parts start on the local hour.
+        days = calendar(max(0, since - DAY - HOUR), until, request.zone, "day")
+        edges = snapped([start + n * step for _, start, _ in days for n in range(DAY // step)])
+        # Compacted days cannot be cut finer.
+        if step == DAY or all(end - start < DAY for start, end in pairwise(edges)):
+            return name, edges
+    months = calendar(since, until, request.zone, "month")
+    return "month", snapped([start for _, start, _ in months])

@@ -1,0 +1,121 @@
+"""Where a report's sums come from: this collector's ledger, or the InfluxDB that several share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from fleet_collector.analysis.figures import Sums, sums_of
+from fleet_collector.ledger import periods, queries, repricing
+from fleet_collector.ledger.queries import Key, Latency, Where
+from fleet_collector.ledger.store import Ledger
+from fleet_core.errors import InputError
+from fleet_core.units import DAY, format_time
+from fleet_cost.tables import Tables
+from fleet_cost.tariffs import Tariffs
+from fleet_cost.unit_costs import breakdown
+from fleet_cost.usage import AMOUNT_FIELDS, Account
+
+Entry = tuple[Account, Sums]
+
+# Enough to tell what something cost, and whether it had a price.
+SPEND_FIELDS = ("busy_cost", "idle_cost", "unobserved_cost", "unpriced_s")
+
+
+class Source(Protocol):
+    """Sums by account over ranges of time."""
+
+    now: float
+    labels: Sequence[str]  # the dimensions that it knows
+
+    def snap(self, time: float | None) -> int:
+        """Return the nearest edge that a range can have. None is the end of everything."""
+
+    def extent(self) -> tuple[float, float] | None:
+        """Return the times of the first and last data."""
+
+    def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
+        """Return each account's sums."""
+
+    def latencies(
+        self, since: int, until: int, by: Sequence[str], where: Where
+    ) -> dict[Key, Latency]:
+        """Return merged histograms."""
+
+    def currency(self, since: int, until: int) -> str:
+        """Return the currency of a range."""
+
+    def simulated(self) -> bool:
+        """Tell whether any of the data is simulated."""
+
+    def notes(self, since: int, until: int) -> list[str]:
+        """Return what a reader must know about a range."""
+
+
+class LedgerSource:
+    """The ledger. It is faster if told which `dimensions` will be used."""
+
+    labels: Sequence[str] = Account._fields
+
+    def __init__(
+        self, ledger: Ledger, tables: Tables, dimensions: Iterable[str] = Account._fields
+    ) -> None:
+        self._ledger = ledger
+        self._pooled = queries.can_pool(dimensions)
+        self._tables = tables
+        self._tariffs = Tariffs(tables.terms)
+        self.now = ledger.clock()
+
+    def snap(self, time: float | None) -> int:
+        """Return the edge of a period."""
+        return periods.present(self._ledger) if time is None else periods.snap(self._ledger, time)
+
+    def extent(self) -> tuple[float, float] | None:
+        """Return the times of the first and last samples."""
+        return periods.extent(self._ledger)
+
+    def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
+        """Return each account's sums."""
+        fields = SPEND_FIELDS if spend_only else AMOUNT_FIELDS
+        found = queries.by_account(
+            self._ledger, since, until, fields=fields, silence=self._tariffs, pooled=self._pooled
+        )
+        return [
+            (account, sums_of(account, breakdown(account, amounts), amounts, self._tables))
+            for account, amounts in found.items()
+        ]
+
+    def latencies(
+        self, since: int, until: int, by: Sequence[str], where: Where
+    ) -> dict[Key, Latency]:
+        """Return merged histograms."""
+        return queries.latencies(self._ledger, since, until, by, where)
+
+    def currency(self, since: int, until: int) -> str:
+        """Return the currency that the range was priced in, refusing a mixture."""
+        used = repricing.currencies(self._ledger, since, until)
+        if not used or self._tables.terms.capacity:
+            used.add(self._tables.terms.currency)
+        if len(used) > 1:
+            raise InputError(
+                f"this range is priced in {' and '.join(sorted(used))}; "
+                f"run fleetctl reprice --since {format_time(since)}"
+            )
+        return used.pop()
+
+    def simulated(self) -> bool:
+        """Tell whether a simulated sample was ever booked."""
+        return "simulated_samples" in self._ledger.counters()
+
+    def notes(self, since: int, until: int) -> list[str]:
+        """Say where the tables have changed since, and where days are compacted."""
+        ledger, notes = self._ledger, []
+        if (stale := repricing.stale_since(ledger, self._tables.terms, since, until)) is not None:
+            notes.append(
+                "The price tables have changed since some of this range was booked. To apply "
+                f"them to it, run: fleetctl reprice --since {format_time(stale)[:10]}"
+            )
+        query = "SELECT max(start) FROM periods WHERE start >= ? AND start < ? AND seconds = ?"
+        if last := ledger.db.execute(query, (since, until, DAY)).fetchone()[0]:
+            notes.append(
+                f"Days up to {format_time(last)[:10]} are compacted, so they are whole UTC days."
+            )
+        return notes

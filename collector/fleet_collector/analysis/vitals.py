@@ -1,0 +1,67 @@
+"""How the collector is doing, as its ledger tells it."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from fleet_collector.influx import lines
+from fleet_collector.ledger import compaction, outbox
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.streams import SILENT_INTERVALS, SILENT_SECONDS
+from fleet_rules.health import Health
+
+
+class Heartbeat(Struct):
+    """What a running collector stores every few seconds."""
+
+    time: float
+    health: Health
+
+
+def heartbeat(ledger: Ledger) -> Heartbeat | None:
+    """Return the collector's last word on itself."""
+    stored = ledger.get("health")
+    return msgspec.json.decode(stored, type=Heartbeat) if stored else None
+
+
+def gauges(ledger: Ledger) -> dict[str, float]:
+    """Return the collector's present figures, by name."""
+    now, waiting = ledger.clock(), outbox.depth(ledger)
+    query = (
+        "SELECT count(*), total(heard >= ? - max(?, ? * interval)) FROM ("
+        "SELECT max(heard) AS heard, interval, retired "
+        "FROM streams JOIN hosts ON name = host GROUP BY host"
+        ") WHERE retired IS NULL OR retired < heard"
+    )
+    known, reporting = ledger.db.execute(query, (now, SILENT_SECONDS, SILENT_INTERVALS)).fetchone()
+    return {
+        "hosts_reporting": reporting,
+        "hosts_silent": known - reporting,
+        "outbox_points": waiting.points,
+        "outbox_bytes": waiting.size,
+        "outbox_age_seconds": now - (waiting.oldest or now),
+        "ledger_bytes": compaction.size(ledger),
+    }
+
+
+def refused(counters: Mapping[str, float]) -> int:
+    """Return how many messages were refused, for any reason."""
+    return int(sum(count for name, count in counters.items() if name.startswith("refused_")))
+
+
+def point(ledger: Ledger) -> str:
+    """Return the `collector` point: gauges, and lifetime counters."""
+    counters = ledger.counters()
+    fields = gauges(ledger) | {
+        "samples": counters.get("samples", 0),
+        "simulated_samples": counters.get("simulated_samples", 0),
+        "duplicates": counters.get("duplicates", 0),
+        "refused": refused(counters),
+        "points_dropped": sum(
+            n for name, n in counters.items() if name.endswith(("_dropped", "_rejected"))
+        ),
+    }
+    return lines.line(
+        "collector", {"ledger": ledger.get("id")}, fields, int(ledger.clock()) * 10**9
+    )

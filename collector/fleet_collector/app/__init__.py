@@ -1,0 +1,1 @@
+"""The whole jobs that the daemon and the commands run."""

@@ -1,0 +1,212 @@
+"""The collector without its network: messages in, and acknowledgements, books and alerts out."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import msgspec
+
+from fleet_collector.alerting import Alerting
+from fleet_collector.analysis import vitals
+from fleet_collector.influx import entries, lines, raw
+from fleet_collector.ingest.agents.intake import Committed, Intake
+from fleet_collector.ingest.readings import Reading
+from fleet_collector.ledger import books, compaction, hosts, outbox
+from fleet_collector.ledger.outbox import Queue
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import CollectorSettings
+from fleet_core.errors import InputError
+from fleet_core.logs import Throttle, get_logger
+from fleet_cost.tables import Tables
+from fleet_rules.health import Health
+
+log = get_logger(__name__)
+
+MAX_BATCH = 1000
+MAX_BATCH_BYTES = 16 * 2**20
+LONGEST_UNSETTLED = 25.0
+
+
+class Pipeline:
+    """Everything runs on the caller's thread, at the time that `clock` gives."""
+
+    def __init__(self, settings: CollectorSettings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.tables = self._read_tables()
+        self.ledger = Ledger.open(settings.state_dir, clock)
+        books.adopt(self.ledger, self.tables.terms)
+        self.alerting = Alerting(settings, self.tables, self.ledger, clock)
+        self.intake = Intake(self.ledger, settings.ledger, self._queue_raw)
+        self.ledger_error = ""
+        self._inbox: list[tuple[str, bytes]] = []
+        self._inbox_bytes = 0
+        self._complaints = Throttle()
+        self._retired_until = 0.0
+        self._settled_down_to = 0
+        self._began_settling = 0.0
+        self._silence_opened = (0, 0)  # under which terms, and up to when
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def receive(self, topic: str, payload: bytes) -> None:
+        """Take a message. It is booked by the next `commit`, which a full inbox brings forward."""
+        self._inbox.append((topic, payload))
+        self._inbox_bytes += len(payload)
+        if len(self._inbox) >= MAX_BATCH or self._inbox_bytes >= MAX_BATCH_BYTES:
+            self.commit()
+
+    def commit(self) -> int:
+        """Book what was received, and run the rules. Return how many messages that was."""
+        inbox, self._inbox, self._inbox_bytes = self._inbox, [], 0
+        committed = self._book(inbox) if inbox else Committed([], [])
+        with self._surviving("run the rules", Exception):
+            self.alerting.observe(committed.readings)
+            for origin, presence in committed.presences:
+                self.alerting.presence(origin, presence)
+        with self._surviving("run the rules", Exception):
+            self.alerting.evaluate()
+        return len(inbox)
+
+    def acks(self, *, everything: bool = False) -> list[tuple[str, bytes]]:
+        """Return the acknowledgements to publish now, each with its topic."""
+        return self.intake.acks.due(self.clock(), everything=everything)
+
+    def settle(self) -> bool:
+        """Price some of what was booked, and queue its points. Return whether all is done."""
+        ledger, now = self.ledger, self.clock()
+        with self._surviving("settle the books"):
+            terms, opened = ledger.get("terms"), self._silence_opened
+            since = opened[1] if opened[0] == terms else 0
+            self._silence_opened = (terms, books.open_silent_periods(ledger, since))
+            # A long backlog is worked off from the newest period down, and must not leave the
+            # present waiting, nor the present it.
+            if not self._settled_down_to or abs(now - self._began_settling) > LONGEST_UNSETTLED:
+                self._settled_down_to, self._began_settling = books.FOREVER, now
+            self._settled_down_to = books.settle_some(ledger, self._settled_down_to)
+            if self.settings.influxdb:
+                self._queue_events(self.settings.influxdb.outbox_size)
+            return not self._settled_down_to and self._silence_opened[1] >= now
+        return True
+
+    def finish(self) -> None:
+        """Bring books and findings fully up to date, as before a report on simulated time."""
+        self.commit()
+        self._settled_down_to = 0
+        while not self.settle():
+            pass
+        self.alerting.settle()
+        self.settle()
+
+    def check_health(
+        self, broker_down_since: float | None, influx_failure: tuple[float, str] | None
+    ) -> None:
+        """Tell the rules and `fleetctl status` how the collector is doing."""
+        ledger = self.ledger
+        with self._surviving("record health"):
+            health = Health(
+                broker_down_since=broker_down_since,
+                influx_failing_since=influx_failure and influx_failure[0],
+                influx_error=influx_failure[1] if influx_failure else "",
+                outbox_size=outbox.depth(ledger).points,
+                refused=vitals.refused(ledger.counters()),
+                ledger_error=self.ledger_error,
+            )
+            self.alerting.set_health(health)
+            since, self._retired_until = self._retired_until, self.clock()
+            # A retirement is stamped a moment before another process commits it.
+            self.alerting.retire(hosts.retired_since(ledger, since - 60))
+            with ledger.writing():
+                ledger.put("health", msgspec.json.encode(vitals.Heartbeat(self.clock(), health)))
+
+    def maintain(self) -> None:
+        """Retire hosts that left, compact one old day, and report on the collector itself."""
+        ledger, limits, now = self.ledger, self.settings.ledger, self.clock()
+        with self._surviving("maintain the ledger"):
+            with ledger.writing():
+                for host in hosts.listing(ledger, heard_before=now - limits.retire_after):
+                    if host.state == "silent" and not host.prepaid:
+                        log.info("host retired", host=host.host)
+                        hosts.retire(ledger, host.host)
+                if self.settings.influxdb:
+                    outbox.put_lines(ledger, Queue.EVENTS, [vitals.point(ledger)])
+            large = compaction.size(ledger) - outbox.depth(ledger).size > limits.compact_above
+            if large and (day := compaction.next_day(ledger, now - limits.keep_detail)) is not None:
+                compaction.compact_day(ledger, day)
+            compaction.release_space(ledger)
+
+    def reload(self) -> None:
+        """Read the tables and rules again. A bad file leaves the old ones in force."""
+        with self._surviving("reload"):
+            try:
+                self.tables = self._read_tables()
+            except InputError as error:
+                log.error("tables not reloaded", error=str(error))
+            else:
+                books.adopt(self.ledger, self.tables.terms)
+                log.info("tables reloaded")
+            self.alerting.reload(self.tables)
+
+    def close(self) -> None:
+        """Close the databases. What was received but not committed will be sent again."""
+        with self._surviving("save alert state"):
+            self.alerting.close()
+        self.ledger.close()
+
+    def _book(self, inbox: list[tuple[str, bytes]]) -> Committed:
+        with self._surviving("book samples"):
+            committed = self.intake.commit(inbox)
+            self.ledger_error = ""
+            return committed
+        return Committed([], [])
+
+    @contextlib.contextmanager
+    def _surviving(
+        self, action: str, kind: type[Exception] = sqlite3.OperationalError
+    ) -> Iterator[None]:
+        """Outlive a full or failing disk. Agents keep whatever is not acknowledged."""
+        try:
+            yield
+        except kind as error:
+            self.ledger_error = f"cannot {action}: {error}"
+            if self._complaints.allows(action):
+                unexpected = not isinstance(error, sqlite3.OperationalError)
+                log.error(f"cannot {action}", error=str(error), exc_info=unexpected)
+
+    def _read_tables(self) -> Tables:
+        tables = self.settings.tables()
+        for warning in tables.warnings:
+            log.warning(warning)
+        return tables
+
+    def _queue_raw(self, readings: list[Reading]) -> None:
+        if (influx := self.settings.influxdb) and influx.raw:
+            now = self.clock()
+            oldest_ms = (now - influx.raw_retention) * 1000
+            kept = [
+                reading
+                for reading in readings
+                if reading.sample.end_ms > oldest_ms and raw.is_kept(reading, influx.raw_interval)
+            ]
+            outbox.put(self.ledger, Queue.RAW, *raw.encode(kept, now))
+
+    def _queue_events(self, limit: int) -> None:
+        ledger = self.ledger
+        with ledger.writing():
+            points = [
+                lines.line(
+                    point.measurement, point.tags, point.fields, round(point.time * 1000) * 10**6
+                )
+                for point in self.alerting.drain_points()
+            ]
+            outbox.put_lines(ledger, Queue.EVENTS, points)
+            entries.queue_latency(ledger)
+            dropped = outbox.trim(ledger, limit)
+        if dropped and self._complaints.allows("outbox"):
+            log.error("outbox full; dropped the oldest raw points", points=dropped)

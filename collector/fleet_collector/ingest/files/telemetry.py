@@ -1,0 +1,183 @@
+"""A whole file, checked and put in order. Nothing here touches the ledger."""
+
+import heapq
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from fleet_collector.ingest.files import formats
+from fleet_collector.ingest.files.reader import Reader
+from fleet_collector.ingest.files.records import Options, Record
+from fleet_collector.ingest.files.staging import Staging
+from fleet_collector.ingest.files.survey import (
+    ClashError,
+    HostSurvey,
+    clash_error,
+    distinct,
+    infer_interval,
+    spell,
+    survey_host,
+)
+from fleet_collector.ingest.files.timeline import Window, windows
+from fleet_core.errors import InputError
+from fleet_core.messages import MAX_INTERVAL_SECONDS
+from fleet_core.text import plural
+from fleet_core.units import MINUTE, format_time
+from fleet_cost.catalogue import Catalogue
+
+# Told a step's name and the fraction of it that is done.
+Progress = Callable[[str, float], None]
+
+_MAX_HOST_DEVICES = 2048
+# How much later than the interval a device's next row may come without leaving a gap.
+# nvidia-smi sleeps between rounds, so the time that its queries take adds to each step.
+_JITTER = {formats.TELEMETRY: 0.1, formats.NVIDIA_SMI: 0.5}
+
+
+def quiet(step: str, done: float) -> None:
+    """Show no progress."""
+
+
+class Telemetry:
+    """A file that has passed every check. Get one from `open_telemetry`."""
+
+    def __init__(
+        self, reader: Reader, staging: Staging, options: Options, progress: Progress, now: float
+    ) -> None:
+        self._sheet = reader.sheet
+        self._staging = staging
+        self.name = reader.sheet.name
+        self.format = reader.format
+        self.options = options
+        self.jitter = _JITTER[reader.format]
+        self.devices = list(reader.devices)  # by Record.device
+        self.labels = list(reader.labels)  # by Record.labels
+        self.hosts = self._survey(progress)
+        self.interval_ms = round((options.interval or 0) * 1000) or infer_interval(
+            self.name, self.hosts, self.jitter
+        )
+        surveys = self.hosts.values()
+        self.since = min(r.start_ms for each in surveys for r in each.first.values()) / 1000
+        self.until = (max(max(each.last_ms.values()) for each in surveys) + self.interval_ms) / 1000
+        self._note_doubts(reader, now)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Doubts that did not stop the reading."""
+        return self._sheet.warnings
+
+    def buckets(self, host: str) -> Iterator[list[Record]]:
+        """Yield a host's distinct rows in order, without their ends."""
+        buckets = self._staging.buckets(host)
+        return (distinct(bucket, self.labels) for bucket in buckets)
+
+    def windows(self, host: str, size: int) -> Iterator[Window]:
+        """Yield a host's complete rows in order, about `size` at a time."""
+        return windows(self.buckets(host), self.interval_ms, self.jitter, size)
+
+    def rows(self) -> Iterator[tuple[str, Record]]:
+        """Yield every distinct row with its host, by start time and then by host."""
+
+        def of(host: str) -> Iterator[tuple[str, Record]]:
+            return ((host, record) for each in self.windows(host, 1) for record in each.records)
+
+        return heapq.merge(*map(of, self.hosts), key=lambda row: row[1].start_ms)
+
+    def _survey(self, progress: Progress) -> dict[str, HostSurvey]:
+        names = self._staging.hosts()
+        if not names:
+            raise InputError(f"{self.name}: has a header but no rows; there is nothing to import")
+        hosts = {}
+        for done, host in enumerate(names):
+            progress("checking", done / len(names))
+            try:
+                hosts[host] = survey_host(self._staging.buckets(host), self.labels, self.jitter)
+            except ClashError as clash:
+                device = self.devices[clash.args[0].device]
+                raise clash_error(self._sheet, host, device, *clash.args) from None
+            self._check_identities(host, hosts[host])
+        return hosts
+
+    def _check_identities(self, host: str, found: HostSurvey) -> None:
+        """Refuse a device that is two things at once. One after the other is a replacement."""
+        if len(found.first) > _MAX_HOST_DEVICES:
+            raise InputError(
+                f"{self.name}: {host} has {len(found.first):,} devices, and the limit is "
+                f"{_MAX_HOST_DEVICES:,}; check the host and device columns"
+            )
+        latest: dict[object, int] = {}
+        for number, first in found.first.items():
+            device = self.devices[number]
+            for key in {device.number, device.uuid} - {None}:
+                if (other := latest.get(key)) is not None and found.last_ms[
+                    other
+                ] >= first.start_ms:
+                    raise self._sheet.error(
+                        first.line,
+                        f"device {key} of {host} has another accelerator or id than on line "
+                        f"{found.first[other].line}, over the same time; correct either",
+                    )
+                latest[key] = number
+
+    def _note_doubts(self, reader: Reader, now: float) -> None:
+        warn = self._sheet.warn
+        steps = sorted(each.pace.usual_ms for each in self.hosts.values() if each.pace)
+        usual = steps[len(steps) // 2] if steps else self.interval_ms
+        apart = (
+            f"rows are usually {spell(usual)} apart, but --interval is {spell(self.interval_ms)}"
+        )
+        if usual > self.interval_ms * (1 + self.jitter):
+            warn(f"{apart}, so the time between them is a gap")
+        elif usual * (1 + self.jitter) < self.interval_ms:
+            warn(f"{apart}, so each ends where the next begins")
+        if not reader.has("utilization_pct"):
+            warn("there is no utilization, so all of the time is unobserved")
+        elif 0 < max(each.peak_utilization for each in self.hosts.values()) <= 0.01:
+            warn("utilization never exceeds 1%; it is read as a percentage, not a fraction")
+        if uncounted := sum(each.uncounted for each in self.hosts.values()):
+            warn(
+                f"output_tokens is empty in {plural(uncounted, 'row')} of quarter hours that have "
+                "counts; that time is in the serving cost, so cost per token may read high"
+            )
+        if self.until - self.interval_ms / 1000 > now + 5 * MINUTE:
+            warn(f"the rows run into the future, until {format_time(self.until)}; check --tz")
+
+
+@contextmanager
+def open_telemetry(
+    path: Path, catalogue: Catalogue, options: Options, progress: Progress = quiet
+) -> Iterator[Telemetry]:
+    """Read and check a telemetry CSV or an nvidia-smi log; `-` is stdin. Raises InputError."""
+    if options.interval is not None and not 0.001 <= options.interval <= MAX_INTERVAL_SECONDS:
+        raise InputError("--interval must be from 1ms to 7d")
+    now = time.time()
+    with ExitStack() as stack:
+        name = "stdin" if str(path) == "-" else str(path)
+        if str(path) == "-" or path.is_fifo():
+            path = _spool(path, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        reader = Reader(path, name, catalogue, options, now)
+        staging = stack.enter_context(closing(Staging()))
+        size = path.stat().st_size or 1
+        for hosts, records in reader:
+            staging.add(hosts, records)
+            progress("reading", (reader.sheet.position() or size) / size)
+        staging.flush()
+        yield Telemetry(reader, staging, options, progress, now)
+
+
+def _spool(pipe: Path, folder: Path) -> Path:
+    """Copy a pipe to a file, as an ambiguous cell is settled by reading the file again."""
+    copy = folder / "input"
+    try:
+        with (
+            copy.open("wb") as target,
+            sys.stdin.buffer if str(pipe) == "-" else pipe.open("rb") as source,
+        ):
+            shutil.copyfileobj(source, target)
+    except OSError as error:
+        raise InputError(f"cannot copy {pipe} to {folder}: {error.strerror}") from None
+    return copy

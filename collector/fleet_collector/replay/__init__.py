@@ -1,0 +1,1 @@
+"""Running rules over the past, from the facts that the ledger holds."""

@@ -1,0 +1,115 @@
+"""Running the window rules over the ledger's books, as after an import. Nobody is paged."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from fleet_collector.alerting import history, slow, store
+from fleet_collector.ingest.files.telemetry import Telemetry
+from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.replay import books
+from fleet_collector.replay.excursions import excursions
+from fleet_collector.replay.player import Replay
+from fleet_collector.settings import CollectorSettings
+from fleet_cost.tables import Tables
+from fleet_rules.alerts import SEVERITIES, Alert, by_stake
+from fleet_rules.machine import Episode
+from fleet_rules.rule import SlowRule, WindowRule
+from fleet_rules.ruleset import RuleSet, load_rules
+
+_KINDS = ("low_utilization", "rack_power", "cheaper_accelerator")
+_OVERLAPPING = f"reviewed = {store.IN_BOOKS} AND since < ? AND resolved > ?"
+
+
+def review(
+    settings: CollectorSettings,
+    tables: Tables,
+    since: float,
+    until: float,
+    telemetry: Telemetry | None = None,
+) -> list[Alert]:
+    """Store and return what the rules find in a range, in place of any earlier review of it.
+
+    What only the rows of `telemetry` show is kept for good, since no later review can see it.
+    """
+    loaded = load_rules(settings.rules)
+    retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
+    fine = excursions(loaded, tables, telemetry, retire_after)
+    rules = [books.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
+    since, until = _widened(settings, since, until)
+    # Windows fill from what was booked before, so that short files add up to a long window.
+    start = since - max((rule.window for rule in rules if isinstance(rule, WindowRule)), default=0)
+    replay = Replay(RuleSet(tuple(rules), loaded.options), tables, start)
+    minutes, end = [], until
+    with Ledger.read(settings.state_dir) as ledger:
+        for end, readings in books.readings_of(ledger, start, until):
+            replay.retire(end - retire_after)
+            replay.step(end, readings)
+            racks = replay.engine.fleet.racks.values()
+            minutes += [
+                (r, fine.sharpen(r, row)) for r in racks if (row := history.close_minute(r, end))
+            ]
+        for rule in rules:
+            if isinstance(rule, SlowRule):
+                question = slow.Question(rule, ledger, tables, settings, until - rule.window, until)
+                replay.engine.judge_all(rule.scope, slow.answer(question).subjects, until)
+                for episode in replay.engine.machine.episodes[rule.name].values():
+                    episode.since = question.since
+    episodes = [episode for episode in replay.episodes() if episode.held_at > since]
+    brief = _unseen(fine.episodes, episodes)
+    for episode in episodes + brief:
+        _finish(episode, since, end)
+    with store.writing(settings.state_dir) as db:
+        db.execute(f"DELETE FROM episodes WHERE {_OVERLAPPING}", (until, since))
+        store.save_episodes(db, episodes, reviewed=store.IN_BOOKS)
+        store.save_episodes(db, brief, reviewed=store.IN_FILE)
+    history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
+    best = {(e.alert.kind, e.key): e.alert for e in sorted(episodes + brief, key=_weight)}
+    return sorted(best.values(), key=by_stake)
+
+
+def _weight(episode: Episode) -> tuple[int, float]:
+    """Of a rack the gravest finding matters, and of anything else the one that began first."""
+    alert = episode.alert
+    return SEVERITIES.index(alert.severity) if alert.watts else 0, -episode.since
+
+
+def _unseen(fine: list[Episode], known: list[Episode]) -> list[Episode]:
+    """Return the episodes of a file's rows that its quarter hours do not show."""
+    spans = defaultdict(list)
+    for each in known:
+        spans[each.alert.id].append((each.since - PERIOD, each.held_at))
+    return [
+        each
+        for each in fine
+        if not any(
+            start < each.held_at and each.since <= end for start, end in spans[each.alert.id]
+        )
+    ]
+
+
+def _finish(episode: Episode, since: float, end: float) -> None:
+    """End an episode where its data does. One that holds to the very end has not resolved."""
+    alert = episode.alert
+    lasts = alert.state == "firing" and episode.held_at >= end
+    coarse = " Peaks are quarter-hour means." if alert.details.get("peak_busy_devices") else ""
+    episode.alert = replace(
+        alert,
+        summary=alert.summary + coarse,
+        state="firing" if lasts else "resolved",
+        resolved_at=min(alert.resolved_at or episode.held_at, episode.held_at + PERIOD),
+        details=alert.details | {"reviewed": True},
+    )
+    episode.since, episode.told_at = max(episode.since - PERIOD, since), None
+
+
+def _widened(settings: CollectorSettings, since: float, until: float) -> tuple[float, float]:
+    """Take in the earlier findings that a range cuts through, since they will be replaced."""
+    query = f"SELECT min(since), max(resolved) FROM episodes WHERE {_OVERLAPPING}"
+    with store.reading(settings.state_dir) as db:
+        while True:
+            first, last = db.execute(query, (until, since)).fetchone()
+            if first is None or (since <= first and last <= until):
+                return since, until
+            since, until = min(since, first), max(until, last)

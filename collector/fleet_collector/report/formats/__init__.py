@@ -1,1 +1,0 @@
-"""The report as a file: CSV, Markdown, FOCUS and HTML."""

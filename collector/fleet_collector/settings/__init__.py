@@ -1,0 +1,179 @@
+"""collector.toml."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from fleet_collector.settings.advisor import AdvisorSettings
+from fleet_collector.settings.http import HttpSettings
+from fleet_collector.settings.notify import LinkSettings, NotifySettings
+from fleet_core import settings
+from fleet_core.settings import ConfigPath, Duration, HttpUrl, MqttSettings, Section, Size
+from fleet_core.units import DAY, HOUR, MINUTE
+from fleet_cost.tables import Tables, load_tables
+
+AGENT_KEYS = frozenset(
+    ("host", "interval", "labels", "spool", "devices", "power", "discovery", "engines", "workloads")
+)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Return the host and port of 'host:port' or '[::1]:port'."""
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address)
+    if not match or int(match[3]) > 65535:
+        raise ValueError('write an address like 127.0.0.1:9470, or "off"')
+    return match[1] or match[2], int(match[3])
+
+
+def _check_listen(address: str) -> str:
+    if address != "off":
+        split_address(address)
+    return address
+
+
+def _check_currency(code: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", code):
+        raise ValueError("write a three-letter code such as USD or EUR")
+    return code.upper()
+
+
+class InfluxSettings(Section):
+    """InfluxDB, for Grafana. Without this table the collector uses SQLite alone."""
+
+    url: HttpUrl = Field("http://127.0.0.1:8086", description="The server.", repr=False)
+    database: str = Field(
+        "fleet",
+        pattern=r"^[^/\\\x00-\x1f]+$",
+        description="The database, or on InfluxDB 2 the bucket.",
+    )
+    org: str | None = Field(None, description="The organization; InfluxDB 2 needs it.")
+    username: str | None = Field(None, description="InfluxDB 1: the user.")
+    password: SecretStr | None = Field(None, description="Prefer `password_file`.")
+    password_file: ConfigPath | None = Field(None, description="A file that holds the password.")
+    token: SecretStr | None = Field(None, description="InfluxDB 2 and 3. Prefer `token_file`.")
+    token_file: ConfigPath | None = Field(None, description="A file that holds the token.")
+    ca_file: ConfigPath | None = Field(
+        None, description="The authority to trust, in place of the system's."
+    )
+    retention: Duration = Field(
+        0,
+        description="How long a new database keeps cost entries; `0s` is for ever.",
+    )
+    raw: bool = Field(True, description="Whether to write raw samples as well as cost entries.")
+    raw_retention: Duration = Field(
+        7 * DAY, ge=HOUR, description="How long a new database keeps raw samples."
+    )
+    raw_interval: Duration = Field(
+        0, description="Write one raw sample per host in this time. No cost figure changes."
+    )
+    outbox_size: Size = Field(
+        2**30,
+        description="Disk for points that wait. Past it the oldest raw ones are dropped, and "
+        "counted; cost entries never are.",
+    )
+
+    @model_validator(mode="after")
+    def _retention_is_usable(self) -> Self:
+        if 0 < self.retention < HOUR:
+            raise ValueError("retention must be 0s or at least 1h")
+        return self
+
+
+class LedgerSettings(Section):
+    """The ledger's growth, and what it accepts."""
+
+    compact_above: Size = Field(
+        2**30, description="Old days are compacted only while the ledger is bigger than this."
+    )
+    keep_detail: Duration = Field(
+        62 * DAY, ge=DAY, description="Days younger than this always keep their quarter hours."
+    )
+    max_age: Duration = Field(30 * DAY, gt=0, description="An older sample is refused.")
+    max_ahead: Duration = Field(
+        10 * MINUTE,
+        gt=0,
+        description="A sample this far ahead of the collector's clock is refused.",
+    )
+    new_series_per_hour: int = Field(
+        500, ge=1, description="New sets of labels that one host may add in an hour."
+    )
+    retire_after: Duration = Field(
+        DAY, gt=0, description="A host that is silent this long retires, unless it is prepaid."
+    )
+
+
+class ReportSettings(Section):
+    """Reports."""
+
+    input_weight: float = Field(
+        0.25, ge=0, description="What an input token counts as, in output tokens, in blended cost."
+    )
+    billing_account: str = Field(
+        "fleetctl", min_length=1, description="The billing account that FOCUS exports name."
+    )
+
+
+class CollectorSettings(settings.Settings):
+    """The collector, and every command that reads its state."""
+
+    state_dir: ConfigPath = Field(
+        default_factory=lambda: settings.default_state_dir("collector"),
+        description="The ledger and alert state. Default: `/var/lib/fleetctl-collector` where it "
+        "exists, else `~/.local/state/fleetctl/collector`.",
+    )
+    listen: Annotated[str, AfterValidator(_check_listen)] = Field(
+        "127.0.0.1:9470", description="The page and API, or `off`. Beyond loopback, set a token."
+    )
+    token: SecretStr | None = Field(None, description="The API's token. Prefer `token_file`.")
+    token_file: ConfigPath | None = Field(None, description="A file that holds the API's token.")
+    sites_served: list[str] = Field(
+        [], description="Take samples from these sites only. Default: from all."
+    )
+    currency: Annotated[str, AfterValidator(_check_currency)] = Field(
+        "USD", description="The one currency of prices and reports."
+    )
+    prices: ConfigPath | None = Field(None, description="Your prices. Default: list prices.")
+    capacity: ConfigPath | None = Field(None, description="Committed and owned devices.")
+    hosts: ConfigPath | None = Field(None, description="Labels that override the agents'.")
+    racks: ConfigPath | None = Field(None, description="Racks' power budgets.")
+    sites: ConfigPath | None = Field(None, description="Providers, PUE, tariffs and carbon.")
+    budgets: ConfigPath | None = Field(None, description="Teams' monthly budgets.")
+    api_prices: ConfigPath | None = Field(None, description="Hosted-API prices to compare with.")
+    catalogue: ConfigPath | None = Field(None, description="Accelerators to add or override.")
+    rules: ConfigPath | None = Field(None, description="Alert rules. Default: the shipped ones.")
+    mqtt: MqttSettings = Field(default_factory=MqttSettings)
+    influxdb: InfluxSettings | None = None
+    http: HttpSettings = Field(default_factory=HttpSettings)
+    ledger: LedgerSettings = Field(default_factory=LedgerSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
+    advisor: AdvisorSettings = Field(default_factory=AdvisorSettings)
+    links: LinkSettings = Field(default_factory=LinkSettings)
+    notify: list[NotifySettings] = Field(default_factory=list)
+
+    def tables(self) -> Tables:
+        """Read the user's tables and the catalogue."""
+        return load_tables(
+            prices=self.prices,
+            capacity=self.capacity,
+            hosts=self.hosts,
+            racks=self.racks,
+            sites=self.sites,
+            budgets=self.budgets,
+            api_prices=self.api_prices,
+            catalogue=self.catalogue,
+            currency=self.currency,
+        )
+
+
+def load_collector_settings(config: Path | None, *, strict: bool = False) -> CollectorSettings:
+    """Return the settings that a command's --config option names.
+
+    One file can configure both halves of `fleetctl up`, and the commands that read its state.
+    So the agent's keys are passed over, unless `strict`.
+    """
+    path = settings.find_config(config, "collector")
+    values = settings.read_toml(path) if path else {}
+    ours = {key: value for key, value in values.items() if strict or key not in AGENT_KEYS}
+    return settings.load(CollectorSettings, path, ours)

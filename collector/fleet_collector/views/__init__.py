@@ -1,0 +1,1 @@
+"""One result as sentences, a table, CSV, FOCUS, HTML or JSON."""

@@ -1,0 +1,143 @@
+"""The FinOps Open Cost and Usage Specification (FOCUS), version 1.2."""
+
+from collections.abc import Iterator
+from datetime import UTC
+from typing import TextIO
+from urllib.parse import quote
+
+import msgspec
+
+from fleet_collector.analysis.figures import Figures, figures
+from fleet_collector.analysis.request import LABELS, Request, calendar, month_start
+from fleet_collector.analysis.slices import bounds, sums_between
+from fleet_collector.analysis.sources import Source
+from fleet_collector.views.spreadsheet import Cell, write_rows
+from fleet_core.text import UNASSIGNED
+from fleet_core.units import format_time
+from fleet_cost.terms import Terms
+
+_COSTS = ("BilledCost", "EffectiveCost", "ContractedCost")
+# The last two take the place of ProviderName and PublisherName after version 1.2.
+_PROVIDERS = (
+    *("InvoiceIssuerName", "ProviderName", "PublisherName"),
+    *("ServiceProviderName", "HostProviderName"),
+)
+_FIGURES = {
+    "x_BusyCost": "busy_cost",
+    "x_IdleCost": "idle_cost",
+    "x_UnobservedCost": "unobserved_cost",
+    "x_SharedCost": "shared_cost",
+    "x_UnobservedDeviceHours": "unobserved_device_hours",
+    "x_UnpricedDeviceHours": "unpriced_device_hours",
+    "x_ListPricedDeviceHours": "list_priced_device_hours",
+    "x_EnergyKwh": "energy_kwh",
+    "x_CarbonKg": "carbon_kg",
+    "x_InputTokens": "input_tokens",
+    "x_OutputTokens": "output_tokens",
+}
+COLUMNS = (
+    *sorted(
+        (
+            *(*_COSTS, "ListCost", *_PROVIDERS),
+            *("BillingAccountId", "BillingAccountName", "BillingCurrency"),
+            *("BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd"),
+            *("ChargeCategory", "ChargeClass", "ChargeDescription", "ChargeFrequency"),
+            *("ConsumedQuantity", "ConsumedUnit"),
+            *("PricingCategory", "PricingQuantity", "PricingUnit"),
+            *("RegionId", "RegionName", "ResourceId", "ResourceName", "ResourceType"),
+            *("ServiceCategory", "ServiceName", "SubAccountId", "SubAccountName", "Tags"),
+        )
+    ),
+    *_FIGURES,
+    "x_Simulated",
+)
+
+_UNIT = "Device-Hours"
+_CATEGORIES = {
+    "on-demand": "Standard",
+    "list": "Standard",
+    "spot": "Dynamic",
+    "committed": "Committed",
+}
+
+
+def write_focus(out: TextIO, source: Source, terms: Terms, request: Request, account: str) -> None:
+    """Write one row for each UTC day and resource."""
+    rows = _rows(source, terms, request, account)
+    write_rows(out, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+
+
+def _rows(source: Source, terms: Terms, request: Request, account: str) -> Iterator[Figures]:
+    since, until = bounds(source, request)
+    days = calendar(since, until, UTC, "day")
+    edges = sorted({since, until, *(source.snap(start) for _, start, _ in days)})
+    by = [name for name in LABELS if name in source.labels]
+    constant = _constant(account, source.currency(since, until), simulated=source.simulated())
+    unknown = {} if "plan" in by else {"PricingCategory": None}
+    for start, end, found in sums_between(source, request, edges, by):
+        shared = constant | _period(start, end)
+        for key, sums in sorted(found.items()):
+            labels = {name: label for name, label in zip(by, key, strict=True) if label}
+            yield shared | _resource(labels, terms) | _charge(labels, figures(sums, 0)) | unknown
+
+
+def _constant(account: str, currency: str, *, simulated: bool) -> dict[str, Cell]:
+    return {
+        "BillingAccountId": account,
+        "BillingAccountName": f"{account} (simulated)" if simulated else account,
+        "BillingCurrency": currency,
+        "ChargeCategory": "Usage",
+        "ChargeClass": None,
+        "ChargeFrequency": "Usage-Based",
+        "ConsumedUnit": _UNIT,
+        "PricingUnit": _UNIT,
+        "ServiceCategory": "Compute",
+        "ServiceName": "AI accelerators",
+        "x_Simulated": simulated,
+    }
+
+
+def _period(start: int, end: int) -> dict[str, Cell]:
+    times = {
+        "BillingPeriodStart": month_start(start, UTC),
+        "BillingPeriodEnd": month_start(start, UTC, 1),
+        "ChargePeriodStart": start,
+        "ChargePeriodEnd": end,
+    }
+    return {name: format_time(time).replace("+00:00", "Z") for name, time in times.items()}
+
+
+def _resource(labels: dict[str, str], terms: Terms) -> dict[str, Cell]:
+    site = terms.sites.get(labels.get("site", "")) or terms.sites.get("")
+    provider = (site and site.provider) or "Unspecified"
+    path = (labels.get(name, UNASSIGNED) for name in ("site", "host", "accelerator", "workload"))
+    return {
+        **dict.fromkeys(_PROVIDERS, provider),
+        **dict.fromkeys(("RegionId", "RegionName"), labels.get("site")),
+        **dict.fromkeys(("SubAccountId", "SubAccountName"), labels.get("team", UNASSIGNED)),
+        "ResourceId": "/".join(quote(part, safe="") for part in path),
+        "ResourceName": labels.get("host"),
+        "ResourceType": labels.get("accelerator", "Serving engine"),
+        "Tags": msgspec.json.encode(labels).decode() if labels else None,
+    }
+
+
+def _charge(labels: dict[str, str], row: Figures) -> dict[str, Cell]:
+    hours, unpriced = row["device_hours"], row["unpriced_device_hours"]
+    plan = labels.get("plan", "")
+    # FOCUS forbids an empty cost, so unpriced hours are consumed but never a pricing quantity.
+    priced = 0.0 if row["cost"] is None else max(0.0, hours - unpriced)
+    words = [labels.get("accelerator", "No accelerator")]
+    words += [f"for {labels['workload']}"] if "workload" in labels else []
+    words += [f"({plan} price)"] if plan not in ("", "unpriced") else []
+    if unpriced:
+        words.insert(0, f"UNPRICED: the cost of {unpriced:.6g} device-hours is unknown, not zero.")
+    return {
+        **dict.fromkeys(_COSTS, float(row["cost"] or 0)),
+        "ListCost": float(row["list_cost"] or 0),
+        "ChargeDescription": " ".join(words),
+        "ConsumedQuantity": hours,
+        "PricingQuantity": priced,
+        "PricingCategory": _CATEGORIES.get(plan, "Other"),
+        **{column: row[key] for column, key in _FIGURES.items()},
+    }

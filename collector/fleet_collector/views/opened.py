@@ -1,0 +1,88 @@
+"""A request and its source, held at one state while a document is made from them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from fleet_collector.alerting.queries import findings
+from fleet_collector.analysis.report import Report, build_report
+from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.sources import LedgerSource, Source
+from fleet_collector.ledger import hosts
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import CollectorSettings
+from fleet_core.text import plural
+from fleet_cost.tables import Tables
+
+SourceName = Literal["ledger", "influxdb"]
+
+# A report reads its range, the one before, the month and the last week.
+_REMEMBERED_RANGES = 4
+
+
+class Opened(NamedTuple):
+    """What every format is made from."""
+
+    settings: CollectorSettings
+    tables: Tables
+    request: Request
+    source: Source
+    ledger: Ledger | None
+
+    def report(self) -> Report:
+        """Return the report."""
+        if self.ledger:
+            return report_from_ledger(self.settings, self.tables, self.ledger, self.request)
+        weight = self.settings.report.input_weight
+        return build_report(self.source, self.tables, self.request, weight)
+
+
+@contextlib.contextmanager
+def open_report(
+    settings: CollectorSettings, request: Request, name: SourceName, now: float
+) -> Iterator[Opened]:
+    """Open a source. Its clock stands still, so that every part of a document agrees."""
+    tables = settings.tables()
+    if name == "influxdb":
+        from fleet_collector.analysis.influx_source import InfluxSource, as_stored
+
+        source = _cached(InfluxSource(settings, tables))
+        yield Opened(settings, tables, as_stored(request), source, None)
+        return
+    with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
+        yield Opened(settings, tables, request, _cached(LedgerSource(ledger, tables)), ledger)
+
+
+def report_from_ledger(
+    settings: CollectorSettings, tables: Tables, ledger: Ledger, request: Request
+) -> Report:
+    """Return a report, with findings, from one state of the ledger."""
+    with ledger.reading():
+        source = LedgerSource(ledger, tables, (*request.by, *request.where))
+        report = build_report(source, tables, request, settings.report.input_weight)
+        since, until = source.snap(request.since), source.snap(request.until)
+        quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
+    silent = [
+        h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
+    ]
+    if silent:
+        names = ", ".join(silent[:3]) + (", ..." if len(silent) > 3 else "")
+        report.notes.append(
+            f"{plural(len(silent), 'host')} stopped reporting ({names}). That time is billed only "
+            "if a host returns without having rebooted."
+        )
+    wanted = {name: set(map(str.casefold, values)) for name, values in request.where.items()}
+    report.findings = [
+        msgspec.to_builtins(finding)
+        for finding in findings(settings.state_dir, since, until)
+        if all(finding.labels.get(name, "").casefold() in kept for name, kept in wanted.items())
+    ]
+    return report
+
+
+def _cached(source: Source) -> Source:
+    source.entries = functools.lru_cache(_REMEMBERED_RANGES)(source.entries)  # type: ignore[method-assign]
+    return source

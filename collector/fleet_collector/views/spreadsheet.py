@@ -1,0 +1,41 @@
+"""CSV that a spreadsheet opens without running any of it."""
+
+import csv
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import TextIO
+
+from fleet_collector.analysis.report import Report
+
+Cell = str | float | bool | None
+
+# The last four are full-width forms, which spreadsheets in East Asian locales also run.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def cell(value: Cell) -> str:
+    """Return a cell's text: numbers in full with no exponent, and unknown as nothing."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        runs = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n"))
+        return f"'{value}" if runs else value
+    text = repr(value)
+    return format(Decimal(text), "f") if "e" in text else text
+
+
+def write_rows(out: TextIO, header: Iterable[str], rows: Iterable[Iterable[Cell]]) -> None:
+    """Write a header and rows."""
+    writer = csv.writer(out)
+    writer.writerow(header)
+    writer.writerows(map(cell, row) for row in rows)
+
+
+def write_csv(out: TextIO, report: Report) -> None:
+    """Write a report's rows. There is no total row, so that a column adds up to the total."""
+    names = [*report.by, *report.total]
+    context = {name: getattr(report, name) for name in ("currency", "since", "until", "simulated")}
+    rows = ([*(row[name] for name in names), *context.values()] for row in report.rows)
+    write_rows(out, [*names, *context], rows)

@@ -1,0 +1,140 @@
+"""Who reports, who is silent and what is queued."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from fleet_collector.alerting import store
+from fleet_collector.alerting.queries import current_alerts
+from fleet_collector.analysis import vitals
+from fleet_collector.ledger import hosts, periods, queries
+from fleet_collector.ledger.hosts import Host
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.notify.store import ReceiverStatus, read_status
+from fleet_collector.settings import CollectorSettings
+from fleet_core.text import plural
+from fleet_core.units import DAY, HOUR, format_duration
+from fleet_cost.usage import total
+from fleet_rules.alerts import SEVERITIES
+from fleet_rules.health import Health
+
+HOST_STATES = ("reporting", "behind", "silent", "retired")
+
+# A running collector leaves word every two seconds.
+_STOPPED_AFTER = 30
+_MAX_LISTED = 100
+_COVERAGE_FIELDS = ("busy_s", "idle_s", "unobserved_s", "unpriced_s", "list_priced_s")
+
+
+class Coverage(Struct):
+    """What the books of the last 24 hours rest on."""
+
+    device_hours: float
+    unobserved_device_hours: float
+    unpriced_device_hours: float
+    list_priced_device_hours: float
+
+
+class Outbox(Struct):
+    """Points that wait for InfluxDB."""
+
+    points: int
+    bytes: int
+    age_seconds: float
+
+
+class Status(Struct, kw_only=True):
+    """The collector and its hosts."""
+
+    now: float
+    simulated: bool
+    running: bool
+    last_seen: float | None  # when the collector last ran
+    problems: list[str]
+    hosts: dict[str, int]  # by state
+    devices: dict[str, int]  # by their host's state
+    late_hosts: list[Host]  # silent, then behind; the first hundred
+    coverage: Coverage
+    outbox: Outbox | None  # None without InfluxDB
+    receivers: list[ReceiverStatus]
+    alerts: dict[str, int]  # firing, by severity
+    counters: dict[str, float]  # over the ledger's life
+    ledger_bytes: int
+
+
+def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
+    """Return the status, whether or not the collector is running."""
+    now = ledger.clock()
+    with ledger.reading():
+        beat, gauges, counters = vitals.heartbeat(ledger), vitals.gauges(ledger), ledger.counters()
+        known, coverage = hosts.listing(ledger), _coverage(ledger)
+    with store.reading(settings.state_dir) as db:
+        receivers = read_status(db, now)
+    running = is_running(beat, now)
+    problems = _problems(beat.health, now) if beat and running else []
+    problems += [f"Cannot notify {each.name}: {each.error}" for each in receivers if each.error]
+    states = Counter(host.state for host in known)
+    severities = Counter(alert.severity for alert in current_alerts(settings.state_dir))
+    late = [host for host in known if host.state in ("silent", "behind")]
+    late.sort(key=lambda host: (host.state != "silent", -host.backlog, host.heard or 0))
+    waiting = Outbox(
+        int(gauges["outbox_points"]), int(gauges["outbox_bytes"]), gauges["outbox_age_seconds"]
+    )
+    return Status(
+        now=now,
+        simulated="simulated_samples" in counters,
+        running=running,
+        last_seen=beat.time if beat else None,
+        problems=problems + _host_problems(known, now),
+        hosts={state: states[state] for state in HOST_STATES},
+        devices={
+            state: sum(sum(host.accelerators.values()) for host in known if host.state == state)
+            for state in HOST_STATES
+        },
+        late_hosts=late[:_MAX_LISTED],
+        coverage=coverage,
+        outbox=waiting if settings.influxdb else None,
+        receivers=receivers,
+        alerts={severity: severities[severity] for severity in reversed(SEVERITIES)},
+        counters={name: float(value) for name, value in counters.items()},
+        ledger_bytes=int(gauges["ledger_bytes"]),
+    )
+
+
+def is_running(beat: vitals.Heartbeat | None, now: float) -> bool:
+    """Tell whether a collector has used the ledger in the last half minute."""
+    return beat is not None and now - beat.time < _STOPPED_AFTER
+
+
+def _coverage(ledger: Ledger) -> Coverage:
+    since, until = ledger.clock() - DAY, periods.present(ledger)
+    sums = total(
+        queries.by_account(ledger, since, until, fields=_COVERAGE_FIELDS, pooled=True).values()
+    )
+    seconds = (sums.billed_s, sums.unobserved_s, sums.unpriced_s, sums.list_priced_s)
+    return Coverage(*(each / HOUR for each in seconds))
+
+
+def _problems(health: Health, now: float) -> list[str]:
+    found = []
+    if (since := health.broker_down_since) is not None:
+        found.append(f"The broker has been out of reach for {format_duration(max(0, now - since))}")
+    if (since := health.influx_failing_since) is not None:
+        lasted = format_duration(max(0, now - since))
+        found.append(f"InfluxDB has been failing for {lasted}: {health.influx_error}")
+    if health.ledger_error:
+        found.append(f"The collector {health.ledger_error}")
+    return found
+
+
+def _host_problems(known: list[Host], now: float) -> list[str]:
+    present = [host for host in known if host.state != "retired"]
+    counts = {
+        "with a source that cannot be read": sum(
+            any(not source.startswith("limits of ") for source in host.problems) for host in present
+        ),
+        "with samples refused in the last hour": sum(
+            now - (host.refused_at or 0) < HOUR for host in present
+        ),
+    }
+    return [f"{plural(n, 'host')} {what}; see fleetctl hosts" for what, n in counts.items() if n]

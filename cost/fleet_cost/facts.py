@@ -1,0 +1,106 @@
+"""Facts: what every source says about devices, and the one way in which they add up."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fleet_cost.usage import Usage
+
+COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units")
+
+
+class Fact(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One device, under one set of labels, used these amounts between two times.
+
+    None is unknown. The ledger stores facts, so a field may be added at the end, with a default,
+    but never moved or removed.
+    """
+
+    start_ms: int
+    end_ms: int
+    device: int  # the ledger's id for it
+    series: int  # the ledger's id for the labels
+    seconds: float  # billed: the time that passed, times this series' share of the device
+    utilization: float | None = None
+    power_watts: float | None = None  # of the whole device
+    memory_fraction: float | None = None
+    host_watts: float | None = None  # the device's even part of its host's wall power
+    output_tokens: int | None = None
+    input_tokens: int | None = None
+    requests: int | None = None
+    cached_tokens: int | None = None
+    units: int | None = None
+    observed: float = 1.0  # the part of the time that utilization and memory stand for
+    metered: float = 1.0  # the part that power_watts stands for
+    throttled: float = 0.0  # the part in which a power limit held the device back
+
+
+def add_up(facts: Iterable[Fact]) -> Usage:
+    """Return the usage that some facts amount to."""
+    busy = idle = unobserved = joules = metered = unmetered_busy = unmetered_idle = 0.0
+    host_j = host_s = throttled = memory = memory_s = peak = 0.0
+    fed = cached = made = served = units = 0
+    fed_s = cached_s = made_s = served_s = units_s = 0.0
+    for fact in facts:
+        seconds = fact.seconds
+        observed = seconds * fact.observed
+        if fact.utilization is None:
+            used = unused = 0.0
+            unobserved += seconds
+        else:
+            used = fact.utilization * observed
+            unused = observed - used
+            busy += used
+            idle += unused
+            unobserved += seconds - observed
+        if fact.power_watts is None:
+            unmetered_busy += used
+            unmetered_idle += unused
+        else:
+            joules += fact.power_watts * seconds * fact.metered
+            metered += seconds * fact.metered
+        if fact.host_watts:
+            host_j += fact.host_watts * seconds
+            host_s += seconds
+        if fact.throttled:
+            throttled += fact.throttled * seconds
+        if (fraction := fact.memory_fraction) is not None:
+            if fraction > peak:
+                peak = fraction = min(fraction, 1.0)
+            memory += fraction * observed
+            memory_s += observed
+        if fact.input_tokens is not None:
+            fed, fed_s = fed + fact.input_tokens, fed_s + _length(fact)
+        if fact.cached_tokens is not None:
+            cached, cached_s = cached + fact.cached_tokens, cached_s + _length(fact)
+        if fact.output_tokens is not None:
+            made, made_s = made + fact.output_tokens, made_s + _length(fact)
+        if fact.requests is not None:
+            served, served_s = served + fact.requests, served_s + _length(fact)
+        if fact.units is not None:
+            units, units_s = units + fact.units, units_s + _length(fact)
+    return Usage(
+        busy, idle, unobserved, joules, metered, unmetered_busy, unmetered_idle,
+        host_j, host_s, throttled, memory, memory_s,
+        fed, fed_s, cached, cached_s, made, made_s, served, served_s, units, units_s, peak,
+    )  # fmt: skip
+
+
+def _length(fact: Fact) -> float:
+    return (fact.end_ms - fact.start_ms) / 1000
+
+
+def cut(fact: Fact, ranges: Iterable[tuple[int, int]]) -> Iterator[Fact]:
+    """Yield the parts of a fact in some ranges inside it.
+
+    Counts stay whole, and those of adjoining parts add up to the original exactly.
+    """
+    start, length = fact.start_ms, fact.end_ms - fact.start_ms
+    counts = [(name, count) for name in COUNTS if (count := getattr(fact, name)) is not None]
+    for low, high in ranges:
+        begin, end = (low - start) / length, (high - start) / length
+        part = replace(fact, start_ms=low, end_ms=high, seconds=fact.seconds * (end - begin))
+        for name, count in counts:
+            setattr(part, name, round(count * end) - round(count * begin))
+        yield part
