@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
 from fleet_agent.devices.settings import DeviceSettings
-from fleet_agent.engines.names import EngineName
 from fleet_agent.power.settings import PowerSettings
 from fleet_core.messages import MAX_LABEL_LENGTH
+from fleet_core.metrics.engines import EngineName
 from fleet_core.settings import (
     ConfigPath,
     Duration,

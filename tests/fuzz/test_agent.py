@@ -23,13 +23,13 @@ from fleet_agent.devices.settings import ExporterSettings
 from fleet_agent.engines.commands import recognise
 from fleet_agent.engines.discovery import Discovery
 from fleet_agent.engines.engine import Engine, Memory
-from fleet_agent.engines.page import PageError, read_page
 from fleet_agent.limits import encode_within_limits
 from fleet_agent.power import ipmi
 from fleet_agent.power.redfish import Redfish
 from fleet_agent.power.settings import RedfishSettings
 from fleet_agent.settings import DiscoverySettings
 from fleet_core.messages import Sample, decode_sample, encode
+from fleet_core.metrics.page import PageError, read_page
 from tests.agent.attribution.test_owners import POD, STEPD
 from tests.agent.delivery.test_publisher import Rig
 from tests.agent.devices.test_neuron import report, runtime

@@ -9,10 +9,10 @@ from fleet_agent.devices.documents import text
 from fleet_agent.devices.neuron import Reports
 from fleet_agent.devices.records import SourceError
 from fleet_agent.engines.engine import Engine, Memory
-from fleet_agent.engines.page import read_page
-from fleet_agent.prometheus import parse
 from fleet_core import units
 from fleet_core.errors import InputError
+from fleet_core.metrics.page import read_page
+from fleet_core.metrics.text import parse
 from fleet_cost.advice.bakeoffs import Stated, read_runs
 from fleet_cost.catalogue import load_catalogue
 from fleet_cost.sheets import Column, read_rows

@@ -3,35 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from fleet_agent import fetch, prometheus
+from fleet_agent import fetch
 from fleet_agent.devices.documents import first, total
 from fleet_agent.devices.records import Counters, Report, Snapshot, SourceError, now
-from fleet_agent.devices.settings import ExporterSettings, Quantity
+from fleet_agent.devices.settings import ExporterSettings
 from fleet_agent.threads import Lane
+from fleet_core.metrics.devices import PRESETS, SLICE_LABEL, Preset
+from fleet_core.metrics.text import parse
 
-_MIB = 2**20
-_DCGM: dict[Quantity, tuple[str, float]] = {
-    "utilization": ("DCGM_FI_DEV_GPU_UTIL", 0.01),
-    "power_watts": ("DCGM_FI_DEV_POWER_USAGE", 1),
-    "power_limit_watts": ("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", 1),
-    "energy_joules": ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", 1e-3),
-    # Nanoseconds, although older releases' help text says microseconds.
-    "power_throttled_seconds": ("DCGM_FI_DEV_POWER_VIOLATION", 1e-9),
-    "thermal_throttled_seconds": ("DCGM_FI_DEV_THERMAL_VIOLATION", 1e-9),
-    "memory_used_bytes": ("DCGM_FI_DEV_FB_USED", _MIB),
-    "memory_free_bytes": ("DCGM_FI_DEV_FB_FREE", _MIB),
-    "memory_reserved_bytes": ("DCGM_FI_DEV_FB_RESERVED", _MIB),
-    "memory_total_bytes": ("DCGM_FI_DEV_FB_TOTAL", _MIB),
-    "temperature_celsius": ("DCGM_FI_DEV_GPU_TEMP", 1),
-    "sm_activity": ("DCGM_FI_PROF_SM_ACTIVE", 1),
-    "tensor_activity": ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", 1),
-    "dram_activity": ("DCGM_FI_PROF_DRAM_ACTIVE", 1),
-    "ecc_corrected": ("DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", 1),
-    "ecc_uncorrected": ("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", 1),
-    "remapped_rows": ("DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", 1),
-    "remap_failed": ("DCGM_FI_DEV_ROW_REMAP_FAILURE", 1),
-}
-_SLICE_LABEL = "GPU_I_ID"  # of a MIG slice, whose series repeat the whole card's watts
+_NO_PRESET = Preset("", "", "", {})
 _FRACTIONS = ("utilization", "sm_activity", "tensor_activity", "dram_activity")
 _THROTTLES = ("power_throttled_seconds", "thermal_throttled_seconds")
 _LONGEST_LAG_SECONDS = 300
@@ -65,12 +45,12 @@ class ExporterSource:
     """Scrapes one endpoint."""
 
     def __init__(self, settings: ExporterSettings) -> None:
-        preset = settings.preset is not None
+        preset = PRESETS[settings.preset] if settings.preset else _NO_PRESET
         self._settings = settings
-        self._id_label = settings.id_label or "UUID"
-        self._index_label = settings.index_label or ("gpu" if preset else self._id_label)
-        self._name_label = settings.name_label or ("" if settings.name else "modelName")
-        self._metrics = (_DCGM if preset else {}) | {
+        self._id_label = settings.id_label or preset.id_label
+        self._index_label = settings.index_label or preset.index_label or self._id_label
+        self._name_label = settings.name_label or ("" if settings.name else preset.name_label)
+        self._metrics = dict(preset.metrics) | {
             quantity: (each.name, each.scale) for quantity, each in settings.metrics.items()
         }
         self._paced: dict[tuple[str, str], tuple[float, float]] = {}
@@ -101,9 +81,9 @@ class ExporterSource:
         quantities = defaultdict(list)
         for quantity, (name, scale) in self._metrics.items():
             quantities[name].append((quantity, scale))
-        for point in prometheus.parse(page, tuple(quantities)):
+        for point in parse(page, tuple(quantities)):
             if point.name in quantities and (key := point.labels.get(self._id_label)):
-                series, part = devices[key], point.labels.get(_SLICE_LABEL, "")
+                series, part = devices[key], point.labels.get(SLICE_LABEL, "")
                 series.labels |= point.labels
                 for quantity, scale in quantities[point.name]:
                     series.values[quantity][part].add(point.value * scale)

@@ -6,29 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fleet_core.metrics.devices import Quantity
 from fleet_core.settings import ConfigPath, Duration, HttpUrl, Section
 
 SourceName = Literal["nvidia", "tpu", "neuron", "amd"]
-Quantity = Literal[
-    "utilization",
-    "power_watts",
-    "power_limit_watts",
-    "energy_joules",
-    "power_throttled_seconds",
-    "thermal_throttled_seconds",
-    "memory_used_bytes",
-    "memory_free_bytes",
-    "memory_reserved_bytes",
-    "memory_total_bytes",
-    "temperature_celsius",
-    "sm_activity",
-    "tensor_activity",
-    "dram_activity",
-    "ecc_corrected",
-    "ecc_uncorrected",
-    "remapped_rows",
-    "remap_failed",
-]
 
 
 def _host_and_port(address: str) -> str:

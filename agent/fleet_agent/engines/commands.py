@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fleet_agent.engines.names import DYNAMO_WORKERS, KINDS, EngineName
-from fleet_agent.engines.page import Role, precision_name
+from fleet_core.metrics.engines import DYNAMO_WORKERS, KINDS, EngineName
+from fleet_core.metrics.page import Role, precision_name
 
 _COMMANDS = {tuple(c.split()): name for name, kind in KINDS.items() for c in kind.commands}
 _PYTHON = re.compile(r"python[\d.]*")

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import msgspec
 
-from fleet_agent.engines.names import HISTOGRAMS, KINDS, Figure
-from fleet_agent.engines.page import MAX_SERIES, Page, Series
 from fleet_core.messages import MAX_HISTOGRAM_BOUNDS, Histogram
+from fleet_core.metrics.engines import HISTOGRAMS, KINDS, Figure
+from fleet_core.metrics.page import MAX_SERIES, Page, Series
 from fleet_core.units import HOUR
 
 # In scrapes: how long a fall is remembered, and how long counts wait after a single one.

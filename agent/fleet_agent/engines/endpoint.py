@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from fleet_agent.engines.names import KINDS, EngineName
-from fleet_agent.engines.page import Page, PageError, read_page
 from fleet_agent.fetch import FetchError, Reply, get_reply
 from fleet_core.messages import DECODE_ERRORS
+from fleet_core.metrics.engines import KINDS, EngineName
+from fleet_core.metrics.page import Page, PageError, read_page
 
 _PATHS = ("/prometheus/metrics", "/v1/metrics", "/metrics")
 _MAKERS: Mapping[object, EngineName] = {

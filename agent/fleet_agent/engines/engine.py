@@ -9,13 +9,13 @@ from fleet_agent.engines.commands import Command
 from fleet_agent.engines.counters import Counters, Work
 from fleet_agent.engines.discovery import Server
 from fleet_agent.engines.endpoint import Endpoint
-from fleet_agent.engines.names import KINDS, EngineName, Figure
-from fleet_agent.engines.page import Page, PageError, Role
 from fleet_agent.fetch import FetchError
 from fleet_agent.settings import EngineSettings
 from fleet_agent.threads import Lane
 from fleet_core.errors import InputError
 from fleet_core.messages import Workload
+from fleet_core.metrics.engines import KINDS, EngineName, Figure
+from fleet_core.metrics.page import Page, PageError, Role
 from fleet_core.settings import read_secret
 from fleet_core.tls import client_context
 

@@ -9,9 +9,9 @@ import msgspec
 
 from fleet_agent.engines.discovery import Census, Server
 from fleet_agent.engines.engine import Engine, Memory
-from fleet_agent.engines.page import Page
 from fleet_agent.settings import EngineSettings
 from fleet_core.logs import get_logger, redact
+from fleet_core.metrics.page import Page
 
 log = get_logger(__name__)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_agent.engines.counters import SUSPICION, WAIT, Counters
-from fleet_agent.engines.page import read_page
+from fleet_core.metrics.page import read_page
 from tests.agent.support import vllm_page
 
 NOW = 1_800_000_000

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fleet_agent.engines.counters import Counters
-from fleet_agent.engines.page import read_page
 from fleet_agent.host import HostSampler
 from fleet_core.messages import Histogram
+from fleet_core.metrics.page import read_page
 from tests.agent.support import agent_settings, vllm_page
 from tests.support.pages import Pages
 from tests.support.processes import shared

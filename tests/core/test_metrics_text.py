@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_agent.prometheus import parse
+from fleet_core.metrics.text import parse
 
 
 def test_reads_only_the_wanted_finite_lines():

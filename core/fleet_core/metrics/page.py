@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from fleet_agent.engines.names import GAUGES, HISTOGRAMS, KINDS, EngineName, Figure, Kind
-from fleet_agent.prometheus import Point, parse
+from fleet_core.metrics.engines import GAUGES, HISTOGRAMS, KINDS, EngineName, Figure, Kind
+from fleet_core.metrics.text import Point, parse
 
 Role = Literal["", "prefill", "decode", "frontend"]
 

@@ -1,0 +1,1 @@
+"""What exporters and serving engines call their metrics, for the agent and the collector."""
