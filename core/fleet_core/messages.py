@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from fleet_core.labels import fold_labels
+
 VERSION = 1
 
 MAX_MESSAGE_BYTES = 256 * 1024
@@ -101,6 +103,7 @@ class Workload(Struct, omit_defaults=True, gc=False):
     itl_seconds: Histogram | None = None
     queue_depth: Amount | None = None
     kv_cache_fraction: Fraction | None = None
+    labels: dict[str, str] = {}  # its own, which beat the host's; bounded as the host's are
 
 
 class Meter(Struct, omit_defaults=True, gc=False):
@@ -139,6 +142,8 @@ class Sample(Struct, omit_defaults=True, kw_only=True, gc=False):
     uptime_seconds: Amount | None = None  # at end_ms; tells a gap from a clock step
     rack: Label = ""
     team: Label = ""
+    # The host's, of the user's own. Decoding folds what is past the limits, and refuses nothing.
+    labels: dict[str, str] = {}
     simulated: bool = False
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)] = ()
     workloads: Annotated[tuple[Workload, ...], Meta(max_length=MAX_WORKLOADS)] = ()
@@ -242,6 +247,10 @@ def decode_sample(payload: bytes) -> Sample:
     _check_version(sample.v)
     if fault := _inconsistency(sample):
         raise RefusedError("malformed", fault)
+    labelled: tuple[Sample | Workload, ...] = (sample, *sample.workloads)
+    for each in labelled:
+        if each.labels:
+            each.labels = dict(fold_labels(each.labels))
     return sample
 
 
