@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from fleet_collector.notify.store import ReceiverStatus
+from fleet_collector.ledger.alerts.receivers import ReceiverStatus
 from fleet_collector.views.status import Coverage, Status
 from fleet_core.text import count, percent, plural
 from fleet_core.units import format_duration

@@ -12,8 +12,8 @@ from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.silences import list_silences
 from fleet_collector.ledger import streams
+from fleet_collector.ledger.alerts.receivers import read_status
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.notify.store import read_status
 from tests.support.nvml import Nvml
 from tests.support.processes import FLEETCTL, Process, wait_for
 from tests.upgrade import record

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.analysis import vitals
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.status import is_running
 from fleet_collector.web.alert_questions import AskAlertHistory, AskAlerts
@@ -66,7 +66,7 @@ def firing(
     found = collector.ask(AskAlerts(everything=everything))
     if isinstance(collector, Local):
         with Ledger.read(collector.settings.state_dir) as ledger:
-            if not is_running(vitals.heartbeat(ledger), time.time()):
+            if not is_running(self_monitoring.heartbeat(ledger), time.time()):
                 print("fleetctl: no collector is running, so this is not current", file=sys.stderr)
     if output is Format.JSON:
         print_json(found)

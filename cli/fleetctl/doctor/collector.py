@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from fleet_agent.threads import Lane
-from fleet_collector.analysis import vitals
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.receivers import build_receivers
@@ -53,7 +53,7 @@ def _guarded(name: str, fix: str, check: Callable[[], list[Check]]) -> list[Chec
 
 def _ledger(settings: CollectorSettings) -> Check:
     with contextlib.closing(Ledger.read(settings.state_dir)) as ledger:
-        beat = vitals.heartbeat(ledger)
+        beat = self_monitoring.heartbeat(ledger)
     if beat is None or not is_running(beat, time.time()):
         return Check("ledger", "warning", "no collector is writing to it", _START)
     if beat.health.ledger_error:

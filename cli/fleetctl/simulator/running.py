@@ -40,7 +40,7 @@ def feed(
 ) -> None:
     """Give a pipeline the fleet's messages from its clock's time to `end`, each when it is due."""
     # Simulated history is not worth a disk flush for each commit.
-    pipeline.ledger.db.execute("PRAGMA synchronous=OFF")
+    pipeline.ledger.skip_syncing()
     history = samples(fleet, clock.now, end, interval)
     for end_ms, due in groupby(history, key=lambda pair: pair[1].end_ms):
         before, clock.now = clock.now, end_ms / 1000

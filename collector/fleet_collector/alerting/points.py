@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fleet_collector.alerting.history import RackMinute
+from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_rules.alerts import Alert
 from fleet_rules.subjects import Rack
 

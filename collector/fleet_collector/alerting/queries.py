@@ -4,13 +4,13 @@ import time
 from collections import defaultdict
 from datetime import UTC, tzinfo
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleet_collector.alerting import history, store
 from fleet_collector.alerting.racks import RackReport, racks
-from fleet_collector.alerting.silences import read_silences
+from fleet_collector.ledger.alerts import history, store
 from fleet_core import text
 from fleet_core.errors import InputError
 from fleet_core.units import HOUR, HOURS_PER_MONTH, parse_time
@@ -56,10 +56,10 @@ def current_alerts(state_dir: Path, *, everything: bool = False) -> list[Alert]:
     """Return the firing alerts, gravest first. `everything` adds pending ones and the heartbeat."""
     now = time.time()
     with store.reading(state_dir) as db:
-        episodes = store.episodes(db, "unfinished AND resolved IS NULL")
-        silences = read_silences(db, now)
+        episodes = store.unfinished_episodes(db)
+        silences = store.read_silences(db, now)
     alerts = []
-    for alert in (episode.alert for episode in episodes):
+    for alert in (episode.alert for episode in episodes if episode.alert.resolved_at is None):
         if everything or (alert.state == "firing" and alert.delivery != "heartbeat"):
             # The collector may not have seen the newest silences, or their end.
             inhibited = "" if alert.muted_by.startswith("silence ") else alert.muted_by
@@ -70,20 +70,16 @@ def current_alerts(state_dir: Path, *, everything: bool = False) -> list[Alert]:
 
 def workloads_at(state_dir: Path, moment: float) -> list[tuple[dict[str, str], Totals]]:
     """Return the labels and totals of each workload's minute that holds a moment."""
-    query = (
-        f"SELECT subject, {', '.join(Totals._fields)} FROM workload_minutes "
-        "WHERE time > ?1 AND time - seconds <= ?1"
-    )
     with store.reading(state_dir) as db:
-        known = history.subjects(db, "workload")
-        rows = db.execute(query, (moment,)).fetchall()
-    return [(known[row[0]][1], Totals._make(row[1:])) for row in rows if row[0] in known]
+        return history.workloads_at(db, moment)
 
 
-def _fired_in(state_dir: Path, start: str, since: float, until: float) -> list[Episode]:
-    where = f"fired IS NOT NULL AND {start} < ? AND (resolved IS NULL OR resolved > ?)"
+def _fired_in(
+    state_dir: Path, start: Literal["fired", "since"], since: float, until: float
+) -> list[Episode]:
     with store.reading(state_dir) as db:
-        return [e for e in store.episodes(db, where, until, since) if e.alert.kind != "heartbeat"]
+        episodes = store.fired_episodes(db, start, since, until)
+    return [episode for episode in episodes if episode.alert.kind != "heartbeat"]
 
 
 def alert_history(state_dir: Path, since: float, until: float) -> list[Alert]:

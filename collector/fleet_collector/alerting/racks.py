@@ -4,17 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fleet_collector.alerting import history, store
+from fleet_collector.ledger.alerts import history, store
 from fleet_cost.tables import Tables
 from fleet_rules.kinds.rack_power import SAFE_LOAD
-
-# With one max() in the list, SQLite takes the bare columns from the row that has the maximum.
-_LATEST = """
-SELECT subject, max(time), watts, source, complete, hosts, silent_hosts FROM rack_minutes
-WHERE time > ? AND time <= ? GROUP BY subject"""
-_SUMS = """
-SELECT subject, max(peak_watts), max(host_watts), total(device_s), total(throttled_s),
-    total(thermal_s) FROM rack_minutes WHERE time > ? AND time <= ? GROUP BY subject"""
 
 
 class RackReport(Struct, kw_only=True):
@@ -57,32 +49,31 @@ def racks(
     """
     with store.reading(state_dir) as db:
         subjects = history.subjects(db, "rack")
-        latest = {row[0]: row[1:] for row in db.execute(_LATEST, (since, until))}
-        sums = db.execute(_SUMS, (since, until)).fetchall()
+        summaries = history.rack_summaries(db, since, until)
     reports = []
-    for number, peak, largest, device_s, throttled_s, thermal_s in sums:
+    for number, row in summaries.items():
         if number not in subjects:
             continue
         labels = subjects[number][1]
         site, name = labels.get("site", ""), labels["rack"]
-        time, watts, source, complete, hosts, silent = latest[number]
+        device_s = row.device_s
         report = RackReport(
             site=site,
             rack=name,
             budget_watts=tables.rack_budget(site, name),
-            measured_at=time,
-            watts=watts,
-            source=source,
-            complete=bool(complete),
-            hosts=hosts,
-            silent_hosts=silent,
-            peak_watts=peak,
-            throttled_seconds=throttled_s if device_s else None,
-            throttled_fraction=throttled_s / device_s if device_s else None,
-            thermal_fraction=thermal_s / device_s if device_s else None,
-            host_watts=host_watts or largest or None,
+            measured_at=row.time,
+            watts=row.watts,
+            source=row.source,
+            complete=bool(row.complete),
+            hosts=row.hosts,
+            silent_hosts=row.silent_hosts,
+            peak_watts=row.peak_watts,
+            throttled_seconds=row.throttled_s if device_s else None,
+            throttled_fraction=row.throttled_s / device_s if device_s else None,
+            thermal_fraction=row.thermal_s / device_s if device_s else None,
+            host_watts=host_watts or row.host_watts or None,
         )
-        _size_up(report, peak)
+        _size_up(report, row.peak_watts)
         reports.append(report)
     seen = {(site, each.rack) for each in reports for site in (each.site, "")}
     reports += [

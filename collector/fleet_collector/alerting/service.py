@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-import sqlite3
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
-from fleet_collector.alerting import history, slow, store
+from fleet_collector.alerting import slow
 from fleet_collector.alerting.points import Point, alert_point, rack_point
-from fleet_collector.alerting.silences import read_silences
 from fleet_collector.alerting.trouble import Troubles
 from fleet_collector.alerting.watch import Watch
 from fleet_collector.ingest.readings import Reading
+from fleet_collector.ledger.alerts import history, store
+from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.dispatcher import Dispatcher
 from fleet_collector.settings import CollectorSettings
@@ -175,7 +175,7 @@ class Alerting:
 
     def _restore(self, ruleset: RuleSet, now: float) -> None:
         engine, db = self._engine, self._db
-        episodes = store.episodes(db, "unfinished")
+        episodes = store.unfinished_episodes(db)
         self._announced = {each for each in episodes if each.alert.state == "firing"}
         self._use(ruleset, episodes, now)
         store.load_hosts(db, engine.fleet, now)
@@ -187,7 +187,7 @@ class Alerting:
         engine = self._engine
         engine.use(ruleset, [each for each in episodes if each.alert.state != "resolved"], now)
         self._schedule = slow.Schedule(ruleset.rules, now)
-        self._pager = Pager(ruleset, engine.machine, read_silences(self._db, now))
+        self._pager = Pager(ruleset, engine.machine, store.read_silences(self._db, now))
         self._pager.follow(episodes, now)
 
     def _paged_racks(self) -> set[str]:
@@ -197,10 +197,9 @@ class Alerting:
 
     def _look_around(self, now: float) -> None:
         """Do what needs no sample: silences, the collector's health and, inline, slow rules."""
-        (version,) = self._db.execute("PRAGMA data_version").fetchone()
-        if version != self._data_version:
+        if (version := store.outside_changes(self._db)) != self._data_version:
             self._data_version = version
-            self._pager.silence(read_silences(self._db, now))
+            self._pager.silence(store.read_silences(self._db, now))
         receivers = self._dispatcher.status() if self._settings.notify else []
         troubles = self._troubles.subjects(receivers, self._engine.fleet.hosts.values(), now)
         self._engine.judge_all("collector", troubles, now)
@@ -261,7 +260,7 @@ class Alerting:
         rows = len(self._history)
         try:
             self._write(batches, now)
-        except sqlite3.DatabaseError as error:
+        except StorageError as error:
             # Alerts and hosts stay marked as changed, and are tried again.
             self._history.abandon()
             self._counts["history_rows_dropped"] += rows

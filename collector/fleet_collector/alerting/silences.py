@@ -1,14 +1,13 @@
 """Silences. They are written to the store, where a running collector sees them within a second."""
 
 import secrets
-import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from fleet_collector.alerting import store
+from fleet_collector.ledger.alerts import store
 from fleet_core.errors import InputError, suggest
 from fleet_core.messages import MAX_LABEL_LENGTH, MAX_TEXT_LENGTH
 from fleet_core.units import DAY
@@ -19,7 +18,6 @@ MAX_SILENCES = 1000
 MAX_DURATION = 366 * DAY
 
 _MAX_PATTERNS = 1000
-_decode = msgspec.json.Decoder(Silence).decode
 
 
 class Silences(msgspec.Struct):
@@ -28,16 +26,10 @@ class Silences(msgspec.Struct):
     silences: list[Silence]
 
 
-def read_silences(db: sqlite3.Connection, now: float) -> list[Silence]:
-    """Return the silences that have not ended, soonest to end first."""
-    rows = db.execute("SELECT body FROM silences WHERE ends > ? ORDER BY ends", (now,))
-    return [_decode(body) for (body,) in rows]
-
-
 def list_silences(state_dir: Path, now: float) -> list[Silence]:
     """Return the silences that have not ended, soonest to end first."""
     with store.reading(state_dir) as db:
-        return read_silences(db, now)
+        return store.read_silences(db, now)
 
 
 def parse_matchers(matchers: Iterable[str]) -> dict[str, list[str]]:
@@ -86,24 +78,19 @@ def add_silence(
         comment=comment[:MAX_TEXT_LENGTH],
     )
     with store.writing(state_dir) as db:
-        if len(read_silences(db, now)) >= MAX_SILENCES:
+        if len(store.read_silences(db, now)) >= MAX_SILENCES:
             raise InputError(f"there are {MAX_SILENCES} silences already; expire some")
-        _save(db, silence)
+        store.save_silence(db, silence)
     return silence
 
 
 def expire_silence(state_dir: Path, silence_id: str, now: float) -> Silence:
     """End a silence now, and return it."""
     with store.writing(state_dir) as db:
-        active = {silence.id: silence for silence in read_silences(db, now)}
+        active = {silence.id: silence for silence in store.read_silences(db, now)}
         if silence_id not in active:
             hint = suggest(silence_id, active) or "; see `fleetctl silence list`"
             raise InputError(f"no active silence has the id {silence_id!r}{hint}")
         silence = replace(active[silence_id], ends_at=now)
-        _save(db, silence)
+        store.save_silence(db, silence)
     return silence
-
-
-def _save(db: sqlite3.Connection, silence: Silence) -> None:
-    row = (silence.id, silence.ends_at, msgspec.json.encode(silence))
-    db.execute("REPLACE INTO silences VALUES (?, ?, ?)", row)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from fleet_collector.notify.store import ReceiverStatus
+from fleet_collector.ledger.alerts.receivers import ReceiverStatus
 from fleet_core import text
 from fleet_core.units import MINUTE, format_duration
 from fleet_rules.health import Health

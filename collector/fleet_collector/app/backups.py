@@ -2,15 +2,15 @@
 
 import contextlib
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fleet_collector.alerting import store as alerts
-from fleet_collector.ledger import lineage, schema
+from fleet_collector.ledger import files, lineage, schema
+from fleet_collector.ledger.alerts import store as alerts
+from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
-from fleet_core import database, service
+from fleet_core import service
 from fleet_core.errors import InputError
 
 FILES = (schema.FILE, alerts.FILE)
@@ -33,9 +33,9 @@ def back_up(state_dir: Path, target: Path) -> int:
     try:
         for name in FILES:
             if (state_dir / name).exists():
-                _copy(state_dir / name, partial / name)
+                files.copy(state_dir / name, partial / name)
         partial.rename(target)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, StorageError) as error:
         shutil.rmtree(partial)
         raise InputError(f"cannot back up {state_dir} to {target}: {error}") from None
     return sum(file.stat().st_size for file in target.iterdir())
@@ -85,20 +85,9 @@ def _stage(backup: Path, staged: Path) -> None:
     for name in FILES:
         try:
             if (backup / name).exists():
-                _copy(backup / name, staged / name)
-        except sqlite3.Error as error:
+                files.copy(backup / name, staged / name)
+        except StorageError as error:
             raise InputError(f"{backup / name}: cannot be restored: {error}") from None
     alerts.connect(staged).close()
     with Ledger.open(staged) as ledger, ledger.writing():
         lineage.renew(ledger)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with (
-        contextlib.closing(database.connect(source, read_only=True)) as reader,
-        contextlib.closing(sqlite3.connect(target)) as writer,
-    ):
-        reader.backup(writer)  # in one step, so of one snapshot
-        writer.execute("PRAGMA journal_mode = DELETE")
-        if (verdict := writer.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(verdict)

@@ -1,7 +1,6 @@
 """The collector without its network: messages in, and acknowledgements, books and alerts out."""
 
 import contextlib
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from typing import Self
@@ -9,11 +8,12 @@ from typing import Self
 import msgspec
 
 from fleet_collector.alerting import Alerting
-from fleet_collector.analysis import vitals
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger import books, compaction, hosts, outbox
+from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -115,7 +115,7 @@ class Pipeline:
                 influx_failing_since=influx_failure and influx_failure[0],
                 influx_error=influx_failure[1] if influx_failure else "",
                 outbox_size=outbox.depth(ledger).points,
-                refused=vitals.refused(ledger.counters()),
+                refused=self_monitoring.refused(ledger.counters()),
                 ledger_error=self.ledger_error,
             )
             self.alerting.set_health(health)
@@ -123,7 +123,9 @@ class Pipeline:
             # A retirement is stamped a moment before another process commits it.
             self.alerting.retire(hosts.retired_since(ledger, since - 60))
             with ledger.writing():
-                ledger.put("health", msgspec.json.encode(vitals.Heartbeat(self.clock(), health)))
+                ledger.put(
+                    "health", msgspec.json.encode(self_monitoring.Heartbeat(self.clock(), health))
+                )
 
     def maintain(self) -> None:
         """Retire hosts that left, compact one old day, and report on the collector itself."""
@@ -135,7 +137,7 @@ class Pipeline:
                         log.info("host retired", host=host.host)
                         hosts.retire(ledger, host.host)
                 if self.settings.influxdb:
-                    outbox.put_lines(ledger, Queue.EVENTS, [vitals.point(ledger)])
+                    outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
             large = compaction.size(ledger) - outbox.depth(ledger).size > limits.compact_above
             if large and (day := compaction.next_day(ledger, now - limits.keep_detail)) is not None:
                 compaction.compact_day(ledger, day)
@@ -168,7 +170,7 @@ class Pipeline:
 
     @contextlib.contextmanager
     def _surviving(
-        self, action: str, kind: type[Exception] = sqlite3.OperationalError
+        self, action: str, kind: type[Exception] = StorageUnavailableError
     ) -> Iterator[None]:
         """Outlive a full or failing disk. Agents keep whatever is not acknowledged."""
         try:
@@ -176,7 +178,7 @@ class Pipeline:
         except kind as error:
             self.ledger_error = f"cannot {action}: {error}"
             if self._complaints.allows(action):
-                unexpected = not isinstance(error, sqlite3.OperationalError)
+                unexpected = not isinstance(error, StorageUnavailableError)
                 log.error(f"cannot {action}", error=str(error), exc_info=unexpected)
 
     def _read_tables(self) -> Tables:

@@ -107,7 +107,7 @@ class _Run:
     def failures(self) -> list[str]:
         found, done = [], 0
         with Pipeline(self._settings, lambda: self._now) as pipeline:
-            pipeline.ledger.db.execute("PRAGMA synchronous = OFF")
+            pipeline.ledger.skip_syncing()
             for moment in sorted(self._case.expect, key=lambda each: each.at):
                 steps = math.floor(moment.at / self._case.interval + 1e-9)
                 for step in range(done, steps):

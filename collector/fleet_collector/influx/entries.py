@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from fleet_collector.influx import lines
 from fleet_collector.ledger import outbox, periods, queries
+from fleet_collector.ledger.latency import recorded_periods
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -28,21 +29,16 @@ def seal(ledger: Ledger) -> int:
     """Move some unsent changes into the outbox, under a new revision. Return how many."""
     with ledger.writing():
         closed = periods.floor(ledger.clock() - GRACE_SECONDS, HOUR)
-        ready = f"seconds = {PERIOD} OR period < {closed}"
-        query = f"SELECT * FROM unsent WHERE {ready} ORDER BY 1, 2, 3 LIMIT {ROWS_AT_ONCE}"
-        if not (rows := ledger.db.execute(query).fetchall()):
+        if not (rows := outbox.take_unsent(ledger, closed, ROWS_AT_ONCE)):
             return 0
-        delete = "DELETE FROM unsent WHERE (seconds, period, account) <= (?, ?, ?)"
-        ledger.db.execute(f"{delete} AND ({ready})", rows[-1][:3])
         revision = ledger.get("revision", 0) + 1
         ledger.put("revision", revision)
 
         # Labels that InfluxDB would hold alike are added up here, or one would overwrite the other.
         sums: dict[tuple[int, int, tuple[str, ...]], Counter[str]] = defaultdict(Counter)
-        for row in rows:
-            account = ledger.accounts[row[2]]
+        for seconds, start, account, amounts in rows:
             tags = tuple(lines.tag_value(getattr(account, tag)) for tag in TAGS)
-            sums[row[0], row[1], tags].update(fields_of(account, Amounts._make(row[3:])))
+            sums[seconds, start, tags].update(fields_of(account, amounts))
         identity = {"ledger": ledger.get("id")}
         points = [
             lines.line(
@@ -78,11 +74,9 @@ def queue_latency(ledger: Ledger, limit: int = 96) -> None:
     """Queue the quantiles of each period that has closed since the last call. They are final."""
     with ledger.writing():
         closed = periods.floor(ledger.clock() - GRACE_SECONDS)
-        query = "SELECT DISTINCT period FROM latency WHERE period >= ? AND period < ? ORDER BY 1"
         since = ledger.get("latency_exported_to", 0)
-        done = ledger.db.execute(f"{query} LIMIT {limit}", (since, closed)).fetchall()
         identity = {"ledger": ledger.get("id")}
-        for (start,) in done:
+        for start in recorded_periods(ledger, since, closed, limit):
             points = [
                 lines.line(
                     "latency",

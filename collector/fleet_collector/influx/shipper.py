@@ -1,7 +1,6 @@
 """Emptying the outbox into InfluxDB."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ from fleet_collector.influx.delivery import deliver
 from fleet_collector.influx.reversal import reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import books, lineage, outbox
+from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.outbox import Batch, Queue
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import InfluxSettings
@@ -50,7 +50,7 @@ class Shipper:
         while True:
             try:
                 busy = await self.send_some()
-            except sqlite3.Error as error:
+            except StorageError as error:
                 busy = False
                 if self._complaints.allows("ledger"):
                     log.error("cannot update the outbox", error=str(error))

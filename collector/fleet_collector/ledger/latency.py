@@ -92,6 +92,24 @@ def all_bounds(ledger: Ledger) -> dict[int, tuple[float, ...]]:
     return {number: msgspec.json.decode(json, type=tuple[float, ...]) for number, json in rows}
 
 
+def recorded_periods(ledger: Ledger, since: int, until: int, limit: int) -> list[int]:
+    """Return the starts of the first periods in a range that have histograms."""
+    query = "SELECT DISTINCT period FROM latency WHERE period >= ? AND period < ? ORDER BY 1"
+    return [start for (start,) in ledger.db.execute(f"{query} LIMIT {limit}", (since, until))]
+
+
+def stored_counts(ledger: Ledger, start: int, account: int) -> list[tuple[int, int, bytes]]:
+    """Return the metric, bounds id and packed counts of one account's histograms in a period."""
+    query = "SELECT metric, bounds, counts FROM latency WHERE period = ? AND account = ?"
+    return ledger.db.execute(query, (start, account)).fetchall()
+
+
+def pooled_accounts(ledger: Ledger) -> dict[int, Account]:
+    """Return the accounts that histograms can be kept under, by id."""
+    rows = ledger.db.execute("SELECT id FROM accounts WHERE host = ''").fetchall()
+    return {number: ledger.accounts[number] for (number,) in rows}
+
+
 def fold(ledger: Ledger) -> None:
     """Empty the journal into the tables, inside a transaction."""
     sums = _sums(journal(ledger))

@@ -3,7 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
+from fleet_cost.usage import Account, Amounts
 
 _BATCH_POINTS = 5000
 _BATCH_BYTES = 4 * 2**20
@@ -34,6 +36,19 @@ class Depth(NamedTuple):
     points: int
     size: int
     oldest: float | None
+
+
+def take_unsent(ledger: Ledger, closed: int, limit: int) -> list[tuple[int, int, Account, Amounts]]:
+    """Remove and return some changes to the books, each after its bucket's length and start.
+
+    Those of an hour are left until `closed` is past its start.
+    """
+    ready = f"seconds = {PERIOD} OR period < {closed}"
+    query = f"SELECT * FROM unsent WHERE {ready} ORDER BY 1, 2, 3 LIMIT {limit}"
+    if rows := ledger.db.execute(query).fetchall():
+        delete = "DELETE FROM unsent WHERE (seconds, period, account) <= (?, ?, ?)"
+        ledger.db.execute(f"{delete} AND ({ready})", rows[-1][:3])
+    return [(row[0], row[1], ledger.accounts[row[2]], Amounts._make(row[3:])) for row in rows]
 
 
 def put(ledger: Ledger, queue: Queue, body: bytes, points: int) -> None:

@@ -123,6 +123,10 @@ class Ledger:
             raise _unreadable(path, error) from None
         return cls(db, clock)
 
+    def skip_syncing(self) -> None:
+        """Commit without waiting for the disk, for a ledger of made-up data."""
+        self.db.execute("PRAGMA synchronous = OFF")
+
     def close(self) -> None:
         """Close the connection."""
         self.db.close()

@@ -101,3 +101,16 @@ def take_over(ledger: Ledger, host: str) -> None:
         save(ledger, [(host, stream) for stream in streams])
     # Tells a running collector that what it has cached may be stale.
     ledger.put("takeovers", ledger.get("takeovers", 0) + 1)
+
+
+def count_hosts(ledger: Ledger) -> tuple[int, int]:
+    """Return how many live hosts are not retired, and how many of those are reporting."""
+    query = (
+        "SELECT count(*), total(heard >= ? - max(?, ? * interval)) FROM ("
+        "SELECT max(heard) AS heard, interval, retired "
+        "FROM streams JOIN hosts ON name = host GROUP BY host"
+        ") WHERE retired IS NULL OR retired < heard"
+    )
+    limits = (ledger.clock(), SILENT_SECONDS, SILENT_INTERVALS)
+    known, reporting = ledger.db.execute(query, limits).fetchone()
+    return known, int(reporting)

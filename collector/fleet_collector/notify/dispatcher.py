@@ -1,15 +1,15 @@
 """The way in: takes alerts inside the caller's transaction, and delivers them afterwards."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 
-from fleet_collector.notify.courier import Courier
-from fleet_collector.notify.mailbox import Mailbox
+from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status, register
+from fleet_collector.ledger.alerts.store import AlertsDb
+from fleet_collector.notify.delivery import DeliveryLoop
+from fleet_collector.notify.incidents import Incidents
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.sender import Timer
-from fleet_collector.notify.store import ReceiverStatus, read_status, register
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.database import transaction
 from fleet_rules.alerts import Alert
@@ -20,7 +20,7 @@ class Dispatcher:
 
     def __init__(
         self,
-        db: sqlite3.Connection,
+        db: AlertsDb,
         settings: Sequence[NotifySettings],
         links: LinkSettings,
         clock: Callable[[], float] = time.time,
@@ -33,10 +33,10 @@ class Dispatcher:
             keys = register(
                 db, [(r.name, r.settings.type, r.fingerprint) for r in receivers], clock()
             )
-        self._mailboxes = [Mailbox(db, *pair) for pair in zip(keys, receivers, strict=True)]
-        self._couriers = [
-            Courier(db, receiver, mailbox, clock, timer or Timer())
-            for receiver, mailbox in zip(receivers, self._mailboxes, strict=True)
+        self._incidents = [Incidents(db, *pair) for pair in zip(keys, receivers, strict=True)]
+        self._loops = [
+            DeliveryLoop(db, receiver, incidents, clock, timer or Timer())
+            for receiver, incidents in zip(receivers, self._incidents, strict=True)
         ]
 
     def enqueue(self, group: str, alerts: Sequence[Alert], now: float) -> None:
@@ -46,16 +46,16 @@ class Dispatcher:
         so that a crash keeps both or neither. Pass every resolution, even a muted one.
         """
         with transaction(self._db):
-            for mailbox in self._mailboxes:
-                mailbox.accept(group, alerts, now)
-        for courier in self._couriers:
-            courier.wake.set()
+            for incidents in self._incidents:
+                incidents.accept(group, alerts, now)
+        for loop in self._loops:
+            loop.wake.set()
 
     async def run(self) -> None:
         """Deliver until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for courier in self._couriers:
-                tasks.create_task(courier.run())
+            for loop in self._loops:
+                tasks.create_task(loop.run())
             await asyncio.Event().wait()
 
     def status(self) -> list[ReceiverStatus]:

@@ -1,43 +1,13 @@
-"""What is queued for a receiver, and the wording and links that all receivers share."""
+"""The wording and links that all receivers share."""
 
-import uuid
-from typing import Literal
 from urllib.parse import quote, urlencode
-
-from msgspec import Struct, field
 
 from fleet_collector.settings.notify import LinkSettings
 from fleet_core import text
 from fleet_core.text import UNASSIGNED
-from fleet_rules.alerts import SEVERITIES, Alert, Severity
+from fleet_rules.alerts import Alert
 
 _DASHBOARD_VARIABLES = ("site", "team", "rack", "host", "workload", "model", "accelerator")
-
-
-class Message(Struct, frozen=True):
-    """News of one incident (a group of alerts), or a digest, a heartbeat or a test page."""
-
-    kind: Literal["alerts", "digest", "heartbeat", "test"]
-    incident: str
-    created_at: float
-    alerts: tuple[Alert, ...]  # the greatest stake first
-    open_alerts: int  # in the incident at this receiver, whether or not they are in `alerts`
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
-
-    @property
-    def firing(self) -> list[Alert]:
-        """The alerts that began or go on."""
-        return [alert for alert in self.alerts if alert.state != "resolved"]
-
-    @property
-    def resolved(self) -> list[Alert]:
-        """The alerts that ended."""
-        return [alert for alert in self.alerts if alert.state == "resolved"]
-
-    @property
-    def severity(self) -> Severity:
-        """The highest severity among the firing alerts, or the resolved ones if none fires."""
-        return max((alert.severity for alert in self.firing or self.alerts), key=SEVERITIES.index)
 
 
 def stake(alert: Alert) -> str:

@@ -6,12 +6,13 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
+from fleet_collector.ledger.alerts.queue import Fate
 from fleet_collector.notify.receivers.base import Address, Receiver
 from fleet_core.logs import redact
 from fleet_core.text import printable
@@ -37,9 +38,9 @@ class Timer:
 
 @dataclass(frozen=True)
 class Answer:
-    """What became of a request. Each fate is also the name of a counter."""
+    """What became of a request."""
 
-    fate: Literal["sent", "retried", "rejected"]
+    fate: Fate
     error: str | None = None
     wait: float = 0.0  # the least time before the next request
 

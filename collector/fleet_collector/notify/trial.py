@@ -9,7 +9,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleet_collector.notify.message import Message, owner
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import owner
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.routing import route

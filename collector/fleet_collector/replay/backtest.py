@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import sqlite3
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleet_collector.alerting import history, slow, store
-from fleet_collector.alerting.history import RackMinute
+from fleet_collector.alerting import slow
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.alerts import history, store
+from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay import books
@@ -111,8 +111,7 @@ def over_history(
         first, last = periods.extent(ledger) or (until, until)
         since = min(max(since, first), until)
         until = max(since, min(until, last + 2 * MINUTE))
-        query = "SELECT 1 FROM workload_minutes WHERE time > ? AND time <= ?"
-        fine = db.execute(query, (since, since + 2 * PERIOD)).fetchone() is not None
+        fine = any(history.workload_minutes(db, since, since + 2 * PERIOD))
         if not fine:
             ruleset = RuleSet(tuple(map(books.for_means, ruleset.rules)), ruleset.options)
         replay = _replay(
@@ -148,18 +147,14 @@ _Row = tuple[float, int, RackMinute | tuple[float, Totals]]
 class _Stored:
     """Shows stored minutes to the rules. Each subject gets one host that stands for all its own."""
 
-    def __init__(self, db: sqlite3.Connection, replay: Replay) -> None:
+    def __init__(self, db: store.AlertsDb, replay: Replay) -> None:
         self._db = db
         self._replay = replay
         self._subjects = history.subjects(db, "workload") | history.subjects(db, "rack")
         self._parts: dict[int, Part] = {}
 
     def rows(self, since: float, until: float) -> Iterator[_Row]:
-        query = "SELECT * FROM workload_minutes WHERE time > ? AND time <= ? ORDER BY time"
-        workloads: Iterator[_Row] = (
-            (row[0], row[1], (row[2], Totals._make(row[3:])))
-            for row in self._db.execute(query, (since, until))
-        )
+        workloads: Iterator[_Row] = history.workload_minutes(self._db, since, until)
         racks = ((row.time, n, row) for n, row in history.rack_minutes(self._db, since, until))
         merged = heapq.merge(workloads, racks, key=lambda row: row[0])
         return (row for row in merged if row[1] in self._subjects)

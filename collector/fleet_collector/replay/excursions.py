@@ -3,10 +3,10 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from fleet_collector.alerting import history
-from fleet_collector.alerting.history import RackMinute
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.alerts import history
+from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.replay import books
 from fleet_collector.replay.player import Replay

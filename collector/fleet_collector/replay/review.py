@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from fleet_collector.alerting import history, slow, store
+from fleet_collector.alerting import slow
 from fleet_collector.ingest.files.telemetry import Telemetry
+from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay import books
@@ -19,7 +20,6 @@ from fleet_rules.rule import SlowRule, WindowRule
 from fleet_rules.ruleset import RuleSet, load_rules
 
 _KINDS = ("low_utilization", "rack_power", "cheaper_accelerator")
-_OVERLAPPING = f"reviewed = {store.IN_BOOKS} AND since < ? AND resolved > ?"
 
 
 def review(
@@ -37,7 +37,9 @@ def review(
     retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
     fine = excursions(loaded, tables, telemetry, retire_after)
     rules = [books.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
-    since, until = _widened(settings, since, until)
+    with store.reading(settings.state_dir) as db:
+        # Earlier findings that the range cuts through will be replaced.
+        since, until = store.reviewed_extent(db, since, until)
     # Windows fill from what was booked before, so that short files add up to a long window.
     start = since - max((rule.window for rule in rules if isinstance(rule, WindowRule)), default=0)
     replay = Replay(RuleSet(tuple(rules), loaded.options), tables, start)
@@ -61,7 +63,7 @@ def review(
     for episode in episodes + brief:
         _finish(episode, since, end)
     with store.writing(settings.state_dir) as db:
-        db.execute(f"DELETE FROM episodes WHERE {_OVERLAPPING}", (until, since))
+        store.delete_reviewed(db, since, until)
         store.save_episodes(db, episodes, reviewed=store.IN_BOOKS)
         store.save_episodes(db, brief, reviewed=store.IN_FILE)
     history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
@@ -102,14 +104,3 @@ def _finish(episode: Episode, since: float, end: float) -> None:
         details=alert.details | {"reviewed": True},
     )
     episode.since, episode.told_at = max(episode.since - PERIOD, since), None
-
-
-def _widened(settings: CollectorSettings, since: float, until: float) -> tuple[float, float]:
-    """Take in the earlier findings that a range cuts through, since they will be replaced."""
-    query = f"SELECT min(since), max(resolved) FROM episodes WHERE {_OVERLAPPING}"
-    with store.reading(settings.state_dir) as db:
-        while True:
-            first, last = db.execute(query, (until, since)).fetchone()
-            if first is None or (since <= first and last <= until):
-                return since, until
-            since, until = min(since, first), max(until, last)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from fleet_collector.alerting.queries import RackReport, current_alerts, racks, workloads_at
-from fleet_collector.analysis import vitals
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.figures import Figures, Sums, figures, ratio
 from fleet_collector.analysis.sources import Entry, LedgerSource
 from fleet_collector.ledger import hosts, periods
@@ -80,7 +80,7 @@ def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
         closed = source.entries(quarter - PERIOD, quarter)
         running = source.entries(quarter, present)
         earlier = source.entries(periods.floor(now, DAY), quarter, spend_only=True)
-        beat, simulated = vitals.heartbeat(ledger), source.simulated()
+        beat, simulated = self_monitoring.heartbeat(ledger), source.simulated()
     heard = [host for host in known if host.state in ("reporting", "behind")]
     lag = MINUTE + min(max((host.interval for host in heard), default=0), PERIOD) + _SLACK
     latest = _utilizations(state_dir, now - lag)

@@ -4,13 +4,13 @@ from collections import Counter
 
 from msgspec import Struct
 
-from fleet_collector.alerting import store
 from fleet_collector.alerting.queries import current_alerts
-from fleet_collector.analysis import vitals
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger import hosts, periods, queries
+from fleet_collector.ledger.alerts import store
+from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status
 from fleet_collector.ledger.hosts import Host
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.notify.store import ReceiverStatus, read_status
 from fleet_collector.settings import CollectorSettings
 from fleet_core.text import plural
 from fleet_core.units import DAY, HOUR, format_duration
@@ -66,7 +66,11 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     """Return the status, whether or not the collector is running."""
     now = ledger.clock()
     with ledger.reading():
-        beat, gauges, counters = vitals.heartbeat(ledger), vitals.gauges(ledger), ledger.counters()
+        beat, gauges, counters = (
+            self_monitoring.heartbeat(ledger),
+            self_monitoring.gauges(ledger),
+            ledger.counters(),
+        )
         known, coverage = hosts.listing(ledger), _coverage(ledger)
     with store.reading(settings.state_dir) as db:
         receivers = read_status(db, now)
@@ -101,7 +105,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     )
 
 
-def is_running(beat: vitals.Heartbeat | None, now: float) -> bool:
+def is_running(beat: self_monitoring.Heartbeat | None, now: float) -> bool:
     """Tell whether a collector has used the ledger in the last half minute."""
     return beat is not None and now - beat.time < _STOPPED_AFTER
 

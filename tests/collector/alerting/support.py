@@ -4,12 +4,12 @@ from contextlib import closing
 
 import msgspec
 
-from fleet_collector.alerting import store
 from fleet_collector.alerting.queries import alert_history, current_alerts
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.app.rule_cases import CaseHost
 from fleet_collector.app.rule_tests import START
-from fleet_collector.notify.message import Message
+from fleet_collector.ledger.alerts import store
+from fleet_collector.ledger.alerts.queue import Message
 from fleet_collector.settings import load_collector_settings
 from fleet_core import topics
 from fleet_core.database import connect

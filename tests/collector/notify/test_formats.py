@@ -9,7 +9,8 @@ from datetime import datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_collector.notify.message import Message, links_of
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import links_of
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.trial import send_test_page
 from fleet_collector.settings.notify import LinkSettings

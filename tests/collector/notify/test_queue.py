@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
+from fleet_collector.ledger.alerts.receivers import read_status
 from fleet_collector.notify.sender import retry_after
-from fleet_collector.notify.store import read_status
 from fleet_core.database import connect, transaction
 from tests.collector.notify.support import Office, alert, entry, resolved, until
 from tests.support.receivers import Webhook

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from paho.mqtt.publish import single
 
-from fleet_collector.notify.store import read_status
+from fleet_collector.ledger.alerts.receivers import read_status
 from fleet_core import topics
 from fleet_core.database import connect
 from fleet_core.messages import VERSION, Device, Sample, encode

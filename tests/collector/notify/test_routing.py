@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from fleet_collector.notify.mailbox import Mailbox
+from fleet_collector.ledger.alerts.receivers import register
+from fleet_collector.notify.incidents import Incidents
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.notify.routing import route
-from fleet_collector.notify.sender import Answer
-from fleet_collector.notify.store import register
 from fleet_collector.settings.notify import NotifySettings
 from fleet_core.database import connect
 from tests.collector.notify.support import LINKS, Office, alert, entry, finding, resolved, until
@@ -104,20 +103,20 @@ async def test_an_incident_stays_open_until_its_last_alert_ends(tmp_path, pagerd
 def test_no_sequence_of_events_or_drops_strands_an_incident(steps, limit):
     (receiver,) = build_receivers([NotifySettings(**PAGERDUTY, max_queued=limit)], LINKS)
     db = connect(":memory:")
-    mailbox = Mailbox(db, *register(db, [("p", "pagerduty", "")], 0), receiver)
+    incidents = Incidents(db, *register(db, [("p", "pagerduty", "")], 0), receiver)
     events = []
 
     def deliver():
-        if batch := mailbox.queue.peek(1):
+        if batch := incidents.queue.peek(1):
             events.extend(receiver.bodies(list(batch.values()), receiver.address(), 0))
-            mailbox.queue.settle(batch, Answer("sent"))
+            incidents.queue.settle(batch, "sent", None)
         return batch
 
     for host, group, firing, reachable in steps:
-        mailbox.accept(group, [alert(host) if firing else resolved(alert(host))], 0)
+        incidents.accept(group, [alert(host) if firing else resolved(alert(host))], 0)
         if reachable:
             deliver()
-    mailbox.accept("end", [resolved(alert(host)) for host in "abcd"], 0)
+    incidents.accept("end", [resolved(alert(host)) for host in "abcd"], 0)
     while deliver():
         pass
     assert not PagerDuty.incidents(type("Log", (), {"accepted": events}))

@@ -51,15 +51,14 @@ class _LatencyReader:
     """Looks up one workload's histograms for one period."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._db = ledger.db
+        self._ledger = ledger
         self._bounds = latency.all_bounds(ledger)
         self._journal: dict[tuple[int, int], list[tuple[int, int, bytes]]] = defaultdict(list)
         for start, account, metric, bounds, counts in latency.journal(ledger):
             self._journal[start, account].append((metric, bounds, counts))
         self._accounts: dict[Place, list[int]] = defaultdict(list)
-        query = f"SELECT id, {', '.join(Place._fields)} FROM accounts WHERE host = ''"
-        for number, *labels in ledger.db.execute(query):
-            self._accounts[Place(*labels)].append(number)
+        for number, labels in latency.pooled_accounts(ledger).items():
+            self._accounts[Place(*(getattr(labels, name) for name in Place._fields))].append(number)
 
     def at(self, place: Place, start: float) -> Latencies:
         """Return the workers' p95s, or else those of an endpoint that holds no device."""
@@ -67,10 +66,9 @@ class _LatencyReader:
         return found if any(found) else self._of(place._replace(accelerator=""), int(start))
 
     def _of(self, place: Place, start: int) -> Latencies:
-        query = "SELECT metric, bounds, counts FROM latency WHERE period = ? AND account = ?"
         sums: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
         for account in self._accounts.get(place, ()):
-            rows = self._db.execute(query, (start, account)).fetchall()
+            rows = latency.stored_counts(self._ledger, start, account)
             for metric, bounds, counts in (*rows, *self._journal.get((start, account), ())):
                 sums[metric][bounds] += int.from_bytes(counts, "little")
         return (

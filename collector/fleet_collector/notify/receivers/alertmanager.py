@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from fleet_collector.notify.message import Message, line, links_of, stake
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import line, links_of, stake
 from fleet_collector.notify.receivers.base import Address, Receiver
 from fleet_core.text import plural
 from fleet_core.units import HOUR, MINUTE

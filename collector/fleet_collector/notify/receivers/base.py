@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from fleet_collector.notify.message import Message
+from fleet_collector.ledger.alerts.queue import Message
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core.errors import InputError
 from fleet_core.settings import check_url, read_secret

@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from fleet_collector.notify.message import Message, clip, line, links_of, owner
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import clip, line, links_of, owner
 from fleet_collector.notify.receivers.base import Address, Receiver
 from fleet_core.units import format_time
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from fleet_collector.notify.message import Message, clip, line, links_of
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import clip, line, links_of
 from fleet_collector.notify.receivers.base import Address, Receiver
 from fleet_core.text import plural, printable
 from fleet_rules.alerts import Alert

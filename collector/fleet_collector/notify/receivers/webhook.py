@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from fleet_collector.notify.message import Message, links_of
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.notify.message import links_of
 from fleet_collector.notify.receivers.base import Address, Receiver
 from fleet_core.units import format_time
 from fleet_rules.alerts import Alert

@@ -1,11 +1,12 @@
 """The task that empties one receiver's queue."""
 
 import asyncio
-import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 
-from fleet_collector.notify.mailbox import Mailbox
-from fleet_collector.notify.message import Message
+from fleet_collector.ledger.alerts.queue import Message
+from fleet_collector.ledger.alerts.store import AlertsDb
+from fleet_collector.ledger.files import StorageUnavailableError
+from fleet_collector.notify.incidents import Incidents
 from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.sender import Answer, Sender, Timer
 from fleet_core.backoff import Backoff
@@ -15,31 +16,31 @@ from fleet_core.logs import Throttle, get_logger
 
 log = get_logger(__name__)
 
-# How often an idle courier looks at the digest's schedule and at what is due to be repeated.
+# How often an idle loop looks at the digest's schedule and at what is due to be repeated.
 _IDLE_SECONDS = 5.0
 
 
-class Courier:
+class DeliveryLoop:
     """Delivers at least once: a message leaves the queue only after the receiver's answer."""
 
     def __init__(
         self,
-        db: sqlite3.Connection,
+        db: AlertsDb,
         receiver: Receiver,
-        mailbox: Mailbox,
+        incidents: Incidents,
         clock: Callable[[], float],
         timer: Timer,
     ) -> None:
         self._db = db
         self._receiver = receiver
-        self._mailbox = mailbox
+        self._incidents = incidents
         self._clock = clock
         self._timer = timer
         self._sender = Sender(receiver, timer)
         self._backoff = Backoff()
         self._throttle = Throttle()
         self._remind_at = timer.now()
-        self._digest_at = mailbox.digest_due()
+        self._digest_at = incidents.digest_due()
         self.wake = asyncio.Event()
 
     async def run(self) -> None:
@@ -60,14 +61,14 @@ class Courier:
         self.wake.clear()
         if (now := self._clock()) >= self._digest_at:
             with transaction(self._db):
-                self._mailbox.queue_digest(now)
-            self._digest_at = self._mailbox.digest_due()
+                self._incidents.queue_digest(now)
+            self._digest_at = self._incidents.digest_due()
         every = self._receiver.resend_seconds
-        if batch := self._mailbox.queue.peek(self._receiver.batch):
+        if batch := self._incidents.queue.peek(self._receiver.batch):
             await self._deliver(list(batch.values()), batch)
         elif every and self._timer.now() >= self._remind_at:
             # Only with an empty queue, or a queued message would overwrite newer state.
-            reminder = self._mailbox.reminder(now)
+            reminder = self._incidents.reminder(now)
             if not reminder or await self._deliver([reminder], {}):
                 self._remind_at = self._timer.now() + every
         else:
@@ -123,8 +124,8 @@ class Courier:
         while True:
             try:
                 with transaction(self._db):
-                    return self._mailbox.queue.settle(rows, answer)
-            except sqlite3.OperationalError as error:
+                    return self._incidents.queue.settle(rows, answer.fate, answer.error)
+            except StorageUnavailableError as error:
                 if self._throttle.allows("store"):
                     log.error("cannot record a delivery", error=str(error))
                 await self._timer.sleep(_IDLE_SECONDS)

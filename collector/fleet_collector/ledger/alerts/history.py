@@ -1,7 +1,6 @@
 """The per-minute history of each workload and rack, from which windows refill after a restart."""
 
 import operator
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleet_collector.alerting import store
+from fleet_collector.ledger.alerts import store
+from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_rules.fleet import Fleet
 from fleet_rules.subjects import Rack, Source, Tally, Workload
@@ -65,7 +65,7 @@ def close_minute(rack: Rack, now: float) -> RackMinute | None:
 class History:
     """Gathers rows, and writes them in batches."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: AlertsDb) -> None:
         self._db = db
         self._ids: dict[tuple[str, str], int] = {}
         self._workloads: list[tuple[Workload, float, tuple[float, ...]]] = []
@@ -156,22 +156,54 @@ def fill_in_racks(state_dir: Path, rows: list[tuple[Rack, RackMinute]], seconds:
             writer.write(now)
 
 
-def subjects(db: sqlite3.Connection, scope: str) -> dict[int, tuple[str, dict[str, str]]]:
+def subjects(db: AlertsDb, scope: str) -> dict[int, tuple[str, dict[str, str]]]:
     """Return the key and labels of each workload or rack that has history, by its number."""
     rows = db.execute("SELECT id, key, labels FROM subjects WHERE scope = ?", (scope,))
     return {number: (key, msgspec.json.decode(labels)) for number, key, labels in rows}
 
 
-def rack_minutes(
-    db: sqlite3.Connection, since: float, until: float
-) -> Iterator[tuple[int, RackMinute]]:
+def rack_minutes(db: AlertsDb, since: float, until: float) -> Iterator[tuple[int, RackMinute]]:
     """Yield the rows that end in a range, oldest first, each with its subject's number."""
     query = "SELECT * FROM rack_minutes WHERE time > ? AND time <= ? ORDER BY time"
     for end, number, *rest in db.execute(query, (since, until)):
         yield number, RackMinute(end, *rest)
 
 
-def refill(db: sqlite3.Connection, fleet: Fleet, lengths: Iterable[float], now: float) -> None:
+def rack_summaries(db: AlertsDb, since: float, until: float) -> dict[int, RackMinute]:
+    """Return each rack's last row in a range, with the whole range's peaks and seconds."""
+    # With one max() in the list, SQLite takes the bare columns from the row that has the maximum.
+    rows = "FROM rack_minutes WHERE time > ?1 AND time <= ?2 GROUP BY subject"
+    query = f"""
+        SELECT subject, {", ".join(RackMinute._fields)} FROM (
+            SELECT subject, max(time) AS time, watts, source, complete, hosts, silent_hosts {rows}
+        ) JOIN (
+            SELECT subject, max(peak_watts) AS peak_watts, max(host_watts) AS host_watts,
+                total(device_s) AS device_s, total(throttled_s) AS throttled_s,
+                total(thermal_s) AS thermal_s {rows}
+        ) USING (subject)"""
+    return {number: RackMinute(*row) for number, *row in db.execute(query, (since, until))}
+
+
+def workload_minutes(
+    db: AlertsDb, since: float, until: float
+) -> Iterator[tuple[float, int, tuple[float, Totals]]]:
+    """Yield the rows that end in a range, oldest first: the end, subject, and peak and totals."""
+    query = "SELECT * FROM workload_minutes WHERE time > ? AND time <= ? ORDER BY time"
+    for row in db.execute(query, (since, until)):
+        yield row[0], row[1], (row[2], Totals._make(row[3:]))
+
+
+def workloads_at(db: AlertsDb, moment: float) -> list[tuple[dict[str, str], Totals]]:
+    """Return the labels and totals of each workload's minute that holds a moment."""
+    query = (
+        f"SELECT labels, {', '.join(Totals._fields)} FROM workload_minutes "
+        "JOIN subjects ON id = subject WHERE time > ?1 AND time - seconds <= ?1"
+    )
+    rows = db.execute(query, (moment,))
+    return [(msgspec.json.decode(labels), Totals._make(row)) for labels, *row in rows]
+
+
+def refill(db: AlertsDb, fleet: Fleet, lengths: Iterable[float], now: float) -> None:
     """Rebuild the fleet's windows of some lengths. All of its history must have been written."""
     known = {n: fleet.workloads.get(key) for n, (key, _) in subjects(db, "workload").items()}
     sums = ", ".join(f"total({field})" for field in Totals._fields)
@@ -206,7 +238,7 @@ def _window(length: float, workload: Workload, steps: list[tuple[float, ...]]) -
     return window
 
 
-def recall_peaks(db: sqlite3.Connection, racks: Mapping[str, Rack], now: float) -> None:
+def recall_peaks(db: AlertsDb, racks: Mapping[str, Rack], now: float) -> None:
     """Give each rack its peak of the last day."""
     query = (
         "SELECT key, max(peak_watts) FROM rack_minutes JOIN subjects ON id = subject "

@@ -6,9 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from fleet_collector.influx import lines
-from fleet_collector.ledger import compaction, outbox
+from fleet_collector.ledger import compaction, outbox, streams
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.ledger.streams import SILENT_INTERVALS, SILENT_SECONDS
 from fleet_rules.health import Health
 
 
@@ -28,13 +27,7 @@ def heartbeat(ledger: Ledger) -> Heartbeat | None:
 def gauges(ledger: Ledger) -> dict[str, float]:
     """Return the collector's present figures, by name."""
     now, waiting = ledger.clock(), outbox.depth(ledger)
-    query = (
-        "SELECT count(*), total(heard >= ? - max(?, ? * interval)) FROM ("
-        "SELECT max(heard) AS heard, interval, retired "
-        "FROM streams JOIN hosts ON name = host GROUP BY host"
-        ") WHERE retired IS NULL OR retired < heard"
-    )
-    known, reporting = ledger.db.execute(query, (now, SILENT_SECONDS, SILENT_INTERVALS)).fetchone()
+    known, reporting = streams.count_hosts(ledger)
     return {
         "hosts_reporting": reporting,
         "hosts_silent": known - reporting,

@@ -1,18 +1,20 @@
 """One receiver's durable, bounded queue. Callers hold the transaction."""
 
-import sqlite3
+import uuid
 from collections.abc import Mapping
+from typing import Literal
 
 import msgspec
+from msgspec import Struct, field
 
-from fleet_collector.notify.message import Message
-from fleet_collector.notify.sender import Answer
+from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_core.logs import Throttle, get_logger
-from fleet_rules.alerts import SEVERITIES
+from fleet_rules.alerts import SEVERITIES, Alert, Severity
 
 log = get_logger(__name__)
 
-_decode = msgspec.json.Decoder(Message).decode
+# What became of a request. Each is also the name of a counter.
+Fate = Literal["sent", "retried", "rejected"]
 
 _SAME_INCIDENT = "FROM notify_queue o WHERE o.receiver = q.receiver AND o.incident = q.incident"
 # The last word on an incident that the receiver may have open is never dropped.
@@ -29,10 +31,36 @@ _NEXT = f"""
     ORDER BY urgency DESC, id LIMIT ?"""
 
 
-class Queue:
+class Message(Struct, frozen=True):
+    """News of one incident (a group of alerts), or a digest, a heartbeat or a test page."""
+
+    kind: Literal["alerts", "digest", "heartbeat", "test"]
+    incident: str
+    created_at: float
+    alerts: tuple[Alert, ...]  # the greatest stake first
+    open_alerts: int  # in the incident at this receiver, whether or not they are in `alerts`
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+    @property
+    def firing(self) -> list[Alert]:
+        """The alerts that began or go on."""
+        return [alert for alert in self.alerts if alert.state != "resolved"]
+
+    @property
+    def resolved(self) -> list[Alert]:
+        """The alerts that ended."""
+        return [alert for alert in self.alerts if alert.state == "resolved"]
+
+    @property
+    def severity(self) -> Severity:
+        """The highest severity among the firing alerts, or the resolved ones if none fires."""
+        return max((alert.severity for alert in self.firing or self.alerts), key=SEVERITIES.index)
+
+
+class MessageQueue:
     """Messages leave most severe first, but always in order within an incident."""
 
-    def __init__(self, db: sqlite3.Connection, receiver: int, name: str, limit: int) -> None:
+    def __init__(self, db: AlertsDb, receiver: int, name: str, limit: int) -> None:
         self._db = db
         self._receiver = receiver
         self._name = name
@@ -80,12 +108,12 @@ class Queue:
     def peek(self, count: int) -> dict[int, Message]:
         """Return the next messages by row, at most one for each incident."""
         rows = self._db.execute(_NEXT, (self._receiver, count))
-        return {row: _decode(message) for row, message in rows}
+        return {row: msgspec.json.decode(message, type=Message) for row, message in rows}
 
-    def settle(self, batch: Mapping[int, Message], answer: Answer) -> None:
+    def settle(self, batch: Mapping[int, Message], fate: Fate, error: str | None) -> None:
         """Record what became of a batch. It stays queued if it is to be retried."""
         db, receiver = self._db, self._receiver
-        done = answer.fate != "retried"
+        done = fate != "retried"
         for row, message in batch.items():
             incident = (receiver, message.incident)
             if done:
@@ -95,8 +123,7 @@ class Queue:
                 db.execute("INSERT OR IGNORE INTO notify_told VALUES (?, ?)", incident)
             elif done:
                 db.execute("DELETE FROM notify_told WHERE receiver = ? AND incident = ?", incident)
-        counter = answer.fate
         db.execute(
-            f"UPDATE notify_receivers SET {counter} = {counter} + ?, error = ? WHERE id = ?",
-            (len(batch) if done else 1, answer.error, receiver),
+            f"UPDATE notify_receivers SET {fate} = {fate} + ?, error = ? WHERE id = ?",
+            (len(batch) if done else 1, error, receiver),
         )

@@ -1,25 +1,30 @@
-"""alerts.db: opening it, and its alerts and hosts."""
+"""alerts.db: opening it, and its alerts, silences and hosts."""
 
 import contextlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from fleet_collector.ledger.files import explained
 from fleet_core import database
-from fleet_core.errors import InputError
 from fleet_core.units import DAY
 from fleet_rules.fleet import Fleet
 from fleet_rules.machine import Episode
+from fleet_rules.muting import Silence
 from fleet_rules.subjects import Departure, Identity
+
+AlertsDb = sqlite3.Connection
 
 FILE = "alerts.db"
 KEEP_ALERTS = 400 * DAY
 MAX_ALERTS = 200_000
 # Values of `reviewed`: where an episode was found.
 LIVE, IN_BOOKS, IN_FILE = range(3)
+_REVIEWED_IN_RANGE = f"reviewed = {IN_BOOKS} AND since < ? AND resolved > ?"
 
 _VERSION_1 = """
 CREATE TABLE episodes (
@@ -71,10 +76,10 @@ class _SavedHost(Struct, omit_defaults=True):
 _PLAIN_FIELDS = _SavedHost.__struct_fields__[5:]
 
 
-def connect(state_dir: Path) -> sqlite3.Connection:
+def connect(state_dir: Path) -> AlertsDb:
     """Open the store for writing, creating or upgrading it as needed."""
     path = state_dir / FILE
-    with _explained(path):
+    with explained(path):
         state_dir.mkdir(parents=True, exist_ok=True)
         db = database.connect(path)
         database.migrate(db, "alerts", _STEPS)
@@ -84,21 +89,21 @@ def connect(state_dir: Path) -> sqlite3.Connection:
 
 
 @contextlib.contextmanager
-def writing(state_dir: Path) -> Iterator[sqlite3.Connection]:
+def writing(state_dir: Path) -> Iterator[AlertsDb]:
     """Change the store from outside the collector, in one transaction."""
     with (
         contextlib.closing(connect(state_dir)) as db,
-        _explained(state_dir / FILE),
+        explained(state_dir / FILE),
         database.transaction(db),
     ):
         yield db
 
 
 @contextlib.contextmanager
-def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
+def reading(state_dir: Path) -> Iterator[AlertsDb]:
     """See one state of the store, without changing it. One that does not exist reads as empty."""
     path = state_dir / FILE
-    with _explained(path), contextlib.ExitStack() as stack:
+    with explained(path), contextlib.ExitStack() as stack:
         db = None
         if path.exists():
             db = stack.enter_context(contextlib.closing(database.connect(path, read_only=True)))
@@ -110,24 +115,12 @@ def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
             yield db
 
 
-@contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.DatabaseError) as error:
-        cause = error.strerror if isinstance(error, OSError) else str(error)
-        damaged = "not a database" in str(error) or "malformed" in str(error)
-        fix = (
-            "move it aside, or run fleetctl restore"
-            if damaged
-            else "check state_dir; reading takes the collector's group, and writing its user"
-        )
-        raise InputError(f"{path}: {cause}; {fix}") from None
+def outside_changes(db: AlertsDb) -> int:
+    """Return a number that changes whenever another connection commits."""
+    return int(db.execute("PRAGMA data_version").fetchone()[0])
 
 
-def save_episodes(
-    db: sqlite3.Connection, episodes: Iterable[Episode], *, reviewed: int = LIVE
-) -> None:
+def save_episodes(db: AlertsDb, episodes: Iterable[Episode], *, reviewed: int = LIVE) -> None:
     """Store episodes. One that ended without ever firing is forgotten."""
     for episode in episodes:
         alert = episode.alert
@@ -141,13 +134,40 @@ def save_episodes(
         db.execute("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def episodes(db: sqlite3.Connection, where: str, *values: float) -> list[Episode]:
-    """Return the stored episodes that meet a condition on the table's columns."""
+def _episodes(db: AlertsDb, where: str, *values: float) -> list[Episode]:
     query = f"SELECT body FROM episodes WHERE {where}"
     return [_decode_episode(body) for (body,) in db.execute(query, values)]
 
 
-def prune_episodes(db: sqlite3.Connection, now: float) -> None:
+def unfinished_episodes(db: AlertsDb) -> list[Episode]:
+    """Return the episodes that go on, or whose end people have yet to hear of."""
+    return _episodes(db, "unfinished")
+
+
+def fired_episodes(
+    db: AlertsDb, start: Literal["fired", "since"], since: float, until: float
+) -> list[Episode]:
+    """Return the episodes that fired and, counted from `start`, overlap a range."""
+    where = f"fired IS NOT NULL AND {start} < ? AND (resolved IS NULL OR resolved > ?)"
+    return _episodes(db, where, until, since)
+
+
+def reviewed_extent(db: AlertsDb, since: float, until: float) -> tuple[float, float]:
+    """Widen a range until it cuts through no episode that was found in the books."""
+    query = f"SELECT min(since), max(resolved) FROM episodes WHERE {_REVIEWED_IN_RANGE}"
+    while True:
+        first, last = db.execute(query, (until, since)).fetchone()
+        if first is None or (since <= first and last <= until):
+            return since, until
+        since, until = min(since, first), max(until, last)
+
+
+def delete_reviewed(db: AlertsDb, since: float, until: float) -> None:
+    """Delete the episodes that were found in the books and overlap a range."""
+    db.execute(f"DELETE FROM episodes WHERE {_REVIEWED_IN_RANGE}", (until, since))
+
+
+def prune_episodes(db: AlertsDb, now: float) -> None:
     """Forget the oldest closed alerts, and silences that ended long ago."""
     query = "SELECT resolved FROM episodes ORDER BY resolved DESC LIMIT 1 OFFSET ?"
     (surplus,) = db.execute(query, (MAX_ALERTS,)).fetchone() or (None,)
@@ -159,7 +179,19 @@ def prune_episodes(db: sqlite3.Connection, now: float) -> None:
     db.execute("DELETE FROM silences WHERE ends < ?", (now - 30 * DAY,))
 
 
-def save_hosts(db: sqlite3.Connection, fleet: Fleet, names: Iterable[str]) -> None:
+def read_silences(db: AlertsDb, now: float) -> list[Silence]:
+    """Return the silences that have not ended, soonest to end first."""
+    rows = db.execute("SELECT body FROM silences WHERE ends > ? ORDER BY ends", (now,))
+    return [msgspec.json.decode(body, type=Silence) for (body,) in rows]
+
+
+def save_silence(db: AlertsDb, silence: Silence) -> None:
+    """Store a silence, in place of the one with its id."""
+    row = (silence.id, silence.ends_at, msgspec.json.encode(silence))
+    db.execute("REPLACE INTO silences VALUES (?, ?, ?)", row)
+
+
+def save_hosts(db: AlertsDb, fleet: Fleet, names: Iterable[str]) -> None:
     """Store some hosts, and delete those of them that the fleet no longer has."""
     for name in names:
         if (host := fleet.hosts.get(name)) is None:
@@ -171,7 +203,7 @@ def save_hosts(db: sqlite3.Connection, fleet: Fleet, names: Iterable[str]) -> No
         db.execute("REPLACE INTO hosts VALUES (?, ?)", (name, msgspec.json.encode(saved)))
 
 
-def load_hosts(db: sqlite3.Connection, fleet: Fleet, now: float) -> None:
+def load_hosts(db: AlertsDb, fleet: Fleet, now: float) -> None:
     """Put the stored hosts into a fleet. Each is absent, and out of date, until it is heard."""
     decode = msgspec.json.Decoder(_SavedHost).decode
     for name, body in db.execute("SELECT name, body FROM hosts").fetchall():

@@ -1,14 +1,18 @@
-"""The delivery tables: each receiver's identity and counters."""
+"""The delivery tables: each receiver's identity, counters and open alerts."""
 
-import sqlite3
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Struct
 
+from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_core.database import migrate, stored_version
 from fleet_core.logs import get_logger
+from fleet_rules.alerts import Alert
 
 log = get_logger(__name__)
+
+_decode_alert = msgspec.json.Decoder(Alert).decode
 
 _SCHEMA = [
     """CREATE TABLE notify_receivers (
@@ -45,9 +49,7 @@ class ReceiverStatus(Struct, frozen=True):
     error: str | None  # of the latest request, if it failed
 
 
-def register(
-    db: sqlite3.Connection, receivers: Sequence[tuple[str, str, str]], now: float
-) -> list[int]:
+def register(db: AlertsDb, receivers: Sequence[tuple[str, str, str]], now: float) -> list[int]:
     """Return an id for each (name, type, fingerprint), and forget the receivers not among them.
 
     A receiver keeps its queue and its open alerts if either its address or its name is unchanged.
@@ -75,7 +77,7 @@ def register(
     ]
 
 
-def _forget(db: sqlite3.Connection, key: int, name: str) -> None:
+def _forget(db: AlertsDb, key: int, name: str) -> None:
     queued, left_open, _ = (
         db.execute(f"DELETE FROM {table} WHERE receiver = ?", (key,)).rowcount
         for table in ("notify_queue", "notify_told", "notify_open")
@@ -84,7 +86,7 @@ def _forget(db: sqlite3.Connection, key: int, name: str) -> None:
     log.warning("receiver removed", receiver=name, unsent=queued, incidents_left_open=left_open)
 
 
-def read_status(db: sqlite3.Connection, now: float) -> list[ReceiverStatus]:
+def read_status(db: AlertsDb, now: float) -> list[ReceiverStatus]:
     """Return the state of each receiver. The connection may be read-only."""
     if not stored_version(db, "notify", len(_SCHEMA)):
         return []
@@ -95,3 +97,61 @@ def read_status(db: sqlite3.Connection, now: float) -> list[ReceiverStatus]:
         (now,),
     )
     return [ReceiverStatus(*row) for row in rows]
+
+
+class OpenAlerts:
+    """The alerts that are open at one receiver. One with no incident waits for the digest."""
+
+    def __init__(self, db: AlertsDb, receiver: int) -> None:
+        self._db = db
+        self._receiver = receiver
+
+    def find(self, alert_id: str) -> tuple[str | None, Alert] | None:
+        """Return an open alert's incident, and the alert as it was last saved."""
+        return next(iter(self._select("id = ? AND closed_at IS NULL", alert_id)), None)
+
+    def count(self, incident: str) -> int:
+        """Return how many alerts of an incident are open."""
+        where = "receiver = ? AND incident = ? AND closed_at IS NULL"
+        query = f"SELECT count(*) FROM notify_open WHERE {where}"
+        return int(self._db.execute(query, (self._receiver, incident)).fetchone()[0])
+
+    def for_digest(self) -> list[Alert]:
+        """Return the alerts that belong to no incident."""
+        return [alert for _, alert in self._select("incident IS NULL")]
+
+    def in_incidents(self, closed_since: float) -> list[Alert]:
+        """Return the alerts of all incidents that are open, or closed lately."""
+        where = "incident IS NOT NULL AND (closed_at IS NULL OR closed_at >= ?)"
+        return [alert for _, alert in self._select(where, closed_since)]
+
+    def save(self, alert: Alert, incident: str | None, closed_at: float | None) -> None:
+        """Store an alert, in place of the one with its id."""
+        row = (self._receiver, alert.id, incident, closed_at, msgspec.json.encode(alert))
+        self._db.execute("REPLACE INTO notify_open VALUES (?, ?, ?, ?, ?)", row)
+
+    def delete(self, alert_id: str) -> None:
+        """Forget one alert."""
+        delete = "DELETE FROM notify_open WHERE receiver = ? AND id = ?"
+        self._db.execute(delete, (self._receiver, alert_id))
+
+    def prune(self, closed_before: float) -> None:
+        """Forget the alerts that closed before a time."""
+        delete = "DELETE FROM notify_open WHERE receiver = ? AND closed_at < ?"
+        self._db.execute(delete, (self._receiver, closed_before))
+
+    @property
+    def digested_at(self) -> float:
+        """When the last digest was queued."""
+        query = "SELECT digested_at FROM notify_receivers WHERE id = ?"
+        return float(self._db.execute(query, (self._receiver,)).fetchone()[0])
+
+    @digested_at.setter
+    def digested_at(self, time: float) -> None:
+        update = "UPDATE notify_receivers SET digested_at = ? WHERE id = ?"
+        self._db.execute(update, (time, self._receiver))
+
+    def _select(self, where: str, *values: str | float) -> list[tuple[str | None, Alert]]:
+        query = f"SELECT incident, alert FROM notify_open WHERE receiver = ? AND {where}"
+        rows = self._db.execute(query, (self._receiver, *values))
+        return [(incident, _decode_alert(alert)) for incident, alert in rows]
