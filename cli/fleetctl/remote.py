@@ -1,7 +1,6 @@
 """Where a command's questions go: to the state on this host, or with --url to a collector."""
 
 import contextlib
-import http.client
 import os
 import ssl
 import time
@@ -17,6 +16,7 @@ from fleet_collector.settings import CollectorSettings, load_collector_settings
 from fleet_collector.settings.http import MAX_DEADLINE, check_token
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_core.errors import InputError
+from fleet_core.http import HttpClient, HttpError, HttpReply, bearer
 from fleet_core.settings import check_url, read_secret
 from fleet_core.text import printable
 
@@ -25,6 +25,8 @@ AnswerT = TypeVar("AnswerT")
 TOKEN_VARIABLE = "FLEETCTL_TOKEN"
 
 _CONNECT_SECONDS = 10
+_MAX_REPLY_BYTES = 2**31
+_UNREADABLE = "the reply is not one that this fleetctl reads; check the address and versions"
 
 
 @dataclass(frozen=True)
@@ -48,57 +50,56 @@ class Remote:
     def ask(self, question: Question[AnswerT]) -> AnswerT:
         """Return the answer."""
         try:
-            response, body = self._exchange(question)
-            return cast(AnswerT, self._decode(question, response, body))
-        except OSError as error:
+            return cast(AnswerT, self._decode(question, self._exchange(question)))
+        except HttpError as error:
             cause = self._unreachable(error)
-        except (http.client.HTTPException, msgspec.DecodeError):
-            cause = "the reply is not one that this fleetctl reads; check the address and versions"
+        except msgspec.DecodeError:
+            cause = _UNREADABLE
         raise InputError(f"--url {self.address.geturl()}: {cause}")
 
-    def _unreachable(self, error: OSError) -> str:
-        if isinstance(error, ssl.SSLCertVerificationError):
+    def _unreachable(self, error: HttpError) -> str:
+        if (cause := error.cause) is None:
+            return f"{error}; {_UNREADABLE}"
+        if isinstance(cause, ssl.SSLCertVerificationError):
             return (
-                f"certificate verify failed: {error.verify_message.rstrip('.')}; set SSL_CERT_FILE "
+                f"certificate verify failed: {cause.verify_message.rstrip('.')}; set SSL_CERT_FILE "
                 "to the authority that signed it, and use the name on the certificate"
             )
-        if isinstance(error, ssl.SSLError):
+        if isinstance(cause, ssl.SSLError):
             fix = "use http:// if the collector has no http.cert_file"
-        elif isinstance(error, ConnectionResetError) and self.address.scheme == "http":
+        elif isinstance(cause, ConnectionResetError) and self.address.scheme == "http":
             fix = "use https:// if the collector has an http.cert_file"
         else:
             fix = "check that the collector runs, and its `listen`"
-        return f"{error.strerror or error}; {fix}"
+        return f"{error}; {fix}"
 
-    def _exchange(self, question: Question[Any]) -> tuple[http.client.HTTPResponse, bytes]:
+    def _exchange(self, question: Question[Any]) -> HttpReply:
         values = msgspec.to_builtins(question)
-        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         path, body = question.path, None
         if "{id}" in path:
             path = path.format(id=quote(values.pop("id"), safe=""))
         if question.method == "POST":
-            headers["Content-Type"], body = "application/json", msgspec.json.encode(values)
+            body = values
         elif values:
             path += f"?{urlencode(values, doseq=True, errors='replace')}"
-        secure = self.address.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        with contextlib.closing(kind(self.address.netloc, timeout=_CONNECT_SECONDS)) as connection:
-            connection.connect()
-            connection.sock.settimeout(MAX_DEADLINE + _CONNECT_SECONDS)
-            connection.request(question.method, quote(self.address.path) + path, body, headers)
-            response = connection.getresponse()
-            return response, response.read()
+        client = HttpClient(
+            timeout=MAX_DEADLINE + _CONNECT_SECONDS,
+            connect_timeout=_CONNECT_SECONDS,
+            max_bytes=_MAX_REPLY_BYTES,
+            headers=bearer(self.token),
+        )
+        with contextlib.closing(client):
+            return client.request(question.method, self.address.geturl() + path, json=body)
 
-    def _decode(
-        self, question: Question[Any], response: http.client.HTTPResponse, body: bytes
-    ) -> object:
-        if response.status != 200:
-            raise InputError(self._explain(response.status, body))
+    def _decode(self, question: Question[Any], reply: HttpReply) -> object:
+        if reply.status != 200:
+            raise InputError(self._explain(reply.status, reply.body))
         if question.returns is not Document:
-            return msgspec.json.decode(body, type=question.returns)
+            return msgspec.json.decode(reply.body, type=question.returns)
         # A collector always sends this header, so a proxy's login page is not saved as a report.
-        warnings = msgspec.json.decode(response.getheader(WARNINGS_HEADER, ""), type=list[str])
-        return Document(response.headers.get_content_type(), body, warnings)
+        warnings = msgspec.json.decode(reply.headers.get(WARNINGS_HEADER, ""), type=list[str])
+        media_type = reply.headers.get("Content-Type", "").partition(";")[0]
+        return Document(media_type, reply.body, warnings)
 
     def _explain(self, status: int, body: bytes) -> str:
         try:

@@ -7,7 +7,7 @@ from typing import Self
 
 import msgspec
 
-from fleet_collector.alerting import Alerting
+from fleet_collector.alerting.service import Alerting
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake

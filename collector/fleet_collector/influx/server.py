@@ -1,16 +1,13 @@
 """An InfluxDB server of any version. Calls block, so the collector makes them in a thread."""
 
-import base64
 import json
 import re
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
 
-import urllib3
-
 from fleet_collector.settings import InfluxSettings
 from fleet_core.errors import InputError
+from fleet_core.http import HttpClient, HttpError, HttpReply, basic, bearer
 from fleet_core.logs import get_logger, redact
 from fleet_core.settings import read_secret
 from fleet_core.tls import client_context
@@ -19,6 +16,7 @@ log = get_logger(__name__)
 
 RAW_POLICY = "raw"
 _DEADLINE_SECONDS = 30
+_MAX_REPLY_BYTES = 2**30
 
 
 class InfluxError(Exception):
@@ -61,25 +59,28 @@ class InfluxServer:
         if token and not token.isprintable():
             raise InputError("influxdb.token: the token must be one line")
         # Basic authentication with the token as password is what all versions accept.
-        login = f"{user or 'fleetctl'}:{token or password}" if token or user else ""
-        self._token = token or login
-        self._headers = (
-            {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"} if login else {}
-        )
+        login = (user or "fleetctl", token or password or "") if token or user else ()
+        self._token = token or ":".join(login)
+        # The API of version 2 takes only this form, and version 3 asks for it even of /ping.
+        self._token_header = {"Authorization": f"Token {self._token}"} if login else {}
         try:
             context = client_context(settings.ca_file) if address.scheme == "https" else None
         except OSError as error:
             raise InputError(f"influxdb.ca_file: cannot load {settings.ca_file}: {error}") from None
-        self._http = urllib3.PoolManager(ssl_context=context, retries=False)
+        self._http = HttpClient(
+            timeout=_DEADLINE_SECONDS,
+            max_bytes=_MAX_REPLY_BYTES,
+            tls=context,
+            headers=basic(*login) if login else {},
+        )
         self._version: Version | None = None
-        self._client: Any = None
 
     def version(self) -> Version:
         """Return the server's version."""
         if self._version is None:
-            reply = self._request("GET", "/ping")
+            reply = self._request("GET", "/ping", headers=self._token_header)
             found = re.search(r"(\d+)\.(\d+)", reply.headers.get("X-Influxdb-Version", ""))
-            found = found or re.search(r'"version":\s*"(\d+)\.(\d+)', reply.data.decode("latin-1"))
+            found = found or re.search(r'"version":\s*"(\d+)\.(\d+)', reply.body.decode("latin-1"))
             self._version = Version(int(found[1]), int(found[2])) if found else Version(0, 0)
         return self._version
 
@@ -105,21 +106,20 @@ class InfluxServer:
         """Write lines of line protocol."""
         database = self._settings.database
         if self.version().has_v2_api:
-            from influxdb_client.client.write_api import SYNCHRONOUS
-
             bucket = f"{database}/{RAW_POLICY}" if raw else database
-            self._call(lambda client: client.write_api(SYNCHRONOUS).write(bucket, record=body))
+            target = {"org": self._settings.org or "-", "bucket": bucket, "precision": "ns"}
+            path, headers = "/api/v2/write", {"Content-Type": "text/plain", **self._token_header}
         else:
             target = {"db": database} | ({"rp": RAW_POLICY} if raw else {})
-            self._request("POST", f"/write?{urlencode(target)}", body)
+            path, headers = "/write", {}
+        self._request("POST", f"{path}?{urlencode(target)}", body=body, headers=headers)
 
     def query(self, statement: str) -> list[dict[str, Any]]:
         """Return the rows of an InfluxQL statement, tags included, with times in nanoseconds."""
-        form = urlencode({"db": self._settings.database, "q": statement, "epoch": "ns"})
-        kind = {"Content-Type": "application/x-www-form-urlencoded"}
-        reply = self._request("POST", "/query", form.encode(), kind)
+        form = {"db": self._settings.database, "q": statement, "epoch": "ns"}
+        reply = self._request("POST", "/query", form=form)
         try:
-            (result,) = json.loads(reply.data)["results"]
+            (result,) = json.loads(reply.body)["results"]
         except (ValueError, KeyError, TypeError):
             raise InfluxError("the answer to a query is not InfluxDB's", reply.status) from None
         if "error" in result or result.get("partial"):  # both arrive inside HTTP 200
@@ -132,10 +132,7 @@ class InfluxServer:
 
     def close(self) -> None:
         """Close connections."""
-        self._http.clear()
-        client, self._client = self._client, None
-        if client:
-            client.close()
+        self._http.close()
 
     def _create_v1(self, name: str, seconds: int) -> None:
         database, _, policy = name.partition("/")
@@ -149,64 +146,35 @@ class InfluxServer:
             self.query(f"CREATE DATABASE {identifier(database)}{kept}")
 
     def _create_v2(self, name: str, seconds: int) -> None:
-        from influxdb_client import BucketRetentionRules
+        rules = [{"type": "expire", "everySeconds": seconds}] if seconds else []
+        wanted = {"name": name, "orgID": self._org_id(), "retentionRules": rules}
+        self._request("POST", "/api/v2/buckets", json=wanted, headers=self._token_header)
 
-        rules = [BucketRetentionRules(type="expire", every_seconds=seconds)] if seconds else []
-        self._call(
-            lambda client: client.buckets_api().create_bucket(
-                bucket_name=name, retention_rules=rules
-            )
-        )
+    def _org_id(self) -> str:
+        org = self._settings.org or "-"
+        if re.fullmatch("[0-9a-fA-F]{16}", org):
+            return org
+        path = f"/api/v2/orgs?{urlencode({'org': org})}"
+        reply = self._request("GET", path, headers=self._token_header)
+        try:
+            return str(json.loads(reply.body)["orgs"][0]["id"])
+        except (ValueError, LookupError, TypeError):
+            cause = f"the token sees no organization {org!r}; check influxdb.org"
+            raise InfluxError(cause, reply.status) from None
 
     def _create_v3(self, name: str, seconds: int) -> None:
         wanted = {"db": name} | ({"retention_period": f"{seconds}s"} if seconds else {})
-        kind = {"Content-Type": "application/json", "Authorization": f"Bearer {self._token}"}
-        self._request("POST", "/api/v3/configure/database", json.dumps(wanted).encode(), kind)
+        path = "/api/v3/configure/database"
+        self._request("POST", path, json=wanted, headers=bearer(self._token))
 
-    def _request(
-        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] = {}
-    ) -> urllib3.BaseHTTPResponse:
-        sent = self._headers | dict(headers)
-        if path == "/ping" and self._token:
-            sent["Authorization"] = f"Token {self._token}"  # InfluxDB 3 guards even this
+    def _request(self, method: str, path: str, **options: Any) -> HttpReply:
         try:
-            reply = self._http.request(
-                method, self._url + path, body=body, headers=sent, timeout=_DEADLINE_SECONDS
-            )
-        except urllib3.exceptions.HTTPError as error:
+            reply = self._http.request(method, self._url + path, **options)
+        except HttpError as error:
             raise InfluxError(f"{self._url}: {error}") from None
-        if reply.status >= 300:
-            raise _refusal(reply.status, reply.data, reply.headers)
-        return reply
-
-    def _call(self, action: Callable[[Any], object]) -> None:
-        from influxdb_client import InfluxDBClient
-        from influxdb_client.client.exceptions import InfluxDBError
-
-        if self._client is None:
-            settings = self._settings
-            self._client = InfluxDBClient(
-                self._url,
-                self._token or None,
-                org=settings.org or "-",
-                timeout=_DEADLINE_SECONDS * 1000,
-                ssl_ca_cert=settings.ca_file and str(settings.ca_file),
-            )
-        try:
-            action(self._client)
-        except InfluxDBError as error:
-            body = getattr(error, "body", None) or error.message or ""
-            headers = getattr(error, "headers", None) or {}
-            raise _refusal(getattr(error, "status", 0) or 400, body, headers) from None
-        except urllib3.exceptions.HTTPError as error:
-            raise InfluxError(f"{self._url}: {error}") from None
-        except ValueError as error:  # the client could not make sense of the answer
-            raise InfluxError(f"unexpected answer from {self._url}: {error}", 400) from None
-
-
-def _refusal(status: int, body: bytes | str, headers: Mapping[str, str]) -> InfluxError:
-    text = body.decode(errors="replace") if isinstance(body, bytes) else body
-    wait = headers.get("Retry-After", "")
-    # The count of dropped points comes last in a message that may be long.
-    text = text.strip() if len(text) < 400 else f"{text[:300]} ... {text[-100:].strip()}"
-    return InfluxError(f"HTTP {status}: {text}", status, float(wait) if wait.isdigit() else 0.0)
+        if reply.ok:
+            return reply
+        text = reply.body.decode(errors="replace")
+        # The count of dropped points comes last in a message that may be long.
+        text = text.strip() if len(text) < 400 else f"{text[:300]} ... {text[-100:].strip()}"
+        raise InfluxError(f"HTTP {reply.status}: {text}", reply.status, reply.retry_after or 0.0)

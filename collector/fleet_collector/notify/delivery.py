@@ -1,6 +1,7 @@
 """The task that empties one receiver's queue."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from fleet_collector.ledger.alerts.queue import Message
@@ -45,7 +46,7 @@ class DeliveryLoop:
 
     async def run(self) -> None:
         """Deliver until cancelled."""
-        async with self._sender:
+        with contextlib.closing(self._sender):
             while True:
                 try:
                     await self._turn()

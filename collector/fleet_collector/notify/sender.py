@@ -1,27 +1,18 @@
 """Posting to one receiver, within its rate limit, and reading its answer."""
 
 import asyncio
-import math
 import time
 from collections import deque
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Any, Self
-from urllib.parse import urlsplit
-
-import aiohttp
-import msgspec
+from typing import Any
 
 from fleet_collector.ledger.alerts.queue import Fate
 from fleet_collector.notify.receivers.base import Address, Receiver
+from fleet_core.http import HttpClient, HttpError, bearer
 from fleet_core.logs import redact
 from fleet_core.text import printable
-from fleet_core.units import HOUR
 
-_LONGEST_RETRY_AFTER = HOUR
-_ANSWER_BYTES = 4096
 _ERROR_CHARACTERS = 200
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Timer:
@@ -45,18 +36,6 @@ class Answer:
     wait: float = 0.0  # the least time before the next request
 
 
-def retry_after(header: str, now: float) -> float | None:
-    """Return the seconds that a Retry-After header asks for, as a number or a date."""
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(header).timestamp() - now
-        except (ValueError, OverflowError):
-            return None
-    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)
-
-
 class Sender:
     """A receiver's own connections, so that one that hangs holds up no other."""
 
@@ -64,19 +43,13 @@ class Sender:
         self._receiver = receiver
         self._timer = timer
         self._recent: deque[float] = deque(maxlen=receiver.rate[0] if receiver.rate else 0)
-
-    async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._receiver.tls or True),
-            timeout=aiohttp.ClientTimeout(total=self._receiver.settings.timeout),
-            headers={"Content-Type": "application/json", "User-Agent": "fleetctl"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=urlsplit(self._receiver.first_url).hostname not in _LOOPBACK,
+        self._http = HttpClient(
+            timeout=receiver.settings.timeout, max_bytes=0, tls=receiver.tls, use_proxy=True
         )
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+    def close(self) -> None:
+        """Close the connections."""
+        self._http.close()
 
     async def wait_turn(self) -> None:
         """Wait until the receiver's rate limit allows a request."""
@@ -89,10 +62,8 @@ class Sender:
         await self.wait_turn()
         try:
             answer = await self._exchange(address, body)
-        except TimeoutError:
-            answer = Answer("retried", f"no answer in {self._receiver.settings.timeout:g}s")
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            answer = Answer("retried", str(error) or type(error).__name__)
+        except HttpError as error:
+            answer = Answer("retried", str(error))
         # Counted from the answer, so that a slow request cannot arrive too close to the next.
         self._recent.append(self._timer.now())
         if answer.error is None:
@@ -101,20 +72,14 @@ class Sender:
         return Answer(answer.fate, words[:_ERROR_CHARACTERS], answer.wait)
 
     async def _exchange(self, address: Address, body: Any) -> Answer:
-        async with self._session.post(
-            address.url,
-            data=msgspec.json.encode(body),
-            headers={"Authorization": f"Bearer {address.token}"} if address.token else None,
-            # A redirect would turn the POST into a GET, or carry its secrets elsewhere.
-            allow_redirects=False,
-        ) as reply:
-            if 200 <= reply.status < 300:
-                return Answer("sent")
-            reason = (await reply.content.read(_ANSWER_BYTES)).decode(errors="replace")
-        error = f"HTTP {reply.status} {' '.join(reason.split())}".strip()
+        reply = await self._http.request_async(
+            "POST", address.url, json=body, headers=bearer(address.token)
+        )
+        if reply.ok:
+            return Answer("sent")
+        error = " ".join([f"HTTP {reply.status}", *reply.body.decode(errors="replace").split()])
         if reply.status in self._receiver.final:
             return Answer("rejected", error)
-        wait = retry_after(reply.headers.get("Retry-After", ""), time.time())
-        if wait is None:
+        if (wait := reply.retry_after) is None:
             wait = self._receiver.limited_wait if reply.status == 429 else 0.0
         return Answer("retried", error, wait)

@@ -1,6 +1,7 @@
 """The test page, which takes the routes and formats of a real one but needs no collector."""
 
 import asyncio
+import contextlib
 import time
 import uuid
 from collections.abc import Sequence
@@ -74,7 +75,7 @@ async def _page(
     receiver: Receiver, alert: Alert, ring_seconds: float
 ) -> tuple[Literal["sent", "failed"], str]:
     address = receiver.address()
-    async with Sender(receiver, Timer()) as sender:
+    with contextlib.closing(Sender(receiver, Timer())) as sender:
 
         async def tell(news: Alert) -> str | None:
             message = Message("test", news.id, time.time(), (news,), int(news.state == "firing"))

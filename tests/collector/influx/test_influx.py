@@ -199,7 +199,10 @@ class StandIn(BaseHTTPRequestHandler):
     """Answers as a version is documented to. No such server has been run against."""
 
     def do_GET(self):
-        self.answer(204, "")
+        if self.path.startswith("/api/v2/orgs"):
+            known = parse_qs(urlsplit(self.path).query) == {"org": ["r&d"]}
+            return self.answer(200, json.dumps({"orgs": [{"id": "00000000000000aa"}] * known}))
+        return self.answer(204, "")
 
     def do_POST(self):
         url, server = urlsplit(self.path), self.server
@@ -312,3 +315,16 @@ def test_later_versions_are_provisioned_through_their_own_api(stand_in, version,
     stand_in.client.provision()
     assert [request[0] for request in stand_in.requests] == [path, path]
     assert json.loads(stand_in.requests[1][3]).items() >= wanted.items()
+
+
+@pytest.mark.parametrize(("org", "created"), [("r&d", 2), ("unknown", 0)])
+def test_buckets_are_created_under_the_id_of_a_named_organization(stand_in, capfd, org, created):
+    stand_in.version = "v2.7.1"
+    url = f"http://127.0.0.1:{stand_in.server_port}"
+    InfluxServer(InfluxSettings(url=url, token="s3cret", org=org)).provision()
+    week = [{"type": "expire", "everySeconds": 604800}]
+    assert [json.loads(request[3]) for request in stand_in.requests] == [
+        {"name": "fleet", "orgID": "00000000000000aa", "retentionRules": []},
+        {"name": "fleet/raw", "orgID": "00000000000000aa", "retentionRules": week},
+    ][:created]
+    assert ("check influxdb.org" in capfd.readouterr().err) == (not created)

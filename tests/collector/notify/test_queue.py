@@ -12,8 +12,8 @@ import pytest
 import trustme
 
 from fleet_collector.ledger.alerts.receivers import read_status
-from fleet_collector.notify.sender import retry_after
 from fleet_core.database import connect, transaction
+from fleet_core.http import retry_after
 from tests.collector.notify.support import Office, alert, entry, resolved, until
 from tests.support.receivers import Webhook
 

@@ -47,7 +47,6 @@ class Receiver(ABC):
         self.settings = settings
         self.links = links
         address = self.address()
-        self.first_url = address.url
         # Recognises the receiver after it is renamed or moved in the file.
         self.fingerprint = hashlib.sha256(
             f"{address.url} {address.routing_key}".encode()
