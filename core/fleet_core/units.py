@@ -10,10 +10,11 @@ from fleet_core.errors import InputError, suggest
 MINUTE = 60
 HOUR = 3600
 DAY = 86400
+WEEK = 7 * DAY
 HOURS_PER_MONTH = 730
 JOULES_PER_KWH = 3.6e6
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_SECONDS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}
 _TERM = r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*"
 _DURATION = re.compile(f"(?:{_TERM})+")
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}

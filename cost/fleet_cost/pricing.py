@@ -8,7 +8,7 @@ from fleet_core.units import HOUR, JOULES_PER_KWH
 from fleet_cost.deployments import deployment_of, join, outputs_of
 from fleet_cost.tariffs import Tariff, Tariffs
 from fleet_cost.terms import Capacity
-from fleet_cost.usage import Account, Amounts, Charges, Series, Usage, merge, portion, total
+from fleet_cost.usage import UNUSED, Account, Amounts, Charges, Series, Usage, merge, portion, total
 
 # Pools, each with the fraction of a tariff's time that it covers.
 Cover = Sequence[tuple[Capacity, float]]
@@ -36,10 +36,12 @@ def price_period(
         if any(usage[:-1])
         for plan, amounts in _charge_by_plan(tariff, usage, covers.get(tariff.pools, ()))
     ]
+    # While nothing at all reports, capacity may be in use unseen.
+    output = UNUSED if entries else ""
     for pool, seconds in unused:
         tariff = tariffs.of_unused(pool, start)
         amounts = charge(tariff, Usage(unobserved_s=seconds), pool)
-        entries.append((tariff.account._replace(plan=pool.plan), amounts))
+        entries.append((tariff.account._replace(plan=pool.plan, output=output), amounts))
     return merge(entries)
 
 

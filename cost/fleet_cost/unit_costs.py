@@ -5,7 +5,7 @@ of devices that have a price: training does not make tokens dearer, nor unpriced
 """
 
 from fleet_cost.quantities import Quantities
-from fleet_cost.usage import Account, Amounts
+from fleet_cost.usage import UNUSED, Account, Amounts
 
 
 class Breakdown(Quantities):
@@ -13,6 +13,8 @@ class Breakdown(Quantities):
 
     __slots__ = ()
     unassigned_idle_cost: float = 0.0  # no team and no workload
+    unused_capacity_cost: float = 0.0  # part of the unobserved cost
+    unused_capacity_s: float = 0.0
     training_cost: float = 0.0
     inference_cost: float = 0.0
     token_cost: float = 0.0
@@ -43,9 +45,13 @@ def breakdown(account: Account, amounts: Amounts) -> Breakdown:
     tokens, serves = "tokens" in counted, "requests" in counted
     both = tokens and "inputs" in counted
     images = "units" in counted and account.unit.casefold() in ("image", "images")
-    inference = account.purpose == "inference" or bool(account.output and not account.purpose)
+    unused = account.output == UNUSED
+    produces = bool(account.output) and not unused
+    inference = account.purpose == "inference" or (produces and not account.purpose)
     return Breakdown(
         unassigned_idle_cost=idle * (not account.team and not account.workload),
+        unused_capacity_cost=cost * unused,
+        unused_capacity_s=amounts.billed_s * unused,
         training_cost=cost * (account.purpose == "training"),
         inference_cost=cost * inference,
         token_cost=cost * tokens,

@@ -10,6 +10,8 @@ from fleet_cost.quantities import subtract as subtract
 
 # Labels of the user's own, as pairs of key and value in order of key. No value is empty.
 Labels = tuple[tuple[str, str], ...]
+# The `output` of prepaid capacity that no device drew on, in a period in which devices reported.
+UNUSED = "unused"
 
 
 class Series(NamedTuple):
@@ -48,7 +50,9 @@ class Account(NamedTuple):
     precision: str = ""
     unit: str = ""
     plan: str = ""  # on-demand, spot, committed, owned, list or unpriced
-    output: str = ""  # what its deployment counted in the period, such as "requests+tokens"
+    output: str = (
+        ""  # what its deployment counted in the period, such as "requests+tokens"; or UNUSED
+    )
     simulated: bool = False
     labels: Labels = ()
 

@@ -10,7 +10,7 @@ from fleet_cost.usage import Account, merge, subtract
 # Only money moves. Hours, energy and tokens stay where they were measured.
 _MOVED = (
     *("busy_cost", "idle_cost", "unobserved_cost", "prepaid_cost", "list_cost"),
-    *("unassigned_idle_cost", "training_cost", "inference_cost"),
+    *("unassigned_idle_cost", "unused_capacity_cost", "training_cost", "inference_cost"),
 )
 
 

@@ -13,6 +13,7 @@ from fleet_collector.influx.lines import tag_value
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.queries import Key, Latency, Where
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED
@@ -51,9 +52,12 @@ class InfluxSource:
         return periods.floor(time)
 
     def extent(self) -> tuple[float, float] | None:
-        """Return the times of the first and last entries."""
+        """Return when the first entry's quarter hour began, and when the last one's ends."""
         ends = [self._query(f"SELECT {pick}(cost) FROM cost") for pick in ("first", "last")]
-        return (ends[0][0]["time"] // 10**9, ends[1][0]["time"] // 10**9) if all(ends) else None
+        if not all(ends):
+            return None
+        first, last = (rows[0]["time"] // 10**9 for rows in ends)
+        return first, min(last + PERIOD, max(last, self.now))
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return the sums for each set of tags."""

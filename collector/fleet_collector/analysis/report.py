@@ -11,9 +11,10 @@ from fleet_collector.analysis.forecast import Forecast, Spent, forecast
 from fleet_collector.analysis.request import CALENDAR, Request, calendar, previous_range
 from fleet_collector.analysis.sources import Entry, Source
 from fleet_collector.ledger.queries import Key, group, selector
+from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED, count
-from fleet_core.units import HOUR, format_time
+from fleet_core.units import HOUR, format_duration, format_time
 from fleet_cost.tables import Tables
 
 
@@ -39,6 +40,9 @@ class Report(Struct, kw_only=True):
     filters: dict[str, list[str]]
     input_weight: float
     previous_since: str
+    previous_until: str | None = None
+    data_since: str | None = None  # the quarter hour of the first sample, in the range or not
+    data_until: str | None = None
     total: Figures
     rows: list[Figures]
     coverage: Coverage
@@ -69,13 +73,14 @@ class _Builder:
         source, request, since, until = self._source, self._request, self._since, self._until
         currency = source.currency(since, until)
         entries = self._charged(self._entries, self._entries)
-        before = previous_range(since, until, request.zone)
+        before = self._previous_range()
         earlier = self._earlier(before, currency)
         (total,) = self._rows(entries, earlier, (), since, until, always=True)
         if unit := next((name for name in CALENDAR if name in request.by), None):
             rows = self._calendar_rows(unit)
         else:
             rows = self._rows(entries, earlier, self._labels, since, until)
+        first, last = [format_time(t, request.zone) for t in self._extent or ()] or (None, None)
         return Report(
             since=format_time(since, request.zone),
             until=format_time(until, request.zone),
@@ -86,6 +91,9 @@ class _Builder:
             filters={name: [v for v in values if v] for name, values in request.where.items()},
             input_weight=self._weight,
             previous_since=format_time(max(0, before[0]), request.zone),
+            previous_until=format_time(max(0, before[1]), request.zone),
+            data_since=first,
+            data_until=last,
             total=total,
             rows=rows,
             coverage=self._coverage(total),
@@ -94,6 +102,7 @@ class _Builder:
                 *self._empty_note(rows),
                 *self._electricity_note(tables),
                 *source.notes(since, until),
+                *self._start_note(rows),
             ],
         )
 
@@ -109,6 +118,16 @@ class _Builder:
         except InputError:
             return False
 
+    def _previous_range(self) -> tuple[float, float]:
+        """Return the period before, cut to the part of this one that has passed."""
+        start, end = previous_range(self._since, self._until, self._request.zone)
+        now = self._source.now
+        # The newest samples are still on their way.
+        reached = self._extent[1] if self._extent and self._extent[1] > now - PERIOD else now
+        if self._since < reached < self._until:
+            end = min(end, start + reached - self._since)
+        return start, end
+
     def _earlier(self, span: tuple[float, float], currency: str) -> list[Entry] | None:
         """Return the previous period's spend, if the data goes back to its start."""
         slack = min(HOUR, (span[1] - span[0]) / 100)
@@ -116,7 +135,14 @@ class _Builder:
             return None
         if not self._same_currency(*span, currency):
             return None
-        entries = self._source.entries(*span, spend_only=True)
+        whole, rest = divmod(span[1], PERIOD)
+        edge = whole * PERIOD
+        entries = self._source.entries(span[0], edge, spend_only=True)
+        if rest:
+            entries = entries + [
+                (account, Sums._make(value * rest / PERIOD for value in sums))
+                for account, sums in self._source.entries(edge, edge + PERIOD, spend_only=True)
+            ]
         return self._charged(entries, entries)
 
     def _rows(
@@ -132,6 +158,8 @@ class _Builder:
         where = self._request.where
         sums: dict[Key, Sums] = ({(): Sums()} if always else {}) | group(entries, by, where)
         previous = group(earlier or (), by, where)
+        if entries:  # spend that has stopped is part of the change
+            sums = {key: Sums() for key, before in previous.items() if before.cost} | sums
         latencies = self._source.latencies(since, until, by, where) if sums else {}
         rows = []
         for key, amounts in sorted(sums.items()):
@@ -144,8 +172,9 @@ class _Builder:
                 was = None
             # Hours that gained or lost a price would read as a change in spend.
             alike = bool(before.unpriced_s) == bool(amounts.unpriced_s)
-            change = ratio(row["cost"] - was, was) if was and alike else None
-            rows.append(row | {"previous_cost": was, "cost_change": change})
+            more = row["cost"] - was if was is not None and alike else None
+            row |= {"previous_cost": was, "cost_change": ratio(more, was), "cost_difference": more}
+            rows.append(row)
         return sorted(rows, key=lambda row: -(row["cost"] or 0))
 
     def _calendar_rows(self, unit: str) -> list[Figures]:
@@ -213,6 +242,16 @@ class _Builder:
             yield (
                 f"The spend leaves out electricity for {count(missing)} owned device-hours, which "
                 "have no power reading, or no price_per_kwh in sites.csv."
+            )
+
+    def _start_note(self, rows: list[Figures]) -> Iterable[str]:
+        """Say so if the range begins before the data does."""
+        if rows and not self._extent:
+            yield "No device has reported yet, so this is only what capacity.csv bills."
+        elif rows and self._extent and (first := self._extent[0]) > self._since:
+            yield (
+                f"The data starts at {format_time(first, self._request.zone)}, "
+                f"{format_duration(first - self._since)} after the range does."
             )
 
     def _empty_note(self, rows: list[Figures]) -> Iterable[str]:

@@ -33,12 +33,19 @@ class Column(NamedTuple):
 def spend_columns(report: Report) -> list[Column]:
     """Return the columns of spend and use that have anything in them."""
     cash = partial(money, currency=report.currency)
+
+    def signed(amount: float | None) -> str:
+        cents = amount and round(amount, 2)
+        return "+" * ((cents or 0) > 0) + cash(cents)
+
     columns = [
         Column("spend", "cost", cash, 0),
         Column("change", "cost_change", change, 7),
+        Column("change\nin spend", "cost_difference", signed, 2),
         Column("busy", "busy_cost", cash, 4),
         Column("idle", "idle_cost", cash, 1),
         Column("unob-\nserved", "unobserved_cost", cash, 3),
+        Column("unused\ncapacity", "unused_capacity_cost", cash, 1),
         Column("of which\nshared", "shared_cost", cash, 2),
         Column("device\nhours", "device_hours", count, 6),
         Column("unpriced\nhours", "unpriced_device_hours", count, 2),

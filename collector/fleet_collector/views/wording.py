@@ -29,6 +29,7 @@ def summary(report: Report) -> list[tuple[str, str]]:
     lines = {
         "Spend": _spend(total, currency),
         "Idle": _idle(total, currency),
+        "Unused": _unused(total, currency),
         "Purpose": _purpose(total, currency),
         "Use": _use(total),
         "Energy": _energy(total),
@@ -108,6 +109,15 @@ def _idle(total: Figures, currency: str) -> list[str]:
         f"{percent(ratio(total['idle_cost'], total['cost']))} of spend: "
         f"{money(total['assigned_idle_cost'], currency)} assigned but unused, "
         f"{money(total['unassigned_idle_cost'], currency)} unassigned"
+    ]
+
+
+def _unused(total: Figures, currency: str) -> list[str]:
+    if not (cost := total["unused_capacity_cost"]):
+        return []
+    return [
+        f"{percent(ratio(cost, total['cost']))} of spend: {money(cost, currency)} of the "
+        "unobserved is committed or owned capacity that no device drew on"
     ]
 
 

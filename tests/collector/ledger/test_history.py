@@ -38,7 +38,7 @@ def test_a_host_is_not_billed_while_it_is_gone(open_books):
     books.send(Host().sample(), Host(start=T0 + 3 * HOUR, epoch="e2", boot="b2").sample())
     books.now += DAY
     assert hours(books) == [1, 1, 0]
-    assert "1 host stopped reporting (h1)" in books.report().notes[0]
+    assert "1 host stopped reporting (h1)" in books.report(since="2026-03-02").notes[0]
 
 
 def test_a_clock_that_jumps_ahead_bills_no_gap(open_books):
@@ -69,7 +69,7 @@ def test_a_corrected_price_reaches_the_past_only_through_reprice(open_books):
     books.restart()
     books.send(Host("late", team="ads").sample())  # priced as its period was
     assert books.total()["cost"] == approx(49)
-    assert "fleetctl reprice --since 2026-03-02" in books.report().notes[-1]
+    assert "fleetctl reprice --since 2026-03-02" in books.report(since="2026-03-02").notes[-1]
 
     command = ("reprice", "--config", books.config, "--since", "2026-03-03")
     expected = {
@@ -91,7 +91,7 @@ def test_a_price_for_the_future_does_not_ask_for_a_reprice(open_books):
     books.write_tables(
         prices=price_list("H100-SXM,2,device-hour,2026-04-01", "H100-SXM,1,device-hour")
     )
-    assert books.report().notes == []
+    assert books.report(since="2026-03-02").notes == []
 
 
 def test_a_range_in_two_currencies_is_refused(open_books):
@@ -136,7 +136,7 @@ def test_compaction_keeps_totals_and_late_data_and_repricing_still_work(open_boo
     books.pipeline.maintain()
     assert [p.seconds for p in periods.within(books.ledger, T0, T0 + DAY + 1)] == [DAY, 900]
     assert books.total() == approx(before)
-    assert "compacted" in books.report().notes[0]
+    assert "compacted" in books.report(since="2026-03-02").notes[0]
     assert books.report(since="2026-03-02T06:00").since == "2026-03-02T00:00:00+00:00"
 
     books.send(messages[1])

@@ -3,8 +3,9 @@
 import pytest
 from pytest import approx
 
+from fleet_collector.views.columns import spend_columns
 from fleet_core.errors import InputError
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, at, gpu
+from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, at, gpu, price_list
 
 
 def days_of(books, start, count, name="h1", devices=1, **labels):
@@ -139,6 +140,45 @@ def test_change_is_given_only_against_a_period_that_the_ledger_covers(three_team
     assert three_teams.total(since="15d")["cost_change"] is None
     march = three_teams.report(since="2026-03-01", until="2026-04-01")
     assert march.previous_since == "2026-02-01T00:00:00+00:00"
+
+
+def test_a_team_that_stopped_spending_is_part_of_the_change(open_books):
+    books = open_books(prices=price_list("H100-SXM,4,device-hour"))
+    books.send(Host("a", team="x").sample(2 * HOUR), Host("b", team="y").sample(HOUR))
+    report = books.report(since="2026-03-02T01:00", until="2026-03-02T02:00")
+    changes = [(r["team"], r["cost"], r["cost_change"], r["cost_difference"]) for r in report.rows]
+    assert changes == [("x", 4, 0, 0), ("y", 0, -1, -4)]
+    assert (report.total["cost_change"], report.total["cost_difference"]) == (-0.5, -4)
+    assert "-$4.00" in [column.text(report.rows[1]) for column in spend_columns(report)]
+
+
+@pytest.mark.parametrize(
+    "options", [{"since": "1h"}, {"since": "2026-03-04", "until": "2026-03-05"}]
+)
+@pytest.mark.parametrize(("minutes", "lag"), [(0, 0), (3, 0), (14, 50), (14, 70)])
+def test_flat_spend_has_not_changed_while_the_range_is_open(open_books, options, minutes, lag):
+    length = 2 * DAY + 5 * HOUR + 60 * minutes
+    books = open_books(prices=ONE_DOLLAR, now=T0 + length + lag)
+    books.send(Host().sample(length))
+    assert books.total(**options)["cost_change"] == approx(0, abs=1e-9)
+
+
+def test_a_fleet_that_stopped_in_an_open_range_spends_less(open_books):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + DAY + 4 * HOUR)
+    books.send(Host().sample(DAY + HOUR))
+    assert books.total(since="2026-03-03", until="2026-03-04")["cost_change"] == approx(-0.75)
+
+
+def test_a_range_that_begins_before_the_data_says_so(three_teams):
+    report = three_teams.report(since="30d")
+    assert (report.data_since[:16], report.data_until[:16]) == (
+        "2026-02-19T00:00",
+        "2026-03-11T00:00",
+    )
+    assert report.notes == [
+        "The data starts at 2026-02-19T00:00:00+00:00, 10d after the range does."
+    ]
+    assert three_teams.report(since="20d").notes == []
 
 
 def test_an_empty_range_says_where_the_data_is(three_teams):

@@ -63,7 +63,7 @@ def test_owned_time_without_electricity_is_pointed_out(open_books):
     report = books.report()
     assert report.total["cost"] == approx(4 + 0.5 * 0.5)
     assert "leaves out electricity for 3 owned device-hours" in report.notes[0]
-    assert books.report(where={"host": ["metered"]}).notes == []
+    assert books.report(since="2026-03-02", where={"host": ["metered"]}).notes == []
 
 
 def test_a_team_with_unpriced_hours_is_never_said_to_be_under_budget(open_books):
@@ -103,10 +103,10 @@ def test_an_alias_added_later_asks_for_a_reprice_which_says_what_gains_a_price(o
     books = open_books(prices=ONE_DOLLAR)
     books.send(Host().sample(2 * HOUR, mystery()))
     books.write_tables(catalogue="name,aliases\nH100-SXM,Mystery 9000\n")
-    assert "fleetctl reprice --since 2026-03-02" in books.report().notes[0]
+    assert "fleetctl reprice --since 2026-03-02" in books.report(since="2026-03-02").notes[0]
     said = fleetctl("reprice", "-c", books.config, "--since", "2026-03").stdout
     assert "\n2 device-hours gain a price.\nRepriced 2026-03-01" in said
-    assert (books.total()["cost"], books.report().notes) == (2, [])
+    assert (books.total()["cost"], books.report(since="2026-03-02").notes) == (2, [])
 
 
 def test_reprice_subtracts_no_dollars_from_euros(open_books):
