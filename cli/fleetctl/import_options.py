@@ -1,65 +1,113 @@
 """The options of commands that read a telemetry file."""
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from fleet_collector.ingest.files.records import Options
+from fleet_core.decoding import check_encoding
 from fleet_core.errors import InputError
+from fleet_core.labels import check_labels
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.units import parse_duration, parse_zone
+from fleet_cost.sheets import Layout
+from fleet_cost.sheets.layout import DateOrder
 
 
-def _text(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, metavar=metavar, help=text)
-    return option
-
-
-IntervalOption = Annotated[
-    str, _text("--interval", "DURATION", "The time that a row covers. Default: inferred.")
-]
-LocalZoneOption = Annotated[
-    str, _text("--tz", "ZONE", "The zone of times that have no offset. Default: UTC.")
-]
-HostOption = Annotated[str, _text("--host", "NAME", "The host, where the file names none.")]
-AcceleratorOption = Annotated[
-    str, _text("--accelerator", "NAME", "The accelerator, where the file names none.")
-]
-SiteOption = Annotated[str, _text("--site", "NAME", "The site, where the file names none.")]
-TeamOption = Annotated[str, _text("--team", "NAME", "The team, where the file names none.")]
-FieldsOption = Annotated[
-    str, _text("--fields", "LIST", "The columns of a file without a header, as in --query-gpu.")
-]
-BillGapsOption = Annotated[
-    str, _text("--bill-gaps", "DURATION", "Bill a whole host's silences up to this long.")
-]
-DevicesOption = Annotated[
-    int | None,
-    typer.Option("--devices", min=1, metavar="N", help="Devices on each host. Default: counted."),
-]
+def _option(metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, **more)
 
 
 def options_from(
-    interval: str = "",
-    tz: str = "",
-    *,
-    bill_gaps: str = "",
-    devices: int | None = None,
-    fields: str = "",
-    **labels: str,
+    interval: Annotated[
+        str, _option("DURATION", "The time that a row covers. Default: inferred.")
+    ] = "",
+    tz: Annotated[
+        str, _option("ZONE", "The zone of times that have no offset. Default: UTC.")
+    ] = "",
+    host: Annotated[str, _option("NAME", "The host, where the file names none.")] = "",
+    accelerator: Annotated[
+        str, _option("NAME", "The accelerator, where the file names none.")
+    ] = "",
+    site: Annotated[str, _option("NAME", "The site, where the file names none.")] = "",
+    team: Annotated[str, _option("NAME", "The team, where the file names none.")] = "",
+    label: Annotated[
+        list[str] | None, _option("KEY=VALUE", "A label, where the file gives it no value.")
+    ] = None,
+    devices: Annotated[
+        int | None, _option("N", "Devices on each host. Default: counted.", min=1)
+    ] = None,
+    fields: Annotated[
+        str, _option("LIST", "The columns of a file without a header, as in --query-gpu.")
+    ] = "",
+    column: Annotated[
+        list[str] | None,
+        _option("HEADING=MEANING", "What a column is, as in 'load=utilization_pct'."),
+    ] = None,
+    encoding: Annotated[str, _option("NAME", "The file's encoding. Default: UTF-8.")] = "",
+    date_order: Annotated[str, _option("dmy|mdy", "The order in dates like 05/06/2026.")] = "",
+    bill_gaps: Annotated[
+        str, _option("DURATION", "Bill a whole host's silences up to this long.")
+    ] = "30s",
 ) -> Options:
-    """Return what the options say. `labels` are host, accelerator, site and team."""
-    for name, label in labels.items():
-        if len(label) > MAX_LABEL_LENGTH or not label.isprintable():
+    """Return what the options say."""
+    names = {"host": host, "accelerator": accelerator, "site": site, "team": team}
+    labels = check_labels(_pairs("--label", label, "project=atlas", str.partition))
+    for name, text in (*names.items(), *(("label", value) for value in labels.values())):
+        if len(text) > MAX_LABEL_LENGTH or not text.isprintable():
             raise InputError(f"--{name} must be at most {MAX_LABEL_LENGTH} printable characters")
+    orders: dict[str, DateOrder | None] = {"": None, "dmy": "dmy", "mdy": "mdy"}
+    if date_order.lower() not in orders:
+        raise InputError("--date-order must be dmy, for the day first, or mdy")
+    check_encoding(encoding or "utf-8")
+    columns = _pairs("--column", column, "'GPU load=utilization_pct'", str.rpartition)
     return Options(
         interval=_duration("--interval", interval),
         zone=parse_zone(tz) if tz else None,
-        bill_gaps=_duration("--bill-gaps", bill_gaps) or 0.0,
+        host=host.strip(),
+        accelerator=accelerator.strip(),
+        site=site.strip(),
+        team=team.strip(),
+        labels=labels,
         devices=devices,
         fields=fields,
-        **{name: label.strip() for name, label in labels.items()},
+        bill_gaps=_duration("--bill-gaps", bill_gaps) or 0.0,
+        layout=Layout(encoding, orders[date_order.lower()], columns, from_options=True),
     )
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `options_from`, in place of its parameter `options`."""
+    shared = inspect.signature(options_from).parameters
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(options=options_from(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, own in inspect.signature(command).parameters.items()
+        for each in (shared.values() if name == "options" else [own])
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def _pairs(
+    option: str, given: list[str] | None, example: str, split: Callable[[str, str], tuple[str, ...]]
+) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given or ():
+        name, sign, value = map(str.strip, split(text, "="))
+        if not (name and sign):
+            raise InputError(f"{option} {text!r}: write it like {example}")
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"{option}: {name!r} is given twice; keep one")
+    return pairs
 
 
 def _duration(option: str, text: str) -> float | None:

@@ -1,6 +1,5 @@
 """Loading TOML configuration, and the sections that both daemons have."""
 
-import codecs
 import dataclasses
 import os
 import tomllib
@@ -27,6 +26,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from fleet_core.decoding import check_encoding, read_text
 from fleet_core.errors import InputError, suggest
 from fleet_core.units import parse_duration, parse_fraction, parse_size
 
@@ -60,6 +60,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Percentage = Annotated[float, BeforeValidator(parse_fraction)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+Encoding = Annotated[str, AfterValidator(lambda name: name and check_encoding(name) and name)]
 HttpUrl = Annotated[str, AfterValidator(lambda url: check_url(url).rstrip("/"))]
 
 
@@ -167,21 +168,6 @@ def find_config(given: Path | None, daemon: str) -> Path | None:
     """Return the file named by --config, else the daemon's file in /etc/fleetctl if it exists."""
     system = Path(f"/etc/fleetctl/{daemon}.toml")
     return given or (system if os.access(system, os.F_OK) else None)
-
-
-def read_text(path: Path) -> str:
-    """Return a file that a person wrote, whether their editor saved UTF-8, UTF-16 or a BOM."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import Field
 
+from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
-from fleet_core.settings import Duration, Percentage, Section, read_text
+from fleet_core.settings import Duration, Percentage, Section
 from fleet_rules import documents
 from fleet_rules.documents import Entry
 from fleet_rules.muting import Inhibition
@@ -54,9 +55,9 @@ def _shipped() -> RuleSet:
     return parse_rules(shipped_text(), SHIPPED)
 
 
-def load_rules(path: Path | None) -> RuleSet:
+def load_rules(path: Path | None, encoding: str = "") -> RuleSet:
     """Return the rules in a file, or the shipped ones. Raises InputError at the first fault."""
-    return parse_rules(read_text(path), str(path)) if path else _shipped()
+    return parse_rules(read_text(path, encoding), str(path)) if path else _shipped()
 
 
 def parse_rules(source: str, place: str) -> RuleSet:

@@ -26,9 +26,17 @@ def test_paths_start_at_the_file_and_the_environment_wins(load, tmp_path, monkey
     assert (settings.mqtt.url, settings.mqtt.username) == ("mqtt://broker:1", "me")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_from_a_windows_editor_reads_the_same(load, encoding):
-    assert load('currency = "eur"\r\n', encoding).currency == "EUR"
+def test_a_file_from_a_windows_editor_reads_the_same(load):
+    assert load('currency = "eur"\r\n', "utf-8-sig").currency == "EUR"
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 2)])
+def test_a_file_that_is_not_utf_8_needs_its_encoding_named(load, monkeypatch, encoding, line):
+    text = '\nsites_served = ["Zürich"]\r\n'
+    with pytest.raises(InputError, match=f"line {line} is not UTF-8.*ENCODINGS=c.toml=NAME"):
+        load(text, encoding)
+    monkeypatch.setenv("FLEETCTL_ENCODINGS", f"token=cp1250, c.toml={encoding}")
+    assert load(text, encoding).sites_served == ["Zürich"]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +50,9 @@ def test_a_file_from_a_windows_editor_reads_the_same(load, encoding):
         ('[ledger]\nmax_age = "soon"', r"ledger\.max_age: 'soon' is not a duration"),
         ('listen = "9470"', "listen: write an address"),
         ("listen = \n", "not valid TOML.*line 1"),
+        ('encoding = "ansi-ish"', "encoding: 'ansi-ish' is not an encoding"),
+        ('encoding = "base64"', "encoding: 'base64' is not an encoding"),
+        ('[[files]]\npath = "p.csv"', r"files: no key names .*p\.csv"),
         ('_env_file = "x"', "_env_file: unknown key"),
     ],
 )

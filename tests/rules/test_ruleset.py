@@ -32,7 +32,6 @@ def test_a_short_file_needs_no_other_key():
     "saved",
     [
         EXAMPLE.encode("utf-8-sig"),
-        EXAMPLE.encode("utf-16"),
         EXAMPLE.replace("\n", "\r\n").encode(),
         EXAMPLE.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         f"---\n{EXAMPLE}...\n".encode(),
@@ -44,6 +43,13 @@ def test_a_short_file_needs_no_other_key():
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "rules.yaml").write_bytes(saved)
     assert load_rules(tmp_path / "rules.yaml").rules == parse_rules(EXAMPLE, "rules.yaml").rules
+
+
+def test_another_encoding_is_read_only_when_it_is_named(tmp_path):
+    (tmp_path / "rules.yaml").write_text(EXAMPLE, "utf-16")
+    with pytest.raises(InputError, match=r"line 1 is not UTF-8.*`encoding` key"):
+        load_rules(tmp_path / "rules.yaml")
+    assert load_rules(tmp_path / "rules.yaml", "utf-16").rules == parse_rules(EXAMPLE, "").rules
 
 
 def test_shipped_rules_can_be_replaced_by_name_or_left_out():

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from fleet_collector.app.imports import Summary, import_file
+from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.survey import spell
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import count, plural, printable
 from fleet_core.units import MINUTE, format_duration
-from fleetctl import import_options as given
+from fleetctl.import_options import with_file_options
 from fleetctl.options import ConfigOption, Format, FormatOption
 from fleetctl.progress import show_progress
 from fleetctl.terminal import print_json
@@ -25,28 +26,17 @@ _FINDINGS_SHOWN = 5
 
 
 @app.command()
+@with_file_options
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="It may be gzipped; - is stdin.")],
+    options: Options,
     config: ConfigOption = None,
-    interval: given.IntervalOption = "",
-    tz: given.LocalZoneOption = "",
-    host: given.HostOption = "",
-    accelerator: given.AcceleratorOption = "",
-    site: given.SiteOption = "",
-    team: given.TeamOption = "",
-    devices: given.DevicesOption = None,
-    fields: given.FieldsOption = "",
-    bill_gaps: given.BillGapsOption = "",
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Book history from a telemetry CSV or an nvidia-smi log.
 
     A file that is refused books nothing, and time that is already booked is left as it is.
     """
-    labels = {"host": host, "accelerator": accelerator, "site": site, "team": team}
-    options = given.options_from(
-        interval, tz, bill_gaps=bill_gaps, devices=devices, fields=fields, **labels
-    )
     settings = load_collector_settings(config)
     with show_progress() as progress:
         summary = import_file(file, settings, options, progress)

@@ -3,20 +3,22 @@
 import math
 import sys
 import time
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fleet_collector.alerting.queries import parse_range
+from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_collector.replay import backtest as backtests
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import plural, printable
-from fleet_core.units import format_duration, parse_zone
+from fleet_core.units import format_duration
 from fleet_rules.ruleset import SHIPPED, load_rules, shipped_text
-from fleetctl import import_options as file_options
 from fleetctl.alerts_view import moment, print_history
+from fleetctl.import_options import with_file_options
 from fleetctl.options import ConfigOption, Format, FormatOption, UntilOption
 from fleetctl.terminal import console, plain, print_json, table
 
@@ -43,12 +45,16 @@ def check(
     file: Annotated[
         Path | None, typer.Argument(help="Default: the rules that the configuration names.")
     ] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Default: UTF-8.")] = "",
     config: ConfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Check a rules file, and list what it would run."""
-    path = file or load_collector_settings(config).rules
-    rules = load_rules(path).rules
+    path = file
+    if not path:
+        settings = load_collector_settings(config)
+        path, encoding = settings.rules, encoding or settings.rules_encoding
+    rules = load_rules(path, encoding).rules
     if output is Format.JSON:
         dumped = [{"kind": r.kind, **r.model_dump(mode="json", by_alias=True)} for r in rules]
         print_json({"file": str(path) if path else None, "rules": dumped})
@@ -89,6 +95,7 @@ def run_tests(
 
 
 @app.command()
+@with_file_options
 def backtest(
     file: Annotated[
         Path | None, typer.Argument(help="A telemetry CSV. Default: the stored history.")
@@ -98,20 +105,18 @@ def backtest(
         str | None, typer.Option(metavar="TIME", help="Default: 7d, or the whole file.")
     ] = None,
     until: UntilOption = None,
-    interval: file_options.IntervalOption = "",
-    tz: file_options.LocalZoneOption = "",
-    host: file_options.HostOption = "",
-    accelerator: file_options.AcceleratorOption = "",
+    *,
+    options: Options,
     config: ConfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Show what the rules would have fired. Nothing is stored, and nobody is paged."""
     settings = load_collector_settings(config)
-    ruleset, tables = load_rules(rules or settings.rules), settings.tables()
+    path = rules or settings.rules
+    ruleset, tables = load_rules(path, settings.layout(path).encoding), settings.tables()
     first = since or ("1970-01-02" if file else "7d")
-    start, end = parse_range(first, until, now=time.time(), zone=parse_zone(tz or "UTC"))
+    start, end = parse_range(first, until, now=time.time(), zone=options.zone or UTC)
     if file:
-        options = file_options.options_from(interval, tz, host=host, accelerator=accelerator)
         with open_telemetry(file, tables.catalogue, options) as telemetry:
             end = end if until else math.inf
             result = backtests.over_file(ruleset, tables, telemetry, start, end)

@@ -69,7 +69,7 @@ def _tables(settings: CollectorSettings) -> list[Check]:
 
 
 def _rules(settings: CollectorSettings) -> list[Check]:
-    count = plural(len(load_rules(settings.rules).rules), "rule")
+    count = plural(len(load_rules(settings.rules, settings.rules_encoding).rules), "rule")
     return [Check("rules", "ok", f"{count} from {settings.rules or 'the shipped set'}")]
 
 

@@ -53,7 +53,7 @@ class Alerting:
         ledger: Ledger,
         clock: Callable[[], float],
     ) -> None:
-        ruleset = load_rules(settings.rules)
+        ruleset = load_rules(settings.rules, settings.rules_encoding)
         self._settings, self._tables, self._ledger, self._clock = settings, tables, ledger, clock
         self._counts: Counter[str] = Counter()
         self._complaints = Throttle()
@@ -133,7 +133,7 @@ class Alerting:
         engine.fleet.set_budgets(tables.rack_budget)
         self._watch.use(tables.catalogue)
         try:
-            ruleset = load_rules(self._settings.rules)
+            ruleset = load_rules(self._settings.rules, self._settings.rules_encoding)
         except InputError as error:
             self._troubles.rules_error = str(error)
             self._counts["failed_reloads"] += 1

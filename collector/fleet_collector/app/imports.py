@@ -48,7 +48,9 @@ def import_file(
 ) -> Summary:
     """Check a file, book it, and run the window rules over its time."""
     tables = settings.tables()
-    load_rules(settings.rules)  # a fault in them must stop the import before it books anything
+    load_rules(
+        settings.rules, settings.rules_encoding
+    )  # a fault in them must stop the import before it books anything
     with open_telemetry(path, tables.catalogue, options, progress) as telemetry:
         with Ledger.open(settings.state_dir) as ledger:
             outcome = book(telemetry, ledger, tables.terms, tables.catalogue, progress)

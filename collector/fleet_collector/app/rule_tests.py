@@ -14,8 +14,8 @@ from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.app.rule_cases import Case, Expected, Moment, Suite, Value, expand
 from fleet_collector.settings import CollectorSettings
 from fleet_core import messages, topics
+from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
-from fleet_core.settings import read_text
 from fleet_core.units import format_duration
 from fleet_rules import documents
 from fleet_rules.alerts import Alert

@@ -33,7 +33,7 @@ def review(
 
     What only the rows of `telemetry` show is kept for good, since no later review can see it.
     """
-    loaded = load_rules(settings.rules)
+    loaded = load_rules(settings.rules, settings.rules_encoding)
     retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
     fine = excursions(loaded, tables, telemetry, retire_after)
     rules = [books.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]

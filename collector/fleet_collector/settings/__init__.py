@@ -7,11 +7,13 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from fleet_collector.settings.advisor import AdvisorSettings
+from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core import settings
-from fleet_core.settings import ConfigPath, Duration, HttpUrl, MqttSettings, Section, Size
+from fleet_core.settings import ConfigPath, Duration, Encoding, HttpUrl, MqttSettings, Section, Size
 from fleet_core.units import DAY, HOUR, MINUTE
+from fleet_cost.sheets import Layout
 from fleet_cost.tables import Tables, load_tables
 
 AGENT_KEYS = frozenset(
@@ -143,6 +145,10 @@ class CollectorSettings(settings.Settings):
     api_prices: ConfigPath | None = Field(None, description="Hosted-API prices to compare with.")
     catalogue: ConfigPath | None = Field(None, description="Accelerators to add or override.")
     rules: ConfigPath | None = Field(None, description="Alert rules. Default: the shipped ones.")
+    encoding: Encoding = Field(
+        "", description="Of the tables and the rules, such as `cp1252`. Default: UTF-8."
+    )
+    files: list[FileSettings] = Field(default_factory=list)
     mqtt: MqttSettings = Field(default_factory=MqttSettings)
     influxdb: InfluxSettings | None = None
     http: HttpSettings = Field(default_factory=HttpSettings)
@@ -151,6 +157,25 @@ class CollectorSettings(settings.Settings):
     advisor: AdvisorSettings = Field(default_factory=AdvisorSettings)
     links: LinkSettings = Field(default_factory=LinkSettings)
     notify: list[NotifySettings] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _files_are_used(self) -> Self:
+        for each in self.files:
+            if each.path not in vars(self).values():
+                raise ValueError(f"files: no key names {each.path}; write it as its key does")
+        return self
+
+    def layout(self, path: Path | None) -> Layout:
+        """Return how a table or the rules file is written."""
+        for each in self.files:
+            if each.path == path:
+                return Layout(each.encoding or self.encoding, each.date_order, each.columns)
+        return Layout(self.encoding)
+
+    @property
+    def rules_encoding(self) -> str:
+        """The encoding of the rules file."""
+        return self.layout(self.rules).encoding
 
     def tables(self) -> Tables:
         """Read the user's tables and the catalogue."""
@@ -164,6 +189,7 @@ class CollectorSettings(settings.Settings):
             api_prices=self.api_prices,
             catalogue=self.catalogue,
             currency=self.currency,
+            layouts={key: self.layout(key) for key in vars(self).values() if isinstance(key, Path)},
         )
 
 

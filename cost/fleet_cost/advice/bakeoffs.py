@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleet_core.decoding import read_text
 from fleet_core.errors import InputError
-from fleet_core.settings import read_text
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.sheets import Column, Row, read_rows
 

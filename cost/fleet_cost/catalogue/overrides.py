@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fleet_cost.catalogue.records import Accelerator, Catalogue, name_key
-from fleet_cost.sheets import Column, Row, read_rows
+from fleet_cost.sheets import Column, Layout, Row, read_rows
 from fleet_cost.sheets.numbers import PER_HOUR, WATTS
 
 _FIGURES = (
@@ -32,11 +32,13 @@ _COLUMNS = (
 )
 
 
-def with_overrides(shipped: Catalogue, path: Path, warnings: list[str]) -> Catalogue:
+def with_overrides(
+    shipped: Catalogue, path: Path, warnings: list[str], layout: Layout
+) -> Catalogue:
     """Return `shipped` with a file's chips added, and its filled cells in place of the shipped."""
     chips = {chip.name: chip for chip in shipped}
     claimed: dict[str, int] = {}
-    for row in read_rows(path, _COLUMNS, warnings, "USD"):
+    for row in read_rows(path, _COLUMNS, warnings, "USD", layout):
         name = row.need("name", row.text)
         chip = shipped.find(name) or Accelerator(name=name)
         aliases = tuple(filter(None, map(str.strip, re.split("[|;]", row.text("aliases")))))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from fleet_core.errors import InputError
+from fleet_cost.sheets.layout import Layout
 
 _MONTHS = "january february march april may june july august september october november december"
 _CLOCK = re.compile(
@@ -31,7 +32,7 @@ def day_first_in(cell: str) -> bool | None:
     return int(match[1]) > 12
 
 
-def parse_moment(cell: str, day_first: Callable[[], bool | None]) -> datetime:
+def parse_moment(cell: str, day_first: Callable[[], bool | None], layout: Layout) -> datetime:
     """Return a date or time, naive if it states no offset. Errors continue a sentence about it.
 
     `day_first` is asked only about a date like 01/02/2026, which reads both ways.
@@ -45,7 +46,7 @@ def parse_moment(cell: str, day_first: Callable[[], bool | None]) -> datetime:
         moment = datetime.fromisoformat(text.replace("/", "-"))
     except ValueError:
         try:
-            moment = _parse_loosely(text, day_first)
+            moment = _parse_loosely(text, day_first, layout)
         except InputError:
             raise
         except ValueError:
@@ -55,9 +56,9 @@ def parse_moment(cell: str, day_first: Callable[[], bool | None]) -> datetime:
     return moment
 
 
-def _parse_loosely(text: str, day_first: Callable[[], bool | None]) -> datetime:
+def _parse_loosely(text: str, day_first: Callable[[], bool | None], layout: Layout) -> datetime:
     clock = _CLOCK.fullmatch(text)
-    date = "{:04}-{:02}-{:02}".format(*_parse_date(clock[1] if clock else text, day_first))
+    date = "{:04}-{:02}-{:02}".format(*_parse_date(clock[1] if clock else text, day_first, layout))
     if not clock:
         return datetime.fromisoformat(date)
     _, hours, minutes, seconds, half, offset = clock.groups("")
@@ -67,7 +68,9 @@ def _parse_loosely(text: str, day_first: Callable[[], bool | None]) -> datetime:
     return datetime.fromisoformat(f"{date}T{hour:02}:{minutes}{seconds}{offset}")
 
 
-def _parse_date(text: str, day_first: Callable[[], bool | None]) -> tuple[int, int, int]:
+def _parse_date(
+    text: str, day_first: Callable[[], bool | None], layout: Layout
+) -> tuple[int, int, int]:
     if match := _YEAR_FIRST.fullmatch(text):
         return int(match[1]), int(match[2]), int(match[3] or 1)
     if match := _YEAR_LAST.fullmatch(text):
@@ -75,6 +78,10 @@ def _parse_date(text: str, day_first: Callable[[], bool | None]) -> tuple[int, i
             raise InputError(f"is ambiguous, with a year of two digits; {_FIX}")
         first, second, year = int(match[1]), int(match[3]), int(match[4])
         order = day_first_in(text)
+        if layout.date_order:
+            if order == (layout.date_order == "mdy"):
+                raise InputError(f"is not in the order {layout.date_order}; correct either")
+            order = layout.date_order == "dmy"
         if order is None:
             # Dates with dots put the day first wherever they are customary.
             order = first == second or day_first()
@@ -82,7 +89,8 @@ def _parse_date(text: str, day_first: Callable[[], bool | None]) -> tuple[int, i
         if order is None:
             raise InputError(
                 f"is ambiguous, as nothing in the file shows whether the day comes first; "
-                f"write {year}-{second:02}-{first:02} or {year}-{first:02}-{second:02}"
+                f"write {year}-{second:02}-{first:02} or {year}-{first:02}-{second:02}, "
+                f"or {layout.how_to_set('date_order', 'dmy')} (mdy if the month comes first)"
             )
         return (year, second, first) if order else (year, first, second)
     for form in _NAMED:

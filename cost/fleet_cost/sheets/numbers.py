@@ -39,8 +39,7 @@ _FORMS = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}([, ']\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?"),
 }
-# Windows-1252's euro, pound and no-break space, as they arrive in a file that is not UTF-8.
-_PLAIN = str.maketrans("\udc80\udca3\udca0\u2019\u2212", "€£ '-")
+_PLAIN = str.maketrans("\u2019\u2212", "'-")
 
 
 def is_unknown(cell: str) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from fleet_core.errors import InputError
 from fleet_cost.sheets.header import Column
+from fleet_cost.sheets.layout import PLAIN, Layout
 from fleet_cost.sheets.numbers import check_currency
 from fleet_cost.sheets.sheet import Sheet
 
@@ -106,7 +107,11 @@ def _letters(text: str) -> str:
 
 
 def read_rows(
-    path: Path | None, columns: Sequence[Column], warnings: list[str], currency: str = ""
+    path: Path | None,
+    columns: Sequence[Column],
+    warnings: list[str],
+    currency: str = "",
+    layout: Layout = PLAIN,
 ) -> Iterator[Row]:
     """Yield a table's rows, then add its warnings to `warnings`.
 
@@ -114,7 +119,7 @@ def read_rows(
     """
     if path is None:
         return
-    sheet = Sheet(path, [*columns, Column("currency")] if currency else columns)
+    sheet = Sheet(path, [*columns, Column("currency")] if currency else columns, layout)
     for line, cells in sheet.records():
         row = Row(sheet, line, cells, currency)
         if stated := row.text("currency"):

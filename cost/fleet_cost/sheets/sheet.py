@@ -1,6 +1,5 @@
 """Streaming a CSV file's records, and reading its cells in the light of the whole file."""
 
-import codecs
 import csv
 import dataclasses
 import gzip
@@ -14,12 +13,14 @@ from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar, cast
 
+from fleet_core.decoding import decoded
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_cost.sheets.dates import day_first_in, parse_moment
 from fleet_cost.sheets.header import Column, find_header
+from fleet_cost.sheets.layout import PLAIN, Layout
 from fleet_cost.sheets.numbers import decimal_mark_of, is_unknown, parse_number
 
 T = TypeVar("T")
@@ -30,7 +31,6 @@ _ENOUGH_PROOF = 200  # cells that show a file's habit
 _MAX_WARNINGS = 50
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
 
 
 class Sheet:
@@ -41,16 +41,30 @@ class Sheet:
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[Column], *, name: str = "", header: str = ""
+        self,
+        path: Path,
+        columns: Sequence[Column],
+        layout: Layout = PLAIN,
+        *,
+        name: str = "",
+        header: str = "",
+        to_csv: Callable[[str], str] | None = None,
     ) -> None:
-        """`name` is for messages, and `header` stands in for one that the file lacks."""
+        """`name` is for messages, and `header` stands in for one that the file lacks.
+
+        `to_csv` rewrites each line of a file that is not quite a CSV.
+        """
+        self.layout = layout
+        self._to_csv = to_csv
         self.path = path
         self.name = name or str(path)
         self.columns = {column.name: column for column in columns}
         self.warnings: list[str] = []
         self._raw: io.BufferedReader | None = None
         try:
-            self.header = find_header([header] if header else first_lines(path), columns)
+            self.header = find_header(
+                [header] if header else first_lines(path, layout), columns, layout
+            )
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
         if header:
@@ -82,6 +96,9 @@ class Sheet:
 
         A record may have fewer cells than the header.
         """
+        return self.header.unfold(self._records())
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
         width = self.header.width
         # Nearly every record of a long file starts with a digit or as a recent one did.
         ordinary: set[str] = set()
@@ -119,9 +136,9 @@ class Sheet:
     def _split(self, *, track: bool = False) -> Iterator[tuple[int, list[str]]]:
         above = line = self.header.line
         try:
-            with _open(self.path) as (raw, text):
+            with _open(self.path, self.layout) as (raw, text):
                 self._raw = raw if track else self._raw
-                lines = islice(text, above, None)
+                lines = islice(map(self._to_csv, text) if self._to_csv else text, above, None)
                 delimiter = self.header.delimiter
                 reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
                 for cells in reader:
@@ -135,8 +152,9 @@ class Sheet:
     def _habits(
         self, kinds: tuple[str, ...], proof: Callable[[str], T | None], limit: int | None = None
     ) -> set[T]:
-        places = [at for name, at in self.header.places.items() if self.columns[name].kind in kinds]
-        records = islice(self._split(), limit)
+        names = [name for name, column in self.columns.items() if column.kind in kinds]
+        places = [at for name, at in self.header.places.items() if name in names]
+        records = islice(self.header.unfold(self._split()), limit)
         found = (proof(cells[at]) for _, cells in records for at in places if at < len(cells))
         return set(islice((habit for habit in found if habit is not None), _ENOUGH_PROOF))
 
@@ -164,24 +182,13 @@ class Sheet:
 
     def text(self, cell: str) -> str:
         """Return a label, on one line and in composed form."""
-        if _NOT_UTF8.search(cell):
-            cell = self._from_windows(cell)
         text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
         if len(text) > MAX_LABEL_LENGTH:
             raise InputError(f"is longer than {MAX_LABEL_LENGTH} characters; shorten it")
         return text
 
-    def _from_windows(self, cell: str) -> str:
-        """Decode what Excel saves in western Europe. Other scripts show as runs or as symbols."""
-        text = cell.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-        odd = (char for char in text if not char.isascii() and char not in "€£\xa0\u2013")
-        if max(map(len, _NOT_UTF8.findall(cell))) > 2 or not all(map(str.isalpha, odd)):
-            raise InputError("is not UTF-8; save the file as CSV UTF-8")
-        self.warn("not UTF-8, so read as Windows-1252")
-        return text
-
     def number(
-        self, name: str, cell: str, *, currency: str = "", whole: bool = False
+        self, name: str, cell: str, *, currency: str = "", whole: bool = False, high: float = 1e15
     ) -> float | None:
         """Return a number of zero or more, in its column's unit, or None if it is unknown."""
         text = cell.strip()
@@ -195,7 +202,7 @@ class Sheet:
             header_unit=self.header.units.get(name, ""),
             currency=currency if column.kind == "money" else "",
         )
-        if not 0 <= value <= 1e15:
+        if not 0 <= value <= high:
             raise InputError(f"is {'negative' if value < 0 else 'too large'}; correct it")
         if whole and abs(value - round(value)) > 1e-9:
             raise InputError("is not a whole number; correct it")
@@ -203,33 +210,31 @@ class Sheet:
 
     def moment(self, cell: str) -> datetime:
         """Return a date or time, naive if the cell states no offset."""
-        return parse_moment(cell, lambda: self._day_first)
+        return parse_moment(cell, lambda: self._day_first, self.layout)
 
 
 def _folded(cells: list[str]) -> list[str]:
     return [cell.strip().casefold() for cell in cells if cell.strip()]
 
 
-def first_lines(path: Path) -> list[str]:
+def first_lines(path: Path, layout: Layout) -> list[str]:
     """Return the lines in which a header is looked for. An error does not name the file."""
-    with _open(path) as (_, text):
+    with _open(path, layout) as (_, text):
         start = io.StringIO(text.read(_HEADER_WITHIN_CHARACTERS))
     return list(islice(start, _HEADER_WITHIN_LINES))
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[io.BufferedReader, io.TextIOWrapper]]:
+def _open(path: Path, layout: Layout) -> Iterator[tuple[io.BufferedReader, IO[str]]]:
     try:
         with path.open("rb") as raw:
             data = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            start = data.peek(4)[:4]
-            if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            if data.peek(4)[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise InputError("is a workbook or an archive; save the sheet as CSV")
-            wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = "utf-16" if wide else "utf-8-sig"
-            with io.TextIOWrapper(data, encoding, "surrogateescape") as text:
+            fix = layout.how_to_set("encoding", "NAME")
+            with decoded(cast(IO[bytes], data), path, layout.encoding, fix) as text:
                 yield raw, text
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"is damaged or cut short ({error}); copy it again") from None
     except OSError as error:
         raise InputError(error.strerror) from None

@@ -1,11 +1,13 @@
 """The user's CSV tables: prices, capacity, hosts, racks, sites, budgets and hosted-API prices."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet_core.errors import InputError
 from fleet_cost.catalogue import Catalogue, load_catalogue
+from fleet_cost.sheets import PLAIN, Layout
 from fleet_cost.tables.budgets import ApiPrice, read_api_prices, read_budgets
 from fleet_cost.tables.capacity import read_capacity
 from fleet_cost.tables.places import read_hosts, read_racks, read_sites
@@ -48,13 +50,14 @@ def load_tables(
     api_prices: Path | None = None,
     catalogue: Path | None = None,
     currency: str = "USD",
+    layouts: Mapping[Path | None, Layout] = {},
 ) -> Tables:
     """Read and check the tables that are given. Raises InputError at the first fault."""
     if not re.fullmatch("[A-Za-z]{3}", currency):
         raise InputError(f"currency: {currency!r} is not a code of three letters, such as EUR")
     warnings: list[str] = []
-    chips = load_catalogue(catalogue, warnings)
-    reading = Reading(chips, currency.upper(), warnings)
+    chips = load_catalogue(catalogue, warnings, layouts.get(catalogue, PLAIN))
+    reading = Reading(chips, currency.upper(), warnings, layouts)
     by_site = read_sites(sites, reading)
     listed = {chip.name: chip.list_prices() for chip in chips if reading.currency == "USD"}
     terms = Terms(

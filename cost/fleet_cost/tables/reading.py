@@ -1,12 +1,12 @@
 """What the tables have in common: accelerator names, dates, and rows that contradict each other."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from fleet_core.units import DAY, MINUTE, format_time
 from fleet_cost.catalogue import Catalogue
-from fleet_cost.sheets import Column, Row, read_rows
+from fleet_cost.sheets import PLAIN, Column, Layout, Row, read_rows
 from fleet_cost.terms import Dated
 
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -23,16 +23,24 @@ _QUARTER_HOUR = 15 * MINUTE
 class Reading:
     """One reading of all the tables."""
 
-    def __init__(self, catalogue: Catalogue, currency: str, warnings: list[str]) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        currency: str,
+        warnings: list[str],
+        layouts: Mapping[Path | None, Layout],
+    ) -> None:
         self.catalogue = catalogue
         self.currency = currency
         self.names = catalogue.names()
         self._warnings = warnings
+        self._layouts = layouts
 
     def rows(self, path: Path | None, columns: Sequence[Column]) -> Iterator[Row]:
         """Yield a table's rows; there are none without a path."""
         money = any(column.kind == "money" for column in columns)
-        return read_rows(path, columns, self._warnings, self.currency if money else "")
+        layout = self._layouts.get(path, PLAIN)
+        return read_rows(path, columns, self._warnings, self.currency if money else "", layout)
 
     def accelerator(self, row: Row) -> str:
         """Return a row's accelerator by its catalogue name, else as it was first spelt."""

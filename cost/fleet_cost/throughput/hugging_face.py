@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fleet_core.decoding import read_text
 from fleet_core.errors import InputError
-from fleet_core.settings import read_text
 from fleet_cost.throughput.models import ModelShape
 from fleet_cost.throughput.precision import precision_in
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_core.errors import InputError
-from fleet_cost.sheets import Column, read_rows
+from fleet_cost.sheets import Column, Layout, read_rows
 from fleet_cost.sheets.numbers import PER_HOUR, WATTS
 
 COLUMNS = (
@@ -21,10 +21,12 @@ COLUMNS = (
 )
 
 
-def read(folder, content, warnings=None, currency="USD"):
+def read(folder, content, warnings=None, currency="USD", **layout):
     path = folder / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(read_rows(path, COLUMNS, [] if warnings is None else warnings, currency))
+    return list(
+        read_rows(path, COLUMNS, [] if warnings is None else warnings, currency, Layout(**layout))
+    )
 
 
 def values(rows):
@@ -40,8 +42,7 @@ SAVED = {
     "clean": CLEAN,
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
-    "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "decomposed": CLEAN.replace("ü", "u\u0308"),
     "german": "sep=;\nname;price;from\nZürich;2,50 $;02.01.2026\nb;1.234,5;14.03.2026\n;;\n",
@@ -81,7 +82,7 @@ REFUSED = [
     ("name,price,from\na,1,46024\n", "day number"),
     ("name,price,from\na,1,2026-02-30\n", "is not a date"),
     ("name,price\na,€2.50\n", "is in €, but amounts here are in USD"),
-    (b"name,price\na,\x802.50\n", "is in €"),
+    (b"name,price\na,\x802.50\n", "line 2 is not UTF-8"),
     ("name,price_eur\na,2.50\n", "is in eur"),
     ("name,price,currency\na,2.50,GBP\n", "line 2: the row is in GBP"),
     ("name,price\na,-1\n", "is negative"),
@@ -90,7 +91,7 @@ REFUSED = [
     ("name,price\na,1.2.3\n", "is not a number"),
     ("name,price\na,2k\n", "has the unit 'k'"),
     ("name,price\na,$900/month\n", "is not a number|has the unit"),
-    ("name,price\nДщжд,1\n".encode("cp1251"), "line 2: name .* is not UTF-8"),
+    ("name,price\nДщжд,1\n".encode("cp1251"), "line 2 is not UTF-8"),
 ]
 
 
@@ -158,3 +159,58 @@ def test_a_number_is_read_rightly_or_refused(tmp_path_factory, digits, places, m
     except InputError as error:
         result = "ambiguous" in str(error) and all(len(cell) <= 7 for cell in cells) and numbers
     assert result == numbers
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(("encoding", "line"), [("cp1250", 3002), ("utf-16", 1)])
+def test_another_encoding_is_read_only_when_it_is_named(tmp_path, encoding, line, pack):
+    content = pack(("name,price\n" + f"{'a' * 99},1\n" * 3000 + "Łódź,1\n").encode(encoding))
+    with pytest.raises(InputError, match=f'line {line} is not UTF-8.*encoding = "NAME"'):
+        read(tmp_path, content)
+    assert read(tmp_path, content, encoding=encoding)[-1].text("name") == "Łódź"
+
+
+def test_a_named_encoding_must_fit(tmp_path):
+    assert read(tmp_path, '\ufeff"name",price\né,1', encoding="UTF8")[0].text("name") == "é"
+    with pytest.raises(InputError, match="line 1 is not utf-16"):
+        read(tmp_path, CLEAN, encoding="utf-16")
+
+
+def test_the_order_of_day_and_month_can_be_stated(tmp_path):
+    content = "name,price,from\na,1,05-06-2026\n"
+    with pytest.raises(InputError, match='date_order = "dmy"'):
+        values(read(tmp_path, content))
+    assert read(tmp_path, content, date_order="dmy")[0].time("from") == at(2026, 6, 5)
+    assert read(tmp_path, content, date_order="mdy")[0].time("from") == at(2026, 5, 6)
+    with pytest.raises(InputError, match=r"line 3: .* is not in the order mdy"):
+        values(read(tmp_path, content + "b,1,25-06-2026\n", date_order="mdy"))
+
+
+def test_a_mapping_outranks_names_and_keeps_units(tmp_path):
+    columns = {"sku": "name", "Cap": "budget_watts", "Rate (list)": "price", "sites": ""}
+    content = "name,SKU,Cap (kW),Rate (list),sites\nx,a,2,3,9\n"
+    (row,) = read(tmp_path, content, columns=columns)
+    assert (row.text("name"), row.number("budget_watts"), row.number("price")) == ("a", 2000, 3)
+
+
+def test_a_heading_with_braces_makes_a_row_of_each_filled_cell(tmp_path):
+    content = "name;ams1 rate;fra1 rate;note\na;1,375;2,5\nb;;3;x\n"
+    rows = read(tmp_path, content, columns={"{site} rate": "price"})
+    found = [(row.line, row.text("name"), row.text("site"), row.number("price")) for row in rows]
+    assert found == [(2, "a", "ams1", 1.375), (2, "a", "fra1", 2.5), (3, "b", "fra1", 3)]
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "message"),
+    [
+        ("name,list price", {}, 'columns = { "list price" = "price" }'),
+        ("name,rate", {"rate": "prise"}, "no column of this kind of file; did you mean price"),
+        ("name,rate", {"rte": "price"}, "no column 'rte' to map; did you mean rate"),
+        ("name,Rate (EUR)\na,1", {"Rate (EUR)": "price"}, "is in EUR"),
+        ("name,a rate,a rate", {"{site} rate": "price"}, "columns 2 and 3 have one heading"),
+        ("a x,b y", {"{site} x": "price", "{name} y": "count"}, "differ in their braces"),
+    ],
+)
+def test_a_mapping_that_does_not_fit_is_refused(tmp_path, header, columns, message):
+    with pytest.raises(InputError, match=message):
+        values(read(tmp_path, header, columns=columns))

@@ -72,11 +72,11 @@ _NVIDIA_FIELDS = {
 def open_sheet(path: Path, name: str, options: Options) -> tuple[str, Sheet, dict[str, str]]:
     """Return a file's format, its sheet, and the sheet's column for each figure that it has."""
     try:
-        lines = [options.fields] if options.fields else first_lines(path)
+        lines = [options.fields] if options.fields else first_lines(path, options.layout)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if any(map(_is_nvidia_header, lines)):
-        sheet = Sheet(path, _NVIDIA_COLUMNS, name=name, header=options.fields)
+        sheet = Sheet(path, _NVIDIA_COLUMNS, options.layout, name=name, header=options.fields)
         found = {
             figure: field
             for figure, fields in _NVIDIA_FIELDS.items()
@@ -90,7 +90,9 @@ def open_sheet(path: Path, name: str, options: Options) -> tuple[str, Sheet, dic
             f"{name}: line 1: an nvidia-smi log without a header; "
             "pass the list that --query-gpu was given as --fields"
         )
-    sheet = Sheet(path, _telemetry_columns(options), name=name, header=options.fields)
+    sheet = Sheet(
+        path, _telemetry_columns(options), options.layout, name=name, header=options.fields
+    )
     return TELEMETRY, sheet, {column: column for column in sheet.header.places}
 
 

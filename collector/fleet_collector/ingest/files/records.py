@@ -1,10 +1,13 @@
 """A file's rows once they are checked, and what the user says about the file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import NamedTuple
 
 from msgspec import Struct
+
+from fleet_cost.sheets import Layout
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,9 @@ class Options:
     team: str = ""
     devices: int | None = None  # on each host
     fields: str = ""  # the header of a file that has none
-    bill_gaps: float = 0.0  # the longest silence of a whole host that is billed
+    bill_gaps: float = 30.0  # the longest silence of a whole host that is billed
+    labels: Mapping[str, str] = field(default_factory=dict)  # like the four above
+    layout: Layout = field(default_factory=lambda: Layout(from_options=True))
 
 
 class Device(NamedTuple):
