@@ -21,6 +21,7 @@ _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "
 _LONGEST_SECONDS = 1000 * 365 * DAY
 _LARGEST_BYTES = 2**63
 # A day short of the calendar's ends, so that every zone can show them.
+_LAST_OF_A_RANGE = 2.0**37  # leaves room for the calendar's arithmetic around it
 _TIMES = datetime(1, 1, 2, tzinfo=UTC).timestamp(), datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 
 
@@ -94,10 +95,10 @@ def parse_zone(name: str) -> tzinfo:
         raise InputError(f"unknown time zone {name!r}{hint}") from None
 
 
-def parse_time(text: str, *, now: float, zone: tzinfo = UTC) -> float:
+def parse_time(text: str, *, now: float, zone: tzinfo = UTC, option: str = "") -> float:
     """Return Unix seconds for 'now', '30d' (ago), a date or an ISO 8601 time.
 
-    A date, or a time without an offset, is read in `zone`.
+    A date, or a time without an offset, is read in `zone`. An error names `option`.
     """
     text = text.strip()
     if text == "now":
@@ -108,10 +109,22 @@ def parse_time(text: str, *, now: float, zone: tzinfo = UTC) -> float:
         moment = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
     except ValueError:
-        raise InputError(
-            f"{text!r} is not a time; write it like 30d, 2026-03-01 or 2026-03-01T12:00:00Z"
-        ) from None
+        cause = f"{text!r} is not a time; write it like 30d, 2026-03-01 or 2026-03-01T12:00:00Z"
+        raise InputError(f"{option}: {cause}" if option else cause) from None
     return min(max(seconds, _TIMES[0]), _TIMES[1])
+
+
+def parse_range(
+    since: str, until: str | None, *, now: float, zone: tzinfo = UTC
+) -> tuple[float, float]:
+    """Return the half-open range that --since and --until name. With no `until` it ends now."""
+    start, end = (
+        min(max(parse_time(text, now=now, zone=zone, option=option), 0.0), _LAST_OF_A_RANGE)
+        for option, text in (("--since", since), ("--until", until or "now"))
+    )
+    if start >= end:
+        raise InputError(f"--since ({since}) must be before --until ({until or 'now'})")
+    return start, end
 
 
 def format_time(seconds: float, zone: tzinfo = UTC) -> str:

@@ -72,7 +72,7 @@ def test_a_silence_is_added_listed_and_expired(config):
         (["silence", "add", "rak=r12"], "did you mean rack?"),
         (["silence", "add", "rack=r12", "--for", "0s"], "must end after it starts"),
         (["silence", "expire", "nothing"], "no active silence"),
-        (["racks", "--since", "1h", "--until", "2h"], "is not before"),
+        (["racks", "--since", "1h", "--until", "2h"], "--since (1h) must be before --until (2h)"),
         (["rules", "check", "absent.yaml"], "absent.yaml: No such file"),
     ],
 )

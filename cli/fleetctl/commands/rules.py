@@ -9,13 +9,12 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.alerting.queries import parse_range
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_collector.replay import backtest as backtests
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import plural, printable
-from fleet_core.units import format_duration
+from fleet_core.units import format_duration, parse_range
 from fleet_rules.ruleset import SHIPPED, load_rules, shipped_text
 from fleetctl.alerts_view import moment, print_history
 from fleetctl.import_options import with_file_options

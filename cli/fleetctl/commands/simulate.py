@@ -122,8 +122,8 @@ def _span(
         raise InputError("give --until or --duration, not both")
     now = time.time()
     # A live run begins one interval ago, so that its first samples are due at once.
-    start = (parse_time(since, now=now) if since else now - step) // step * step
-    end = parse_time(until, now=now) if until else None
+    start = (parse_time(since, now=now, option="--since") if since else now - step) // step * step
+    end = parse_time(until, now=now, option="--until") if until else None
     if duration:
         end = start + parse_duration(duration)
     if start < 0:

@@ -1,33 +1,19 @@
-"""Reading alerts and racks, whether or not the collector is running."""
+"""Reading alerts, whether or not the collector is running."""
 
 import time
 from collections import defaultdict
-from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleet_collector.alerting.racks import RackReport, racks
 from fleet_collector.ledger.alerts import history, store
 from fleet_core import text
-from fleet_core.errors import InputError
-from fleet_core.units import HOUR, HOURS_PER_MONTH, parse_time
+from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_rules.alerts import SEVERITIES, Alert, by_stake
 from fleet_rules.machine import Episode
 from fleet_rules.windows import Totals
-
-__all__ = [
-    "Alerts",
-    "RackReport",
-    "alert_history",
-    "current_alerts",
-    "findings",
-    "parse_range",
-    "racks",
-    "workloads_at",
-]
 
 # Their money is what the hosts cost, not what is wasted, and means nothing once they are over.
 _INCIDENTS = frozenset(
@@ -40,16 +26,6 @@ class Alerts(Struct):
     """What `fleetctl alerts` prints."""
 
     alerts: list[Alert]
-
-
-def parse_range(
-    since: str, until: str | None, *, now: float, zone: tzinfo = UTC
-) -> tuple[float, float]:
-    """Return the range that --since and --until name."""
-    start, end = (parse_time(each, now=now, zone=zone) for each in (since, until or "now"))
-    if start >= end:
-        raise InputError(f"--since {since} is not before --until {until or 'now'}")
-    return start, end
 
 
 def current_alerts(state_dir: Path, *, everything: bool = False) -> list[Alert]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from fleet_core.errors import InputError, suggest
 from fleet_core.text import UNASSIGNED
-from fleet_core.units import parse_time, parse_zone
+from fleet_core.units import parse_range, parse_zone
 
 LABELS = ("team", "workload", "model", "accelerator", "site", "rack", "host", "purpose", "plan")
 CALENDAR = ("day", "month")
@@ -40,10 +40,8 @@ class Request:
     ) -> "Request":
         """Return the request that some options or query parameters spell."""
         zone = parse_zone(tz)
-        start = _time("--since", since, now, zone)
-        end = None if until in (None, "now") else _time("--until", until or "", now, zone)
-        if start >= (now if end is None else end):
-            raise InputError(f"--since ({since}) must be before --until ({until or 'now'})")
+        start, last = parse_range(since, until, now=now, zone=zone)
+        end = None if until in (None, "now") else last
         names = [name.strip().lower() for each in by for name in each.split(",") if name.strip()]
         for name in names:
             _check(name, (*LABELS, *CALENDAR), "--by")
@@ -52,14 +50,6 @@ class Request:
             _check(name, LABELS, "filter")
             kept[name] = values + (("",) if UNASSIGNED in map(str.casefold, values) else ())
         return cls(start, end, zone, tuple(dict.fromkeys(names)) or cls.by, kept, spread)
-
-
-def _time(option: str, text: str, now: float, zone: tzinfo) -> float:
-    try:
-        moment = parse_time(text, now=now, zone=zone)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
-    return min(max(moment, 0.0), 2.0**37)
 
 
 def _check(name: str, known: tuple[str, ...], option: str) -> None:

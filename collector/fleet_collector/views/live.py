@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleet_collector.alerting.queries import RackReport, current_alerts, racks, workloads_at
+from fleet_collector.alerting.queries import current_alerts, workloads_at
+from fleet_collector.alerting.racks import RackReport, racks
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.figures import Figures, Sums, figures, ratio
 from fleet_collector.analysis.sources import Entry, LedgerSource

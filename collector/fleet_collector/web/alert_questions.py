@@ -5,12 +5,12 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fleet_collector.alerting import silences
-from fleet_collector.alerting.queries import Alerts, alert_history, current_alerts, parse_range
+from fleet_collector.alerting.queries import Alerts, alert_history, current_alerts
 from fleet_collector.alerting.racks import Racks, racks
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, Question
 from fleet_core.errors import InputError
-from fleet_core.units import parse_duration, parse_time
+from fleet_core.units import parse_duration, parse_range, parse_time
 from fleet_rules.muting import Silence
 
 
@@ -87,7 +87,7 @@ class AddSilence(Question[Silence], kw_only=True):
 
     def answer(self, settings: CollectorSettings, now: float) -> Silence:
         """Store the silence and return it."""
-        starts_at = parse_time(self.start, now=now)
+        starts_at = parse_time(self.start, now=now, option="--start")
         if self.start != "now" and not self.start[:4].isdigit():
             raise InputError("--start takes a date or a time, such as 2026-03-01T22:00:00Z")
         return silences.add_silence(

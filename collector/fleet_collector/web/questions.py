@@ -18,8 +18,7 @@ from fleet_collector.views.export import FileFormat, export
 from fleet_collector.views.live import Live, read_live
 from fleet_collector.views.opened import SourceName, open_report
 from fleet_collector.views.status import Status, read_fleet_status
-from fleet_core.errors import InputError
-from fleet_core.units import parse_time
+from fleet_core.units import parse_range
 from fleet_cost.advice.results import Advice
 
 AnswerT = TypeVar("AnswerT")
@@ -179,8 +178,7 @@ class AskAdvice(Question[Advice], kw_only=True):
         """Return the advice."""
         from fleet_collector.analysis.advising.service import fleet_advice
 
-        start, end = (parse_time(t, now=now) if t else None for t in (self.since, self.until))
-        if start is not None and start >= (now if end is None else end):
-            raise InputError("--since must be before --until")
+        first, last = parse_range(self.since or "1970-01-01", self.until, now=now)
+        start, end = first if self.since else None, last if self.until else None
         with Ledger.read(settings.state_dir, lambda: now) as ledger:
             return fleet_advice(ledger, settings.tables(), settings.advisor, start, end)

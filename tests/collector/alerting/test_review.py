@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet_collector.alerting.queries import alert_history, current_alerts, findings, racks
+from fleet_collector.alerting.queries import alert_history, current_alerts, findings
+from fleet_collector.alerting.racks import racks
 from fleet_collector.app.imports import import_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import open_telemetry
