@@ -7,6 +7,7 @@ from rich.text import Text
 
 from fleet_collector.ledger.alerts.receivers import ReceiverStatus
 from fleet_collector.views.status import Coverage, Status
+from fleet_core.messages import refusals
 from fleet_core.text import count, percent, plural
 from fleet_core.units import format_duration
 from fleetctl.hosts_view import host_table
@@ -76,7 +77,7 @@ def _coverage(coverage: Coverage) -> Text:
 
 
 def _samples(counters: dict[str, float]) -> Text:
-    refused = {name[8:]: n for name, n in counters.items() if name.startswith("refused_") and n}
+    refused = {reason: n for reason, n in refusals(counters).items() if n}
     line = plain(f"{counters.get('samples', 0):,.0f} booked")
     line += plain(f", {plural(counters.get('duplicates', 0), 'duplicate')} dropped")
     if refused:

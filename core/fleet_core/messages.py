@@ -4,6 +4,7 @@ Messages are JSON. Unknown fields are ignored and unknown readings are left out,
 optional field needs no new version. Amounts cover the interval; gauges are read at its end.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import msgspec
@@ -17,6 +18,7 @@ MAX_MESSAGE_BYTES = 256 * 1024
 MAX_DEVICES = 128
 MAX_WORKLOADS = 128
 MAX_EVENTS = 64
+_REFUSED = "refused_"
 MAX_LABEL_LENGTH = 200
 MAX_TEXT_LENGTH = 500
 MAX_HISTOGRAM_BOUNDS = 64
@@ -168,6 +170,16 @@ class Refusal(Struct, omit_defaults=True, frozen=True):
     reason: str
     detail: str = ""
     retry: bool = False
+
+
+def refusal_counter(reason: str) -> str:
+    """Return the name under which agents and collectors count the refusals for a reason."""
+    return _REFUSED + reason
+
+
+def refusals(counters: Mapping[str, float]) -> dict[str, float]:
+    """Return the counts of refusals among some counters, by reason."""
+    return {k.removeprefix(_REFUSED): n for k, n in counters.items() if k.startswith(_REFUSED)}
 
 
 class Ack(Struct, omit_defaults=True, kw_only=True):

@@ -37,7 +37,7 @@ class Engine:
         # Since when the collector could have heard every host; None while it cannot.
         self.listening_since: float | None = None
         self._step = float(MINUTE)
-        self._swept = self._surveyed = self._roll_call = -1e18
+        self._swept = self._surveyed = self._absences_checked = -1e18
 
     def use(self, ruleset: RuleSet, episodes: Iterable[Episode], now: float) -> None:
         """Run a set of rules from now on, continuing the episodes that it still has rules for."""
@@ -128,9 +128,9 @@ class Engine:
                 self._doubt(host, now)
         self.judge_all("always", _ALWAYS, now)
         pause = len(absent) / _ABSENT_PER_SECOND
-        if self.listening_since is None or abs(now - self._roll_call) < pause:
+        if self.listening_since is None or abs(now - self._absences_checked) < pause:
             return
-        self._roll_call = now
+        self._absences_checked = now
         for per, groups in self._groups(absent).items():
             subjects = [
                 Computed(key, labels, Absence(hosts, now, self.listening_since))

@@ -14,7 +14,16 @@ from fleet_agent.delivery.spool import Spool
 from fleet_agent.delivery.store import Key
 from fleet_core import topics
 from fleet_core.backoff import Backoff
-from fleet_core.messages import DECODE_ERRORS, VERSION, Ack, Presence, Refusal, decode_ack, encode
+from fleet_core.messages import (
+    DECODE_ERRORS,
+    VERSION,
+    Ack,
+    Presence,
+    Refusal,
+    decode_ack,
+    encode,
+    refusal_counter,
+)
 from fleet_core.topics import Origin
 from fleet_core.transport import Link
 
@@ -117,9 +126,9 @@ class Publisher:
             if (now := time.monotonic()) >= self._replay_after:
                 self._replay_after = now + self._backoff.next()
             return
-        cause = "refused_" + re.sub(r"\W", "_", refusal.reason)[:40]
+        cause = refusal_counter(re.sub(r"\W", "_", refusal.reason)[:40])
         crowded = cause not in self._spool.dropped and len(self._spool.dropped) >= _MOST_CAUSES
-        self._spool.drop(key, "refused_other" if crowded else cause, why)
+        self._spool.drop(key, refusal_counter("other") if crowded else cause, why)
 
     def _settle(self, ack: Ack) -> None:
         """Forget what was answered, and what the answered ones overtook, which was lost."""

@@ -73,7 +73,7 @@ def racks(
             thermal_fraction=row.thermal_s / device_s if device_s else None,
             host_watts=host_watts or row.host_watts or None,
         )
-        _size_up(report, row.peak_watts)
+        _add_headroom(report, row.peak_watts)
         reports.append(report)
     seen = {(site, each.rack) for each in reports for site in (each.site, "")}
     reports += [
@@ -84,7 +84,7 @@ def racks(
     return sorted(reports, key=lambda each: (-(each.peak_fraction or 0), each.site, each.rack))
 
 
-def _size_up(report: RackReport, peak: float) -> None:
+def _add_headroom(report: RackReport, peak: float) -> None:
     if not (budget := report.budget_watts):
         return
     report.peak_fraction, report.headroom_watts = peak / budget, budget - peak

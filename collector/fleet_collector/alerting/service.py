@@ -115,7 +115,7 @@ class Alerting:
         self._add_points(rack_point(*row) for row in rows)
         if abs(now - self._checked) >= 1:
             self._checked = now
-            self._look_around(now)
+            self._check_each_second(now)
         self._commit(now)
 
     def settle(self) -> None:
@@ -195,7 +195,7 @@ class Alerting:
         fresh = (each for each in self._engine.machine.changed if each.alert.kind == "rack_power")
         return {e.key for e in fresh if e.alert.state == "firing" and e not in self._announced}
 
-    def _look_around(self, now: float) -> None:
+    def _check_each_second(self, now: float) -> None:
         """Do what needs no sample: silences, the collector's health and, inline, slow rules."""
         if (version := store.outside_changes(self._db)) != self._data_version:
             self._data_version = version

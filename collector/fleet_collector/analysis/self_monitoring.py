@@ -1,13 +1,12 @@
 """How the collector is doing, as its ledger tells it."""
 
-from collections.abc import Mapping
-
 import msgspec
 from msgspec import Struct
 
 from fleet_collector.influx import lines
 from fleet_collector.ledger import compaction, outbox, streams
 from fleet_collector.ledger.store import Ledger
+from fleet_core.messages import refusals
 from fleet_rules.health import Health
 
 
@@ -38,11 +37,6 @@ def gauges(ledger: Ledger) -> dict[str, float]:
     }
 
 
-def refused(counters: Mapping[str, float]) -> int:
-    """Return how many messages were refused, for any reason."""
-    return int(sum(count for name, count in counters.items() if name.startswith("refused_")))
-
-
 def point(ledger: Ledger) -> str:
     """Return the `collector` point: gauges, and lifetime counters."""
     counters = ledger.counters()
@@ -50,7 +44,7 @@ def point(ledger: Ledger) -> str:
         "samples": counters.get("samples", 0),
         "simulated_samples": counters.get("simulated_samples", 0),
         "duplicates": counters.get("duplicates", 0),
-        "refused": refused(counters),
+        "refused": sum(refusals(counters).values()),
         "points_dropped": sum(
             n for name, n in counters.items() if name.endswith(("_dropped", "_rejected"))
         ),

@@ -19,6 +19,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.logs import Throttle, get_logger
+from fleet_core.messages import refusals
 from fleet_cost.tables import Tables
 from fleet_rules.health import Health
 
@@ -115,7 +116,7 @@ class Pipeline:
                 influx_failing_since=influx_failure and influx_failure[0],
                 influx_error=influx_failure[1] if influx_failure else "",
                 outbox_size=outbox.depth(ledger).points,
-                refused=self_monitoring.refused(ledger.counters()),
+                refused=int(sum(refusals(ledger.counters()).values())),
                 ledger_error=self.ledger_error,
             )
             self.alerting.set_health(health)

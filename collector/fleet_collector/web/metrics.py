@@ -11,6 +11,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.live import Live, Rates, Workload, add_rates, load, read_live
 from fleet_collector.views.status import Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
+from fleet_core.messages import refusal_counter, refusals
 from fleet_core.text import UNASSIGNED
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
@@ -56,8 +57,8 @@ def own_metrics(
 
 
 def _pipeline(status: Status) -> Iterator[Metric]:
-    counters, prefix = dict(status.counters), "refused_"
-    refused = {n[len(prefix) :]: counters.pop(n) for n in status.counters if n.startswith(prefix)}
+    counters = dict(status.counters)
+    refused = {reason: counters.pop(refusal_counter(reason)) for reason in refusals(counters)}
     yield CounterMetricFamily("fleetctl_samples", "Samples booked", counters.pop("samples", 0))
     yield _counter("refused", "Messages refused", "reason", refused)
     yield _counter("events", "Duplicates, points written or dropped, and more", "event", counters)

@@ -38,7 +38,7 @@ def _reply(job: Job) -> Document | Failure:
     return answer
 
 
-def _yield_to_the_collector(memory: int) -> None:
+def _limit_resources(memory: int) -> None:
     os.nice(10)
     # A tighter limit from the service manager stands.
     with contextlib.suppress(ValueError, OSError):
@@ -51,7 +51,7 @@ def main() -> None:
     """Answer jobs until stdin closes."""
     jobs, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    _yield_to_the_collector(int(sys.argv[1]))
+    _limit_resources(int(sys.argv[1]))
     while True:
         job: Job = pickle.load(jobs)
         # If the collector is killed, nothing else would end a long job.

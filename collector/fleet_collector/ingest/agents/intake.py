@@ -13,7 +13,7 @@ from fleet_collector.ledger.streams import Stream
 from fleet_collector.settings import LedgerSettings
 from fleet_core import messages, topics
 from fleet_core.logs import Throttle, get_logger
-from fleet_core.messages import Presence, Refusal, RefusedError, Sample
+from fleet_core.messages import Presence, Refusal, RefusedError, Sample, refusal_counter
 from fleet_core.topics import Origin
 from fleet_core.units import format_duration
 
@@ -161,6 +161,6 @@ class Intake:
         return [(origin, presence)]
 
     def _complain(self, batch: Batch, sender: str, error: RefusedError) -> None:
-        batch.counts[f"refused_{error.reason}"] += 1
+        batch.counts[refusal_counter(error.reason)] += 1
         if self._complaints.allows((sender, error.reason)):
             log.warning("message refused", host=sender, reason=error.reason, detail=error.detail)
