@@ -8,7 +8,7 @@ from enum import StrEnum
 from rich.console import Group
 from rich.text import Text
 
-from fleet_collector.views.live import Live, Rates, Workload, add_rates, load, provenance
+from fleet_collector.views.live import Live, Rates, WorkloadRates, add_rates, load, provenance
 from fleet_core.text import UNASSIGNED, UNKNOWN, money, percent, plural, watts
 from fleet_core.units import HOURS_PER_MONTH, format_duration
 from fleet_rules.alerts import Alert
@@ -115,7 +115,7 @@ def _workloads(live: Live, order: Order, room: int) -> tuple[list[str], list[Row
             plain(money(idle, live.currency), "yellow" * wasted),
         ]
 
-    def row(each: Workload) -> Row:
+    def row(each: WorkloadRates) -> Row:
         name, team = each.workload or UNASSIGNED, each.team or UNKNOWN
         if repeated[each.workload, each.team, each.accelerator] > 1 and each.site:
             name += f" ({each.site})"

@@ -13,12 +13,12 @@ from msgspec import Meta, Struct
 from fleet_core.labels import fold_labels
 
 VERSION = 1
+_REFUSED = "refused_"
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_DEVICES = 128
 MAX_WORKLOADS = 128
 MAX_EVENTS = 64
-_REFUSED = "refused_"
 MAX_LABEL_LENGTH = 200
 MAX_TEXT_LENGTH = 500
 MAX_HISTOGRAM_BOUNDS = 64

@@ -10,7 +10,7 @@ import msgspec
 
 from fleet_core.messages import MAX_HISTOGRAM_BOUNDS, Histogram
 from fleet_core.metrics.engines import HISTOGRAMS, KINDS, Figure
-from fleet_core.metrics.page import MAX_SERIES, Page, Series
+from fleet_core.metrics.page import MAX_SERIES, MetricSeries, Page
 from fleet_core.units import HOUR
 
 # In scrapes: how long a fall is remembered, and how long counts wait after a single one.
@@ -115,7 +115,7 @@ class Counters(msgspec.Struct):
         self._withheld_from = None if again else _merge(self._last or {}, page)
 
     def _work(self, page: Page, baseline: Values) -> dict[str, Work]:
-        grouped: dict[tuple[str, Figure], list[Series]] = defaultdict(list)
+        grouped: dict[tuple[str, Figure], list[MetricSeries]] = defaultdict(list)
         for series in page.series:
             grouped[series.model, series.figure].append(series)
         work = {model: Work() for model in page.models}

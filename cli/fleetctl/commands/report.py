@@ -29,7 +29,7 @@ from fleetctl.terminal import print_json
 app = typer.Typer()
 
 
-class Origin(StrEnum):
+class SourceChoice(StrEnum):
     """Where the sums are read."""
 
     LEDGER = "ledger"
@@ -93,8 +93,8 @@ def report(
         ),
     ] = False,
     source: Annotated[
-        Origin, typer.Option(help="influxdb reads a fleet that has several collectors.")
-    ] = Origin.LEDGER,
+        SourceChoice, typer.Option(help="influxdb reads a fleet that has several collectors.")
+    ] = SourceChoice.LEDGER,
     limit: Annotated[
         int, typer.Option(min=0, help="Rows in a table that people read; 0 is all.")
     ] = 40,

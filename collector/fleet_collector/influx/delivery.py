@@ -16,7 +16,7 @@ _BAD_POINTS = re.compile(
 _DROPPED = re.compile(r"partial write.*dropped=(\d+)", re.DOTALL)
 
 
-class Rejection(NamedTuple):
+class RejectedPoints(NamedTuple):
     """Points that the server will never take. `body` holds them, perhaps among others."""
 
     points: int
@@ -24,7 +24,7 @@ class Rejection(NamedTuple):
     body: bytes
 
 
-def deliver(write: Callable[[bytes], None], body: bytes) -> list[Rejection]:
+def deliver(write: Callable[[bytes], None], body: bytes) -> list[RejectedPoints]:
     """Write a batch, all but its bad points. Raise InfluxError if it must be tried again."""
     try:
         write(body)
@@ -33,10 +33,10 @@ def deliver(write: Callable[[bytes], None], body: bytes) -> list[Rejection]:
         if not at_fault and error.status != 413:
             raise
         if (dropped := _DROPPED.search(str(error))) and int(dropped[1]):
-            return [Rejection(int(dropped[1]), str(error), body)]  # the rest is stored
+            return [RejectedPoints(int(dropped[1]), str(error), body)]  # the rest is stored
         points = [point + b"\n" for point in body.split(b"\n") if point]
         if len(points) == 1:
-            return [Rejection(1, str(error), body)]
+            return [RejectedPoints(1, str(error), body)]
         # Some versions store nothing of a bad batch. Good points can be sent twice without harm.
         halves = (points[: len(points) // 2], points[len(points) // 2 :])
         return [rejection for half in halves for rejection in deliver(write, b"".join(half))]

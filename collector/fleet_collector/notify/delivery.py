@@ -9,7 +9,7 @@ from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.notify.incidents import Incidents
 from fleet_collector.notify.receivers.base import Receiver
-from fleet_collector.notify.sender import Answer, Sender, Timer
+from fleet_collector.notify.sender import PostResult, Sender, Timer
 from fleet_core.backoff import Backoff
 from fleet_core.database import transaction
 from fleet_core.errors import InputError
@@ -88,7 +88,7 @@ class DeliveryLoop:
 
     async def _deliver(self, messages: Sequence[Message], rows: Mapping[int, Message]) -> bool:
         """Send messages. Return False, after the wait that is due, if they must be tried again."""
-        outcome = Answer("sent")
+        outcome = PostResult("sent")
         part, parts = 0, 1
         while part < parts:
             answer, parts = await self._post(messages, part)
@@ -109,18 +109,18 @@ class DeliveryLoop:
         await self._settle(rows, outcome)
         return True
 
-    async def _post(self, messages: Sequence[Message], part: int) -> tuple[Answer, int]:
+    async def _post(self, messages: Sequence[Message], part: int) -> tuple[PostResult, int]:
         """Send one of the requests that `messages` make. Also return how many they make."""
         try:
             address = self._receiver.address()
         except InputError as error:
-            return Answer("retried", str(error)), part + 1
+            return PostResult("retried", str(error)), part + 1
         bodies = self._receiver.bodies(messages, address, self._clock())
         if not bodies:
-            return Answer("sent"), 0
+            return PostResult("sent"), 0
         return await self._sender.post(address, bodies[part]), len(bodies)
 
-    async def _settle(self, rows: Mapping[int, Message], answer: Answer) -> None:
+    async def _settle(self, rows: Mapping[int, Message], answer: PostResult) -> None:
         # On a full disk, going back to the queue would send the same page again and again.
         while True:
             try:

@@ -28,7 +28,7 @@ class Timer:
 
 
 @dataclass(frozen=True)
-class Answer:
+class PostResult:
     """What became of a request."""
 
     fate: Fate
@@ -57,29 +57,29 @@ class Sender:
             while (left := self._recent[0] + rate[1] - self._timer.now()) > 0:
                 await self._timer.sleep(left)
 
-    async def post(self, address: Address, body: Any) -> Answer:
+    async def post(self, address: Address, body: Any) -> PostResult:
         """Send one request. No secret reaches the answer."""
         await self.wait_turn()
         try:
             answer = await self._exchange(address, body)
         except HttpError as error:
-            answer = Answer("retried", str(error))
+            answer = PostResult("retried", str(error))
         # Counted from the answer, so that a slow request cannot arrive too close to the next.
         self._recent.append(self._timer.now())
         if answer.error is None:
             return answer
         words = printable(redact(address.scrub(answer.error)))
-        return Answer(answer.fate, words[:_ERROR_CHARACTERS], answer.wait)
+        return PostResult(answer.fate, words[:_ERROR_CHARACTERS], answer.wait)
 
-    async def _exchange(self, address: Address, body: Any) -> Answer:
+    async def _exchange(self, address: Address, body: Any) -> PostResult:
         reply = await self._http.request_async(
             "POST", address.url, json=body, headers=bearer(address.token)
         )
         if reply.ok:
-            return Answer("sent")
+            return PostResult("sent")
         error = " ".join([f"HTTP {reply.status}", *reply.body.decode(errors="replace").split()])
         if reply.status in self._receiver.final:
-            return Answer("rejected", error)
+            return PostResult("rejected", error)
         if (wait := reply.retry_after) is None:
             wait = self._receiver.limited_wait if reply.status == 429 else 0.0
-        return Answer("retried", error, wait)
+        return PostResult("retried", error, wait)

@@ -21,7 +21,7 @@ from fleet_core.errors import InputError, suggest
 from fleet_rules.alerts import Alert, Severity
 
 
-class Trial(Struct, frozen=True):
+class TestPageResult(Struct, frozen=True):
     """What one receiver made of the test page."""
 
     name: str
@@ -37,7 +37,7 @@ async def send_test_page(
     team: str | None = None,
     receiver: str | None = None,
     ring_seconds: float = 10.0,
-) -> list[Trial]:
+) -> list[TestPageResult]:
     """Open and close a page wherever it is routed, or at `receiver` whatever its routes.
 
     PagerDuty's stays open for `ring_seconds`, so that it has time to reach someone.
@@ -62,11 +62,13 @@ async def send_test_page(
         fired_at=now,
     )
 
-    async def attempt(each: Receiver) -> Trial:
+    async def attempt(each: Receiver) -> TestPageResult:
         kind = each.settings.type
         if receiver is None and route(each.settings, alert) == "off":
-            return Trial(each.name, kind, "skipped", f"takes no {severity} alert of {owner(alert)}")
-        return Trial(each.name, kind, *await _page(each, alert, ring_seconds))
+            return TestPageResult(
+                each.name, kind, "skipped", f"takes no {severity} alert of {owner(alert)}"
+            )
+        return TestPageResult(each.name, kind, *await _page(each, alert, ring_seconds))
 
     return await asyncio.gather(*(attempt(r) for r in receivers if receiver in (None, r.name)))
 

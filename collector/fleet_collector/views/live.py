@@ -44,7 +44,7 @@ class Rates(Struct, kw_only=True):
         return ratio(self.busy_devices, self.busy_devices + self.idle_devices)
 
 
-class Workload(Rates, kw_only=True):
+class WorkloadRates(Rates, kw_only=True):
     """One workload on one kind of accelerator. Empty labels are unassigned."""
 
     site: str
@@ -67,7 +67,7 @@ class Live(Struct, kw_only=True):
     unobserved_cost_per_hour: float | None
     cost_today: float | None  # since midnight UTC
     idle_cost_today: float | None
-    workloads: list[Workload]  # the dearest first
+    workloads: list[WorkloadRates]  # the dearest first
     racks: list[RackReport]  # those read in the last quarter hour, the fullest first
     alerts: list[Alert]  # the gravest first, and the muted last
 
@@ -170,14 +170,14 @@ def _utilizations(state_dir: Path, moment: float) -> dict[Key, float | None]:
     return {key: ratio(*sums) for key, sums in seconds.items()}
 
 
-def _workload(key: Key, hour: Figures, utilization: float | None) -> Workload:
+def _workload(key: Key, hour: Figures, utilization: float | None) -> WorkloadRates:
     """Return an hour's figures as rates, at the last minute's utilization where that is known."""
     busy = (hour["utilization"] or 0.0) if utilization is None else utilization
     observed = hour["busy_device_hours"] + hour["idle_device_hours"]
     idle_cost = None
     if observed and hour["cost"] is not None:
         idle_cost = (hour["busy_cost"] + hour["idle_cost"]) * (1 - busy)
-    return Workload(
+    return WorkloadRates(
         **dict(zip(_LABELS, key, strict=True)),
         devices=hour["device_hours"],
         busy_devices=observed * busy,

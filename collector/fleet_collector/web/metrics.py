@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.views.live import Live, Rates, Workload, add_rates, load, read_live
+from fleet_collector.views.live import Live, Rates, WorkloadRates, add_rates, load, read_live
 from fleet_collector.views.status import Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
 from fleet_core.messages import refusal_counter, refusals
@@ -96,9 +96,9 @@ def _fleet(live: Live) -> Iterator[Metric]:
     yield _gauge("rack_load_max_ratio", "The fullest rack's draw over its budget", fullest)
 
 
-def _largest(workloads: list[Workload], label: str) -> dict[str, Rates]:
+def _largest(workloads: list[WorkloadRates], label: str) -> dict[str, Rates]:
     """Return the rates by a label, with all but the values that have most devices as 'other'."""
-    groups: dict[str, list[Workload]] = defaultdict(list)
+    groups: dict[str, list[WorkloadRates]] = defaultdict(list)
     for each in workloads:
         groups[getattr(each, label) or UNASSIGNED].append(each)
     ranked = sorted(groups, key=lambda name: -sum(each.devices for each in groups[name]))

@@ -12,7 +12,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.live import load, provenance, read_live
 from fleet_collector.views.opened import Opened, open_report
-from fleet_collector.web.questions import Document, Selection
+from fleet_collector.web.questions import Document, ReportQuestion
 from fleet_core.errors import InputError
 from fleet_cost.advice.results import Advice
 from fleet_rules.kinds.rack_power import SAFE_LOAD
@@ -23,7 +23,7 @@ _CONTROLS = ("since", "until", "tz", "by")
 _last_advice: dict[object, Advice | None] = {}
 
 
-class AskPage(Selection[Document], kw_only=True):
+class AskPage(ReportQuestion[Document], kw_only=True):
     """The page at `/`."""
 
     path = "/"

@@ -57,7 +57,7 @@ class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):
         raise NotImplementedError
 
 
-class Selection(Question[AnswerT], kw_only=True):
+class ReportQuestion(Question[AnswerT], kw_only=True):
     """The options of a report."""
 
     slow = True
@@ -91,7 +91,7 @@ class Selection(Question[AnswerT], kw_only=True):
         )
 
 
-class AskReport(Selection[Report], kw_only=True):
+class AskReport(ReportQuestion[Report], kw_only=True):
     """The report as data."""
 
     path = API + "report"
@@ -103,7 +103,7 @@ class AskReport(Selection[Report], kw_only=True):
             return opened.report()
 
 
-class AskExport(Selection[Document], kw_only=True):
+class AskExport(ReportQuestion[Document], kw_only=True):
     """The report as a file."""
 
     path = API + "export"

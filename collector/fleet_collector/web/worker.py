@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from fleet_collector.web.questions import Document
-from fleet_collector.web.workers import LENGTH, Failure, Job
+from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
 from fleet_core.errors import InputError
 
 # The reply passes through the collector's own memory.
@@ -22,7 +22,7 @@ MAX_REPLY_BYTES = 128 * 2**20
 _TOO_BIG = "ask for a shorter range or fewer dimensions, or run the command on the collector's host"
 
 
-def _reply(job: Job) -> Document | Failure:
+def _reply(job: WorkerJob) -> Document | Failure:
     try:
         answer = job.question.answer(job.settings, job.now)
         if not isinstance(answer, Document):
@@ -53,7 +53,7 @@ def main() -> None:
     sys.stdout = sys.stderr
     _limit_resources(int(sys.argv[1]))
     while True:
-        job: Job = pickle.load(jobs)
+        job: WorkerJob = pickle.load(jobs)
         # If the collector is killed, nothing else would end a long job.
         signal.alarm(math.ceil(job.settings.http.deadline) + 5)
         reply = pickle.dumps(_reply(job))

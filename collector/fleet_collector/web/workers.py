@@ -18,7 +18,7 @@ IDLE_SECONDS = 300
 LENGTH = struct.Struct("!Q")
 
 
-class Job(NamedTuple):
+class WorkerJob(NamedTuple):
     """What a worker is sent."""
 
     question: Question[Any]
@@ -78,7 +78,7 @@ class Worker:
             jobs, replies = self._process.stdin, self._process.stdout
             assert jobs
             assert replies
-            jobs.write(pickle.dumps(Job(question, self._settings, self._clock())))
+            jobs.write(pickle.dumps(WorkerJob(question, self._settings, self._clock())))
             (size,) = LENGTH.unpack(await replies.readexactly(LENGTH.size))
             reply: Document | Failure = pickle.loads(await replies.readexactly(size))
         except BaseException:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fleet_core.metrics.engines import GAUGES, HISTOGRAMS, KINDS, EngineName, Figure, Kind
-from fleet_core.metrics.text import Point, parse
+from fleet_core.metrics.text import MetricLine, parse
 
 Role = Literal["", "prefill", "decode", "frontend"]
 
@@ -29,7 +29,7 @@ class PageError(Exception):
     """An engine's figures cannot be read. The message gives the cause, and the fix if known."""
 
 
-class Series(NamedTuple):
+class MetricSeries(NamedTuple):
     """One counter, or one bucket of a histogram."""
 
     key: str
@@ -46,7 +46,7 @@ class Page:
     """One scrape. A model is "" where the page names none."""
 
     engine: EngineName | None
-    series: list[Series] = field(default_factory=list)
+    series: list[MetricSeries] = field(default_factory=list)
     gauges: dict[str, dict[Figure, float]] = field(default_factory=dict)
     started: float | None = None  # the process's start, in Unix seconds
     instance: str = ""  # any other mark that changes at each start
@@ -94,7 +94,7 @@ def read_page(text: str) -> Page:
     if text.lstrip().startswith(('"', "[", "{", "<")):
         raise PageError("the reply is not Prometheus text")
     # Of a series that is written twice the first stands, as in Prometheus.
-    distinct: dict[str, Point] = {}
+    distinct: dict[str, MetricLine] = {}
     for point in parse(text, _WANTED):
         distinct.setdefault(point.key, point)
     points = list(distinct.values())
@@ -115,7 +115,7 @@ def read_page(text: str) -> Page:
     return page
 
 
-def _recognise(points: list[Point]) -> EngineName | None:
+def _recognise(points: list[MetricLine]) -> EngineName | None:
     names = {point.name for point in points}
     # Triton's vLLM backend keeps vLLM's names, and labels them in Triton's way.
     first = next((point for point in points if point.name.startswith("vllm:")), None)
@@ -131,9 +131,9 @@ def _recognise(points: list[Point]) -> EngineName | None:
     return "trtllm" if names & _INDEX["trtllm"].keys() else None
 
 
-def _fill(page: Page, index: Mapping[str, _Name], points: list[Point]) -> None:
+def _fill(page: Page, index: Mapping[str, _Name], points: list[MetricLine]) -> None:
     router = any(point.name.startswith("sglang_") for point in points)
-    gauges: dict[tuple[str, Figure], list[tuple[int, Point]]] = defaultdict(list)
+    gauges: dict[tuple[str, Figure], list[tuple[int, MetricLine]]] = defaultdict(list)
     for point in _one_rank_each(p for p in points if p.name in index and 0 <= p.value <= _LARGEST):
         name, labels = index[point.name], point.labels
         side = labels.get("engine_type", "")
@@ -152,7 +152,7 @@ def _fill(page: Page, index: Mapping[str, _Name], points: list[Point]) -> None:
                 (model, *(labels.get(k, "") for k in ("engine", "WorkerId", "version")))
             )
             page.series.append(
-                Series(point.key, source, model, name.figure, name.choice, bound, point.value)
+                MetricSeries(point.key, source, model, name.figure, name.choice, bound, point.value)
             )
     for (model, figure), found in gauges.items():
         page.gauges.setdefault(model, {})[figure] = _combine(figure, found)
@@ -160,9 +160,9 @@ def _fill(page: Page, index: Mapping[str, _Name], points: list[Point]) -> None:
         page.role = "frontend"
 
 
-def _one_rank_each(points: Iterable[Point]) -> Iterator[Point]:
+def _one_rank_each(points: Iterable[MetricLine]) -> Iterator[MetricLine]:
     """Drop the copies of a series that the other ranks of its replica publish."""
-    ranked: dict[object, Point] = {}
+    ranked: dict[object, MetricLine] = {}
     for point in points:
         if "tp_rank" not in point.labels:
             yield point
@@ -175,7 +175,7 @@ def _one_rank_each(points: Iterable[Point]) -> Iterator[Point]:
     yield from ranked.values()
 
 
-def _bound(point: Point) -> float:
+def _bound(point: MetricLine) -> float:
     try:
         bound = float(point.labels.get("le", ""))
     except ValueError:
@@ -186,7 +186,7 @@ def _bound(point: Point) -> float:
     return bound / 1000 if point.name.endswith("_ms_bucket") else bound
 
 
-def _combine(figure: Figure, found: list[tuple[int, Point]]) -> float:
+def _combine(figure: Figure, found: list[tuple[int, MetricLine]]) -> float:
     best = min(choice for choice, _ in found)
     points = [point for choice, point in found if choice == best]
     # Where a gauge is broken down by priority, the series with an empty one is the total.

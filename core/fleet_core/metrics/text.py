@@ -20,7 +20,7 @@ _ESCAPE = re.compile(r"\\(.)")
 _LONGEST_LINE = 4096
 
 
-class Point(NamedTuple):
+class MetricLine(NamedTuple):
     """One line. `label_text` is the labels as written."""
 
     name: str
@@ -38,7 +38,7 @@ class Point(NamedTuple):
         return self.name + _in_order(self.label_text)
 
 
-def parse(text: str, prefixes: tuple[str, ...]) -> Iterator[Point]:
+def parse(text: str, prefixes: tuple[str, ...]) -> Iterator[MetricLine]:
     """Yield the lines whose metric name starts with one of `prefixes`.
 
     Malformed lines, and values that are NaN or infinite, are skipped. So is a line that is
@@ -51,7 +51,7 @@ def parse(text: str, prefixes: tuple[str, ...]) -> Iterator[Point]:
             except ValueError:
                 continue
             if math.isfinite(value):
-                yield Point(match[1], match[2] or "", value)
+                yield MetricLine(match[1], match[2] or "", value)
 
 
 @lru_cache(maxsize=2048)

@@ -7,7 +7,7 @@ from statistics import linear_regression, median
 from typing import NamedTuple
 
 from fleet_cost.advice.profiles import INPUT_WEIGHT, INPUT_WEIGHTS, Profile
-from fleet_cost.throughput.estimate import Span
+from fleet_cost.throughput.estimate import Bounded
 
 MIN_STEPS = 4
 _BINS = 10
@@ -28,7 +28,7 @@ class Target(NamedTuple):
     tpot: float
 
 
-class Point(NamedTuple):
+class LoadPoint(NamedTuple):
     """What happened at one load per device."""
 
     load: float
@@ -41,7 +41,7 @@ class Point(NamedTuple):
         return max((self.ttft or 0) / target.ttft, (self.tpot or 0) / target.tpot)
 
 
-class Capacity(NamedTuple):
+class LoadLimit(NamedTuple):
     """Load per device."""
 
     load: float
@@ -56,7 +56,7 @@ class Capacity(NamedTuple):
 class Curve(NamedTuple):
     """Medians by load, the lightest first, so that an incident does not pass for a limit."""
 
-    points: Sequence[Point]
+    points: Sequence[LoadPoint]
     steps: int
 
     @property
@@ -81,11 +81,11 @@ def learn_curve(profile: Profile) -> Curve | None:
         sample = loaded[low : high : math.ceil((high - low) / _STEPS_PER_BIN)]
         rows = [(s.load, s.utilization, *profile.latency_at(s.start)) for s in sample]
         load, utilization, ttft, tpot = map(_median, zip(*rows, strict=True))
-        points.append(Point(load or 0, utilization, ttft, tpot))
+        points.append(LoadPoint(load or 0, utilization, ttft, tpot))
     return Curve(points, len(loaded))
 
 
-def crossing(points: Sequence[Point], target: Target) -> float | None:
+def crossing(points: Sequence[LoadPoint], target: Target) -> float | None:
     """Return the load above which the target is missed: infinite if never, None if always."""
     held = [index for index, point in enumerate(points) if point.strain(target) <= 1]
     if not held:
@@ -100,18 +100,18 @@ def crossing(points: Sequence[Point], target: Target) -> float | None:
     return good.load + max(bad.load - good.load, 0) * room / (room + short)
 
 
-def capacity_at(curve: Curve, target: Target) -> Capacity | None:
+def capacity_at(curve: Curve, target: Target) -> LoadLimit | None:
     """Return the load at which a device is full or misses the target. None if it always did."""
     top = curve.points[-1]
     noise = math.hypot(_ALWAYS, _ONE_STEP / math.sqrt(curve.steps))
     if (limit := crossing(curve.points, target)) is None:
         return None
     if limit < math.inf:
-        return Capacity(limit, noise, 1.0, "the load at which it misses the latency target")
+        return LoadLimit(limit, noise, 1.0, "the load at which it misses the latency target")
 
-    def beyond(load: float, stretch: float, basis: str) -> Capacity:
+    def beyond(load: float, stretch: float, basis: str) -> LoadLimit:
         further = _PER_EXTRAPOLATION * math.log(load / top.load)
-        return Capacity(load, math.hypot(noise, further), stretch, basis)
+        return LoadLimit(load, math.hypot(noise, further), stretch, basis)
 
     by_latency = _extrapolate(curve.points, target)
     if top.utilization and _utilization_follows_load(curve.points):
@@ -124,10 +124,10 @@ def capacity_at(curve: Curve, target: Target) -> Capacity | None:
     if by_latency < math.inf:
         load = min(by_latency, _MAX_EXTRAPOLATION * top.load)
         return beyond(load, math.sqrt(by_latency / top.load), "its latency's trend")
-    return Capacity(top.load, math.hypot(noise, _BLIND), 1.0, "its highest load", blind=True)
+    return LoadLimit(top.load, math.hypot(noise, _BLIND), 1.0, "its highest load", blind=True)
 
 
-def _utilization_follows_load(points: Sequence[Point]) -> bool:
+def _utilization_follows_load(points: Sequence[LoadPoint]) -> bool:
     """A GPU counts as busy while any kernel runs, so one request at a time can read as 100%."""
     light, top = points[len(points) // 3], points[-1]
     if not (light.utilization and top.utilization) or top.load < 1.3 * light.load:
@@ -135,7 +135,7 @@ def _utilization_follows_load(points: Sequence[Point]) -> bool:
     return top.utilization / light.utilization > math.pow(top.load / light.load, 0.3)
 
 
-def _extrapolate(points: Sequence[Point], target: Target) -> float:
+def _extrapolate(points: Sequence[LoadPoint], target: Target) -> float:
     """Return the load at which latency's trend reaches the target, or infinity if it has none."""
     limits = [math.inf]
     for metric, allowed in target._asdict().items():
@@ -159,9 +159,9 @@ def mix_width(one: float, other: float) -> float:
     return max(abs(heavier(weight) - heavier(INPUT_WEIGHT)) for weight in INPUT_WEIGHTS)
 
 
-def capacity_ratio(source: Capacity, target: Capacity, *doubts: float) -> Span:
+def capacity_ratio(source: LoadLimit, target: LoadLimit, *doubts: float) -> Bounded:
     """Return the target's capacity over the source's. The less pressed side may be underrated."""
     width = math.hypot(source.half_width, target.half_width, *doubts)
-    span = Span.around(target.load / source.load, width)
+    span = Bounded.around(target.load / source.load, width)
     lean = target.stretch / source.stretch
-    return Span(span.low * min(lean, 1), span.middle, span.high * max(lean, 1))
+    return Bounded(span.low * min(lean, 1), span.middle, span.high * max(lean, 1))

@@ -7,7 +7,7 @@ from fleet_core.text import money, percent
 from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_cost.advice.results import EvidenceKind, MigrationCost, Option, OptionKind, Standing
 from fleet_cost.advice.situation import Situation
-from fleet_cost.throughput.estimate import Span
+from fleet_cost.throughput.estimate import Bounded
 
 _MONTH = HOURS_PER_MONTH * HOUR
 
@@ -19,7 +19,7 @@ class Proposal(NamedTuple):
     label: str
     accelerator: str
     devices: float
-    new_cost: Span  # monthly, of whatever replaces today's devices
+    new_cost: Bounded  # monthly, of whatever replaces today's devices
     kept_devices: float  # of today's
     evidence_kind: EvidenceKind
     evidence: str

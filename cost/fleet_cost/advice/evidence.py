@@ -9,8 +9,8 @@ from fleet_core.text import latency, plural
 from fleet_core.units import format_duration
 from fleet_cost.advice.bakeoffs import Run
 from fleet_cost.advice.capacity import (
-    Capacity,
-    Point,
+    LoadLimit,
+    LoadPoint,
     Target,
     capacity_at,
     capacity_ratio,
@@ -22,7 +22,7 @@ from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation, rounded
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.calibration import shipped_calibration
-from fleet_cost.throughput.estimate import Span, estimate_ratio
+from fleet_cost.throughput.estimate import Bounded, estimate_ratio
 from fleet_cost.throughput.physics import Job, Replica, has_specs, usual_replica
 from fleet_cost.throughput.published import Setup
 
@@ -40,7 +40,7 @@ class RejectedError(Exception):
 class Evidence(NamedTuple):
     """A candidate's capacity per chip over today's."""
 
-    ratio: Span
+    ratio: Bounded
     kind: EvidenceKind
     text: str
     doubt: str = ""  # why it cannot carry a verdict, whatever its range
@@ -53,7 +53,7 @@ def _too_slow(target: Target) -> str:
     )
 
 
-def _own_capacity(here: Situation) -> Capacity:
+def _own_capacity(here: Situation) -> LoadLimit:
     """Credit uncounted work to today's chip, never to a candidate, so it prompts no move."""
     assert here.capacity is not None
     return here.capacity._replace(load=here.capacity.load / here.counted)
@@ -68,8 +68,8 @@ def from_fleet(here: Situation, peer: Situation, rival: Situation | None) -> Evi
     ratio = capacity_ratio(own, theirs, mix_width(here.profile.mix, peer.profile.mix))
     # If today's chip does better elsewhere in the fleet, the gap may be tuning or load.
     if rival and rival.curve and (shown := capacity_at(rival.curve, here.target)):
-        ratio = Span(min(ratio.low, theirs.load / shown.load), ratio.middle, ratio.high)
-    ratio = Span(ratio.low, ratio.middle, ratio.high / peer.counted)
+        ratio = Bounded(min(ratio.low, theirs.load / shown.load), ratio.middle, ratio.high)
+    ratio = Bounded(ratio.low, ratio.middle, ratio.high / peer.counted)
     bases = f"its capacity is from {theirs.basis}, and today's from {own.basis}"
     text = (
         f"measured in this fleet: {peer.profile.name} ran this model on {peer.chip.name} for "
@@ -83,7 +83,7 @@ def from_fleet(here: Situation, peer: Situation, rival: Situation | None) -> Evi
     return Evidence(ratio, "fleet", text, _doubt_of_load(here, peer.chip, ratio))
 
 
-def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Span) -> str:
+def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Bounded) -> str:
     """Say so if today's chip could merely be lightly loaded, with nothing to show it."""
     if not _own_capacity(here).blind:
         return ""
@@ -111,10 +111,10 @@ class Sweep(NamedTuple):
             math.log(run.input_tokens / request[0]), math.log(run.output_tokens / request[1])
         )
 
-    def capacity(self, target: Target) -> Capacity | None:
+    def capacity(self, target: Target) -> LoadLimit | None:
         """Return the most load per chip within the target, or None if no run kept it."""
         points = sorted(
-            Point(
+            LoadPoint(
                 run.output_per_second
                 * (1 + INPUT_WEIGHT * run.input_tokens / run.output_tokens)
                 / run.chips,
@@ -127,11 +127,11 @@ class Sweep(NamedTuple):
         if (limit := crossing(points, target)) is None:
             return None
         if limit < math.inf:
-            return Capacity(limit, 0.04, 1.0, "at the latency target")
+            return LoadLimit(limit, 0.04, 1.0, "at the latency target")
         levelled = len(points) > 1 and points[-1].load < 1.15 * points[-2].load
         if levelled or any(point.strain(target) > 1 for point in points):
-            return Capacity(points[-1].load, 0.04, 1.0, "at saturation")
-        return Capacity(points[-1].load, 0.04, 1.5, "still climbing at the end of its sweep")
+            return LoadLimit(points[-1].load, 0.04, 1.0, "at saturation")
+        return LoadLimit(points[-1].load, 0.04, 1.5, "still climbing at the end of its sweep")
 
 
 def best_sweep(runs: Sequence[Run], here: Situation) -> Sweep | None:

@@ -13,13 +13,13 @@ from fleet_cost.advice.economics import Proposal, break_even_factor, judge, migr
 from fleet_cost.advice.evidence import Evidence, RejectedError
 from fleet_cost.advice.fleet import Fleet
 from fleet_cost.advice.power import power_change
-from fleet_cost.advice.quotes import Quote, choose_listed, list_quotes, own_quote, tariff_for
+from fleet_cost.advice.quotes import SizedPrice, choose_listed, list_quotes, own_quote, tariff_for
 from fleet_cost.advice.results import Option, OptionKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import Block, Shape, mean_devices, right_sized
 from fleet_cost.advice.suitability import Suitability
 from fleet_cost.catalogue import Accelerator
-from fleet_cost.throughput.estimate import Span
+from fleet_cost.throughput.estimate import Bounded
 from fleet_cost.throughput.physics import Job, has_specs, room_for
 from fleet_cost.throughput.precision import supports
 
@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
     """A chip that can do the job, at a known price."""
 
     chip: Accelerator
-    quote: Quote
+    quote: SizedPrice
     shape: Shape
     evidence: Evidence
     peer: Situation | None
@@ -72,13 +72,13 @@ def _rival(here: Situation, fleet: Fleet) -> Situation | None:
     return None if rival is here else rival
 
 
-def _rented(replica: int, quote: Quote) -> Shape:
+def _rented(replica: int, quote: SizedPrice) -> Shape:
     return Shape(replica, math.lcm(replica, quote.instance))
 
 
 def _listed(
     here: Situation, chip: Accelerator, fleet: Fleet, fits: Callable[[tuple[int, ...]], bool]
-) -> Quote:
+) -> SizedPrice:
     quotes = list(list_quotes(here, chip, fleet.tariffs, fleet.now))
     if not quotes:
         raise RejectedError(f"no price is known in {fleet.currency}; add one to the price list")
@@ -95,7 +95,7 @@ def _too_big(most: int) -> RejectedError:
 
 
 def _estimated(
-    here: Situation, chip: Accelerator, fleet: Fleet, own: Quote | None, suits: Suitability
+    here: Situation, chip: Accelerator, fleet: Fleet, own: SizedPrice | None, suits: Suitability
 ) -> Candidate:
     job = _estimable(here, chip)
 
@@ -188,7 +188,7 @@ def _option(
 ) -> Option:
     chip, quote, shape, (ratio, evidence_kind, text, doubt), _ = candidate
     sizes = [mean_devices(blocks, r, shape) for r in (ratio.high, ratio.middle, ratio.low)]
-    cost, devices = Span(*(size * quote.rate * HOURS_PER_MONTH for size in sizes)), sizes[1]
+    cost, devices = Bounded(*(size * quote.rate * HOURS_PER_MONTH for size in sizes)), sizes[1]
     label = f"{count(devices)} x {chip.name}"
     if kind == "split":
         label += f" + {count(kept)} x {here.chip.name} for spikes"
@@ -218,7 +218,7 @@ def _option(
     )
 
 
-def _price_notes(here: Situation, quote: Quote, currency: str) -> tuple[str, ...]:
+def _price_notes(here: Situation, quote: SizedPrice, currency: str) -> tuple[str, ...]:
     notes = [f"Priced at {money(quote.rate, currency)} a device-hour: {quote.origin}."]
     if quote.listed != here.profile.at_list_price:
         today, new = ("your contract", "a list") if quote.listed else ("a list", "your contract")

@@ -49,7 +49,7 @@ class Step(NamedTuple):
     load: float | None  # per device
 
 
-class Coverage(NamedTuple):
+class CountedShare(NamedTuple):
     """The part of the busy time that was on hosts that counted work, and such a host's devices."""
 
     share: float
@@ -90,7 +90,7 @@ class Profile:
         return round(max(step.devices for step in self.steps[-3:]), 2)
 
     @cached_property
-    def coverage(self) -> Coverage | None:
+    def coverage(self) -> CountedShare | None:
         """How much of it usually counted its work, if any of it did."""
         sample = nlargest(_SAMPLED, (step for step in self.steps if step.load), key=_roundness)
         found = [c for step in sample if (c := _coverage(self.hosts_at(step.start), step))]
@@ -144,7 +144,7 @@ def _roundness(step: Step) -> int:
     return int(step.start) & -int(step.start)
 
 
-def _coverage(hosts: Sequence[Usage], step: Step) -> Coverage | None:
+def _coverage(hosts: Sequence[Usage], step: Step) -> CountedShare | None:
     counting = [h for h in hosts if h.input_s or h.output_s or h.requests_s or h.units_s]
 
     def seconds(some: Sequence[Usage]) -> float:
@@ -153,7 +153,7 @@ def _coverage(hosts: Sequence[Usage], step: Step) -> Coverage | None:
     if not seconds(counting):
         return None
     devices = sum(each.billed_s for each in counting) / len(counting) / step.seconds
-    return Coverage(seconds(counting) / seconds(hosts), devices)
+    return CountedShare(seconds(counting) / seconds(hosts), devices)
 
 
 def _uncached(usage: Usage) -> int:

@@ -16,7 +16,7 @@ _ALIKE = 0.7  # a seller's price for today's chip, against what is paid
 _CLOUD_ONLY = {"Google", "AWS", "Microsoft"}
 
 
-class Quote(NamedTuple):
+class SizedPrice(NamedTuple):
     """A price per device-hour with the user's overheads, and the sizes that it is for."""
 
     rate: float
@@ -63,7 +63,7 @@ def _check_allowed(here: Situation, chip: Accelerator, provider: str, owned: boo
 
 def own_quote(
     here: Situation, chip: Accelerator, peer: Situation | None, tariffs: Tariffs, now: float
-) -> Quote | None:
+) -> SizedPrice | None:
     """Return the price that the fleet already pays for a chip, or has in its price list."""
     tariff = tariff_for(tariffs, (peer or here).profile.account.site, chip, now)
     provider = tariff.site.provider.casefold()
@@ -73,11 +73,11 @@ def own_quote(
         _check_allowed(here, chip, provider, "owned" in profile.plans)
         origin = f"what {profile.name} pays"
         spot = "spot" in profile.plans
-        return Quote(profile.rate or 0, profile.at_list_price, origin, _sizes(chip), spot=spot)
+        return SizedPrice(profile.rate or 0, profile.at_list_price, origin, _sizes(chip), spot=spot)
     if tariff.price and tariff.rate:
         _check_allowed(here, chip, provider, tariff.price.plan == "owned")
         rate, spot = with_overheads(tariff.rate, tariff), tariff.price.plan == "spot"
-        return Quote(rate, False, tariff.price.source or "your price", _sizes(chip), spot=spot)
+        return SizedPrice(rate, False, tariff.price.source or "your price", _sizes(chip), spot=spot)
     _check_allowed(here, chip, "", owned=False)
     return None
 
@@ -89,26 +89,28 @@ def with_overheads(rate: float, tariff: Tariff) -> float:
 
 def list_quotes(
     here: Situation, chip: Accelerator, tariffs: Tariffs, now: float
-) -> Iterator[tuple[str, Quote]]:
+) -> Iterator[tuple[str, SizedPrice]]:
     """Yield each published on-demand price that the workload may use, with its provider."""
     tariff = tariff_for(tariffs, here.profile.account.site, chip, now)
     if chip.name not in tariffs.terms.list_prices:
         return
     if chip.own_list_price:
         rate = with_overheads(chip.own_list_price, tariff)
-        yield "", Quote(rate, True, "your catalogue's list price", _sizes(chip))
+        yield "", SizedPrice(rate, True, "your catalogue's list price", _sizes(chip))
         return
     allowed = allowed_providers(here)
     for offer in chip.offers:
         if offer.plan == "on-demand" and (not allowed or offer.provider in allowed):
             origin = f"{offer.provider} {offer.instance}".strip() + " list price"
             rate = with_overheads(offer.usd_per_chip_hour, tariff)
-            yield offer.provider, Quote(rate, True, origin, _sizes(chip, offer), offer.chips)
+            yield offer.provider, SizedPrice(rate, True, origin, _sizes(chip, offer), offer.chips)
 
 
-def choose_listed(here: Situation, quotes: list[tuple[str, Quote]], site_provider: str) -> Quote:
+def choose_listed(
+    here: Situation, quotes: list[tuple[str, SizedPrice]], site_provider: str
+) -> SizedPrice:
     """Return the site's provider's price, the cheapest of those allowed, or else the median."""
-    cheapest: dict[str, Quote] = {}
+    cheapest: dict[str, SizedPrice] = {}
     for provider, quote in sorted(quotes, key=lambda pair: (pair[1].rate, -pair[1].sizes[-1])):
         cheapest.setdefault(provider, quote)
     if allowed_providers(here):

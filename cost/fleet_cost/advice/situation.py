@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_core.units import DAY, HOURS_PER_MONTH
-from fleet_cost.advice.capacity import Capacity, Curve, Target, capacity_at, learn_curve
+from fleet_cost.advice.capacity import Curve, LoadLimit, Target, capacity_at, learn_curve
 from fleet_cost.advice.policy import Policy, WorkloadPolicy
 from fleet_cost.advice.profiles import Profile
 from fleet_cost.advice.sizing import (
@@ -101,7 +101,7 @@ class Situation:
         return self.curve is not None and capacity_at(self.curve, self.target) is None
 
     @cached_property
-    def capacity(self) -> Capacity | None:
+    def capacity(self) -> LoadLimit | None:
         """What one of today's devices can carry."""
         target = _NO_TARGET if self.misses_target else self.target
         return capacity_at(self.curve, target) if self.curve else None

@@ -13,7 +13,7 @@ from fleet_cost.advice.quotes import allowed_providers, list_quotes, tariff_for
 from fleet_cost.advice.results import Option
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import Shape, mean_devices, right_sized, span_of
-from fleet_cost.throughput.estimate import Span
+from fleet_cost.throughput.estimate import Bounded
 
 
 def _why_not_smaller(here: Situation) -> str:
@@ -37,7 +37,7 @@ def right_size(here: Situation, fleet: Fleet) -> Option:
     label = f"{count(kept)} x {here.chip.name}" + (", by the hour" if here.elastic else "")
     text = f"its own traffic replayed, with capacity from {here.capacity.basis}"
     proposal = Proposal(
-        "right-size", label, here.chip.name, kept, Span(0, 0, 0), kept, "fleet", text
+        "right-size", label, here.chip.name, kept, Bounded(0, 0, 0), kept, "fleet", text
     )
     option = judge(here, proposal, fleet.currency)
     doubt = math.exp(here.capacity.half_width)
@@ -86,7 +86,7 @@ def commit(here: Situation, fleet: Fleet) -> Option:
         f"commit to {count(base)} x {here.chip.name}",
         here.chip.name,
         base,
-        Span.around(cost(base)),
+        Bounded.around(cost(base)),
         0.0,
         "prices",
         f"its own traffic replayed, at {percent(discount)} off ({origin})",
@@ -137,7 +137,7 @@ def change_provider(here: Situation, fleet: Fleet) -> Option:
         f"{count(devices)} x {here.chip.name} at {quote.origin.split()[0]}",
         here.chip.name,
         devices,
-        Span.around(cost),
+        Bounded.around(cost),
         0.0,
         "prices",
         f"the same chip: {priced}, without storage or network",
@@ -174,7 +174,7 @@ def hosted_api(here: Situation, fleet: Fleet) -> Option:
         f"hosted API{f' ({price.name})' if price.name else ''}",
         "",
         0.0,
-        Span(cost - cached, cost, cost),
+        Bounded(cost - cached, cost, cost),
         0.0,
         "prices",
         "its own tokens at the API's prices; the high end takes cached tokens to be free",

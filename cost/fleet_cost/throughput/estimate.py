@@ -21,7 +21,7 @@ _MATCHING = 0.35
 _SOURCE_WEIGHT = 1.5
 
 
-class Span(Struct, frozen=True):
+class Bounded(Struct, frozen=True):
     """An estimate and the range around it."""
 
     low: float
@@ -37,7 +37,7 @@ class Span(Struct, frozen=True):
 class Estimate(NamedTuple):
     """A throughput ratio and where it came from."""
 
-    ratio: Span
+    ratio: Bounded
     kind: Literal["published", "modelled"]
     evidence: str
 
@@ -45,7 +45,7 @@ class Estimate(NamedTuple):
 def estimate_ratio(source: Setup, target: Setup, calibration: Calibration) -> Estimate:
     """Return the target's throughput per chip over the source's, with an 80% range."""
     if source == target:
-        return Estimate(Span.around(1.0), "modelled", "the same chip on both sides")
+        return Estimate(Bounded.around(1.0), "modelled", "the same chip on both sides")
     guess = calibration.log_rate(target) - calibration.log_rate(source)
     width = calibration.half_width(source, target, guess)
     pairs = [
@@ -56,7 +56,7 @@ def estimate_ratio(source: Setup, target: Setup, calibration: Calibration) -> Es
     ]
     if not pairs:
         evidence = _describe_model(source, target, calibration)
-        return Estimate(Span.around(math.exp(guess), width), "modelled", evidence)
+        return Estimate(Bounded.around(math.exp(guess), width), "modelled", evidence)
     ratios = [other.per_chip / one.per_chip for one, other in pairs]
     missed = fmean(
         math.log(ratio) - calibration.log_rate(setup_of(b)) + calibration.log_rate(setup_of(a))
@@ -64,7 +64,7 @@ def estimate_ratio(source: Setup, target: Setup, calibration: Calibration) -> Es
     )
     sources = sorted({one.source for one, _ in pairs})
     weight = _SOURCE_WEIGHT * len(sources)
-    span = Span.around(math.exp(guess + missed * weight / (1 + weight)), width)
+    span = Bounded.around(math.exp(guess + missed * weight / (1 + weight)), width)
     seen = " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (min(ratios), max(ratios))))
     credit = "; ".join(f"{name} ({credits_by_source()[name].credit})" for name in sources)
     evidence = f"published results for this model on both chips give {seen} times: {credit}"

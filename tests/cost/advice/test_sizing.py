@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_cost.advice.capacity import Point, Target, crossing
+from fleet_cost.advice.capacity import LoadPoint, Target, crossing
 from fleet_cost.advice.sizing import Block, Shape, devices_for, like_for_like
 
 
@@ -32,5 +32,5 @@ def test_a_move_is_not_charged_for_margins_that_the_workload_lacks_today():
 
 
 def test_slowness_at_a_light_load_is_not_taken_for_the_limit():
-    points = [Point(load, None, None, tpot) for load, tpot in [(1, 0.3), (2, 0.05), (5, 0.2)]]
+    points = [LoadPoint(load, None, None, tpot) for load, tpot in [(1, 0.3), (2, 0.05), (5, 0.2)]]
     assert crossing(points, Target(1, 0.1)) == pytest.approx(4)
