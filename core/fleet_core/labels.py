@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from fleet_core.errors import InputError, suggest
 
@@ -27,6 +27,7 @@ _RESERVED = re.compile(
         (
             *BUILT_IN,
             *CALENDAR,
+            *("precision", "unit", "output", "labels"),
             *("cost", "cost_change", "cost_over_api", "utilization", "requests", "units", "images"),
             *("currency", "since", "until", "simulated", "time", "rule", "kind", "severity"),
             r".*_(cost|hours|tokens?|kwh|kg|fraction|seconds|coverage)",
@@ -54,17 +55,24 @@ def label_key(text: str) -> str:
     return key
 
 
+def dimension_key(text: str) -> str:
+    """Return the built-in dimension or the label that a user means, or raise InputError."""
+    return key if (key := spell_key(text)) in BUILT_IN else label_key(text)
+
+
 def column_key(header: str) -> str | None:
     """Return the key that a column headed `label_KEY` holds, or None for any other column."""
     name = spell_key(header)
     return label_key(name.removeprefix(COLUMN_PREFIX)) if name.startswith(COLUMN_PREFIX) else None
 
 
-def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
-    """Return labels from a configuration file with their keys spelt, or raise InputError."""
+def check_labels(
+    labels: Mapping[str, str], spell: Callable[[str], str] = label_key
+) -> dict[str, str]:
+    """Return labels that a user wrote with their keys spelt, or raise InputError."""
     checked: dict[str, str] = {}
     for text, value in labels.items():
-        if (key := label_key(text)) in checked:
+        if (key := spell(text)) in checked:
             raise InputError(f"the label {key} is given twice; keep one")
         if len(value) > MAX_VALUE_LENGTH:
             raise InputError(f"the label {key} is over {MAX_VALUE_LENGTH} characters; shorten it")

@@ -1,6 +1,7 @@
 """Figures and names as people read them. Unknown prints as a dash, never as zero."""
 
 import re
+from collections.abc import Sequence
 
 UNKNOWN = "-"
 UNASSIGNED = "unassigned"  # stands for an empty label
@@ -53,6 +54,12 @@ def latency(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
     return f"{seconds * 1000:.3g}ms" if seconds < 0.9995 else f"{seconds:.1f}s"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """Return 'a, b, c', or the first few and 'and 12 more'."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
 def plural(number: float, noun: str) -> str:

@@ -1,30 +1,28 @@
 """Joining the parts of a deployment, so that its tokens and its cost meet and count once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from fleet_cost.usage import NO_USAGE, WORK, Series, Usage, add, portion
+from fleet_cost.usage import NO_USAGE, WORK, Account, Series, Usage, add, portion
 
 Row = tuple[Series, Usage]
-Deployment = tuple[str, str, str, str]
+# A team and a namespace, casefolded. Workloads of one name are one deployment for each.
+Tenant = tuple[str, str]
 
 # What a deployment is taken to make, by the seconds for which it was counted.
 _OUTPUTS = {"inputs": "input_s", "requests": "requests_s", "units": "units_s", "tokens": "output_s"}
 
 
-def deployment_of(series: Series) -> Deployment:
-    """Return what the parts of one deployment have in common. An unnamed one is its host's."""
-    return series.site, series.workload, series.model, "" if series.workload else series.host
+def tenant_of(account: Account) -> Tenant:
+    """Return what tells apart the deployments of one name at one site."""
+    return account.team.casefold(), account.value("namespace").casefold()
 
 
-def outputs_of(rows: Iterable[Row]) -> dict[Deployment, str]:
-    """Return what each deployment counted, so that unit costs leave out what counted nothing."""
-    seen: dict[Deployment, set[str]] = defaultdict(set)
-    for series, usage in rows:
-        seen[deployment_of(series)].update(
-            [name for name, at in _OUTPUTS.items() if getattr(usage, at)]
-        )
-    return {deployment: "+".join(sorted(names)) for deployment, names in seen.items()}
+def output_of(parts: list[Row]) -> str:
+    """Return what a deployment counted, so that unit costs leave out what counted nothing."""
+    return "+".join(
+        sorted(n for n, at in _OUTPUTS.items() if any(getattr(u, at) for _, u in parts))
+    )
 
 
 def counted(role: str, usage: Usage) -> Usage:
@@ -39,27 +37,76 @@ def counted(role: str, usage: Usage) -> Usage:
     return usage
 
 
-def join(rows: Iterable[Row]) -> list[Row]:
-    """Return one period's rows with each deployment's parts reconciled.
+def deployments(
+    rows: Iterable[Row], account_of: Callable[[Series], Account]
+) -> Iterator[list[Row]]:
+    """Yield one period's deployments, each with its parts reconciled.
 
     A frontend's counts stand only where no worker has any. Counts from hosts without devices
     move to the hosts that did the work, and hosts without an endpoint take their head's model.
+    An unnamed deployment is its host's.
     """
-    joined: list[Row] = []
-    deployments: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    namesakes: dict[tuple[str, str, str], dict[Tenant, list[Row]]] = defaultdict(dict)
     for row in rows:
         series = row[0]
-        (deployments[series.site, series.workload] if series.workload else joined).append(row)
-    for parts in deployments.values():
-        if all(s.accelerator and s.model and s.role != "frontend" for s, _ in parts):
-            joined += parts
-            continue
-        by_model: dict[str, list[Row]] = defaultdict(list)
-        for row in _share_model(parts):
-            by_model[row[0].model].append(row)
-        for same in by_model.values():
-            joined += _move_counts(_count_one_layer(same))
-    return joined
+        key = (series.site.casefold(), series.workload, "" if series.workload else series.host)
+        namesakes[key].setdefault(tenant_of(account_of(series)), []).append(row)
+    for (_, name, _), tenants in namesakes.items():
+        for parts in _with_endpoints(tenants) if name else tenants.values():
+            by_model: dict[str, list[Row]] = defaultdict(list)
+            whole = not name or all(_works(series) and series.model for series, _ in parts)
+            for row in parts if whole else _share_model(parts):
+                by_model[row[0].model].append(row)
+            for same in by_model.values():
+                yield same if whole else _move_counts(_count_one_layer(same))
+
+
+def _works(series: Series) -> bool:
+    return bool(series.accelerator) and series.role != "frontend"
+
+
+def _with_endpoints(tenants: dict[Tenant, list[Row]]) -> Iterable[list[Row]]:
+    """Give the endpoints of a tenant that has no workers to the workers that they stand before.
+
+    A frontend often runs on another team's host. Where several teams' workers fit it equally,
+    they share its counts by their device time.
+    """
+    if len(tenants) == 1:
+        return tenants.values()
+    working = {
+        tenant: workers
+        for tenant, parts in sorted(tenants.items())
+        if (workers := [row for row in parts if _works(row[0]) and row[1].billed_s > 0])
+    }
+    joined = {tenant: list(parts) if tenant in working else [] for tenant, parts in tenants.items()}
+    for tenant in sorted(tenants.keys() - working.keys()):
+        for series, usage in tenants[tenant]:
+            fits = {other: _fit(series, tenant, other, rows) for other, rows in working.items()}
+            best = max(fits.values(), default=0)
+            seconds = {
+                other: sum(each.billed_s for _, each in working[other])
+                for other, fit in fits.items()
+                if fit == best > 0
+            } or {tenant: 1.0}
+            whole, done = sum(seconds.values()), 0.0
+            for other, part in seconds.items():
+                begin, done = done / whole, done + part
+                joined[other].append((series, portion(usage, begin, done / whole)))
+    return filter(None, joined.values())
+
+
+def _fit(endpoint: Series, tenant: Tenant, other: Tenant, workers: list[Row]) -> int:
+    """Rank another tenant's workers as those behind an endpoint. Zero rules them out."""
+    stated = (endpoint.workload_team, dict(endpoint.workload_labels).get("namespace"))
+    pairs = list(zip(tenant, other, strict=True))
+    if any(
+        own and theirs and ours != theirs for own, (ours, theirs) in zip(stated, pairs, strict=True)
+    ):
+        return 0
+    models = {series.model for series, _ in workers if series.purpose != "training"}
+    if not models or (endpoint.model and not models & {endpoint.model, ""}):
+        return 0
+    return 1 + (endpoint.model in models) + 2 * sum(ours == theirs != "" for ours, theirs in pairs)
 
 
 def _share_model(parts: list[Row]) -> list[Row]:

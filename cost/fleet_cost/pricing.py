@@ -1,11 +1,11 @@
 """The one cost function. Reports, InfluxDB entries and alerts all take their money from here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from fleet_core.units import HOUR, JOULES_PER_KWH
-from fleet_cost.deployments import deployment_of, join, outputs_of
+from fleet_cost.deployments import deployments, output_of
 from fleet_cost.tariffs import Tariff, Tariffs
 from fleet_cost.terms import Capacity
 from fleet_cost.usage import UNUSED, Account, Amounts, Charges, Series, Usage, merge, portion, total
@@ -26,13 +26,18 @@ def price_period(
 
     `end` is the time up to which committed and owned capacity is billed.
     """
-    joined = join((series, Usage._make(usage)) for series, usage in rows)
-    priced = [(tariffs.of(series, start), usage) for series, usage in joined]
-    covers, unused = _draw_on_pools(tariffs.terms.capacity, start, end, priced)
-    outputs = outputs_of(joined)
+    measured = ((series, Usage._make(usage)) for series, usage in rows)
+    priced: list[tuple[Tariff, Usage, str]] = []
+    for parts in deployments(measured, lambda series: tariffs.of(series, start).account):
+        output = output_of(parts)
+        priced += [(tariffs.of(series, start), usage, output) for series, usage in parts]
+    demand: dict[tuple[int, ...], float] = defaultdict(float)
+    for tariff, usage, _ in priced:
+        demand[tariff.pools] += usage.billed_s
+    covers, unused = draw_on_pools(tariffs.pools(start), max(end - start, 0), demand)
     entries = [
-        (tariff.account._replace(plan=plan, output=outputs[deployment_of(series)]), amounts)
-        for (series, _), (tariff, usage) in zip(joined, priced, strict=True)
+        (tariff.account._replace(plan=plan, output=output), amounts)
+        for tariff, usage, output in priced
         if any(usage[:-1])
         for plan, amounts in _charge_by_plan(tariff, usage, covers.get(tariff.pools, ()))
     ]
@@ -54,14 +59,13 @@ def price_silence(tariffs: Tariffs, start: float, end: float) -> dict[Account, A
     )
 
 
-def _draw_on_pools(
-    capacity: Sequence[Capacity], start: float, end: float, priced: list[tuple[Tariff, Usage]]
+def draw_on_pools(
+    capacity: Mapping[int, Capacity], seconds: float, demand: Mapping[tuple[int, ...], float]
 ) -> tuple[dict[tuple[int, ...], Cover], list[tuple[Capacity, float]]]:
-    """Share each pool evenly over the devices that it matches, the most specific pool first."""
-    demand: dict[tuple[int, ...], float] = defaultdict(float)
-    for tariff, usage in priced:
-        if tariff.pools:
-            demand[tariff.pools] += usage.billed_s
+    """Share each pool evenly over the devices that it matches, the most specific pool first.
+
+    `demand` is device-seconds by Tariff.pools. Return its cover, and the pools' unused seconds.
+    """
     drawing: dict[int, list[tuple[int, ...]]] = defaultdict(list)
     for pools in demand:
         for number in pools:
@@ -69,9 +73,9 @@ def _draw_on_pools(
     uncovered = dict.fromkeys(demand, 1.0)
     covers: dict[tuple[int, ...], Cover] = {}
     unused = []
-    in_effect = [(number, pool) for number, pool in enumerate(capacity) if pool.holds(start)]
-    for number, pool in sorted(in_effect, key=lambda pair: (not pair[1].host, not pair[1].site)):
-        supply = pool.count * max(end - start, 0)
+    for number in sorted(capacity, key=lambda n: (not capacity[n].host, not capacity[n].site, n)):
+        pool = capacity[number]
+        supply = pool.count * seconds
         wanted = sum(demand[pools] * uncovered[pools] for pools in drawing[number])
         met = 1.0 if wanted <= supply * _DRIFT + DUST else supply / wanted
         for pools in drawing[number]:
@@ -82,21 +86,11 @@ def _draw_on_pools(
     return covers, unused
 
 
-def _charge_by_plan(tariff: Tariff, usage: Usage, cover: Cover) -> list[tuple[str, Amounts]]:
-    """Return what a series cost under each plan that it drew on, and note its rate."""
-    billed_s = usage.billed_s
-    if cover and billed_s > 0:
-        parts = list(_divide(tariff, usage, cover))
-        whole = parts[0][1] if len(parts) == 1 else total(amounts for _, amounts in parts)
-    else:
-        whole = charge(tariff, usage)
-        parts = [(tariff.account.plan, whole)]
-    if billed_s > 0 and not whole.unpriced_s:
-        tariff.hourly = whole.cost / billed_s * HOUR
-    return parts
-
-
-def _divide(tariff: Tariff, usage: Usage, cover: Cover) -> Iterator[tuple[str, Amounts]]:
+def _charge_by_plan(tariff: Tariff, usage: Usage, cover: Cover) -> Iterator[tuple[str, Amounts]]:
+    """Yield what a series cost under each plan that it drew on."""
+    if not cover or usage.billed_s <= 0:
+        yield tariff.account.plan, charge(tariff, usage)
+        return
     done = 0.0
     for pool, part in cover:
         if part:
@@ -105,6 +99,14 @@ def _divide(tariff: Tariff, usage: Usage, cover: Cover) -> Iterator[tuple[str, A
             yield pool.plan, charge(tariff, share, pool)
     if done < 1:
         yield tariff.plan, charge(tariff, portion(usage, done, 1))
+
+
+def hourly_cost(tariff: Tariff, usage: Usage, cover: Cover) -> float | None:
+    """Return what a device-hour of some usage costs, all in, or None if part of it is unpriced."""
+    if usage.billed_s <= 0 or not (cover or tariff.plan == "owned"):
+        return tariff.hourly
+    amounts = total(each for _, each in _charge_by_plan(tariff, usage, cover))
+    return None if amounts.unpriced_s else amounts.cost / usage.billed_s * HOUR
 
 
 def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = None) -> Amounts:
@@ -127,9 +129,9 @@ def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = Non
     kwh = facility_j / JOULES_PER_KWH
 
     plan = pool.plan if pool else tariff.plan
-    rate = pool.hourly + pool.hosting_hourly if pool else tariff.rate
+    rate = pool.rate if pool else tariff.rate
     hours = billed_s / HOUR
-    cost = 0.0 if rate is None else (rate * tariff.overhead_factor + tariff.overhead_rate) * hours
+    cost = 0.0 if rate is None else tariff.all_in(rate) * hours
     if plan == "owned":
         cost += kwh * (site.price_per_kwh or 0.0)
 

@@ -11,6 +11,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleet_core.labels import Labels
+
 Plan = Literal["on-demand", "spot", "committed", "owned"]
 
 
@@ -51,6 +53,12 @@ class Capacity(Scoped, frozen=True, kw_only=True):
     hourly: float  # per device: the committed rate, or the purchase price over the life
     hosting_hourly: float = 0.0  # per device
     team: str = ""  # who pays for the part that nobody used
+    labels: Labels = ()  # of that part
+
+    @property
+    def rate(self) -> float:
+        """What a device costs an hour, with hosting."""
+        return self.hourly + self.hosting_hourly
 
 
 class Placement(Dated, frozen=True, kw_only=True):
@@ -60,6 +68,16 @@ class Placement(Dated, frozen=True, kw_only=True):
     site: str = ""
     rack: str = ""
     team: str = ""
+    labels: Labels = ()
+
+
+class Derivation(Dated, frozen=True, kw_only=True):
+    """A row of the mapping table: where one dimension has a value, a label or the team gets one."""
+
+    if_label: str
+    if_value: str  # '*' is any other value, and 'unassigned' none
+    set_label: str
+    set_value: str
 
 
 class Site(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -85,6 +103,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     prices: tuple[Price, ...] = ()
     capacity: tuple[Capacity, ...] = ()
     placements: tuple[Placement, ...] = ()
+    mappings: tuple[Derivation, ...] = ()
     sites: dict[str, Site] = {}  # the key '' holds for sites that are not listed
     names: dict[str, str] = {}  # any accepted name, casefolded, to the catalogue's
     # Per device-hour in `currency`, by accelerator and provider; the provider '' is the median.
@@ -93,6 +112,15 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # What the user's catalogue changes of those three, as text. An upgrade leaves it as it is.
     overrides: tuple[str, ...] = ()
 
+    def dated(self) -> tuple[Dated, ...]:
+        """Return every row that has dates."""
+        return (*self.prices, *self.capacity, *self.placements, *self.mappings)
+
+    def site(self, name: str) -> Site:
+        """Return a site's row, in any letter case, else the one for sites that are not listed."""
+        alike = (row for key, row in self.sites.items() if key.casefold() == name.casefold())
+        return self.sites.get(name) or next(alike, None) or self.sites.get("") or Site()
+
     def during(self, start: int, end: int) -> object:
         """Return what the user set that bears on a range, in a form that can be compared."""
 
@@ -100,6 +128,12 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
             row = replace(row, until=None) if row.until and row.until >= end else row
             return replace(row, source="") if isinstance(row, Scoped) else row
 
-        rows = (*self.prices, *self.capacity, *self.placements)
+        rows = self.dated()
         bearing = Counter(effective(r) for r in rows if r.since < end and (r.until or end) > start)
-        return self.currency, self.sites, self.overrides, bearing
+        # Of two labels that derive the same one, the first in the table wins.
+        order = [
+            *dict.fromkeys(
+                (r.set_label, r.if_label) for r in self.mappings if effective(r) in bearing
+            )
+        ]
+        return self.currency, self.sites, self.overrides, bearing, order

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fleet_core.labels import Labels as Labels
 from fleet_cost.quantities import Quantities, RowT, add_all
 from fleet_cost.quantities import add as add
 from fleet_cost.quantities import merge as merge
 from fleet_cost.quantities import subtract as subtract
 
-# Labels of the user's own, as pairs of key and value in order of key. No value is empty.
-Labels = tuple[tuple[str, str], ...]
 # The `output` of prepaid capacity that no device drew on, in a period in which devices reported.
 UNUSED = "unused"
 
@@ -55,6 +54,12 @@ class Account(NamedTuple):
     )
     simulated: bool = False
     labels: Labels = ()
+
+    def value(self, dimension: str) -> str:
+        """Return the account's value of a built-in dimension or of a label."""
+        if dimension in self._fields:
+            return getattr(self, dimension)  # type: ignore[no-any-return]
+        return dict(self.labels).get(dimension, "")
 
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""

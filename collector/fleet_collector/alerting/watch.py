@@ -6,6 +6,7 @@ from fleet_collector.ingest.readings import Reading, Slice
 from fleet_core.messages import Device, Histogram, Presence, Sample
 from fleet_core.units import HOUR
 from fleet_cost.catalogue import Catalogue
+from fleet_cost.rates import Rates
 from fleet_rules.engine import Engine
 from fleet_rules.subjects import Feed, Host, Identity, Part, Rack
 from fleet_rules.windows import Latencies
@@ -27,6 +28,7 @@ class Watch:
     def __init__(self, engine: Engine, catalogue: Catalogue) -> None:
         self._engine = engine
         self._fleet = engine.fleet
+        self._rates = Rates()
         self.backlog = 0  # samples that the rules did not see, because they were about the past
         self.use(catalogue)
 
@@ -68,6 +70,7 @@ class Watch:
             host.quiet = False
             fleet.unsaved.add(host.key)
 
+        self._rates.note(host.key, ((each.tariff, each.usage) for each in slices), elapsed, end)
         hourly = None
         joules = powered_s = devices = 0.0
         for piece in slices:
@@ -140,8 +143,8 @@ class Watch:
         device_s = observed + unobserved
         size, load = device_s / elapsed, busy / elapsed
         again = part.seen == end  # two engines of one workload, which differ in some other label
-        part.size, part.hourly = size + part.size * again, tariff.hourly
-        rate = (tariff.hourly or 0.0) / HOUR
+        part.size, part.hourly = size + part.size * again, self._rates.hourly(tariff, usage)
+        rate = (part.hourly or 0.0) / HOUR
         limit = (devices and devices[0].power_limit_watts) or self._rated.get(accelerator)
         kv_cache = queue = None
         if counters:
@@ -160,7 +163,7 @@ class Watch:
             idle,
             busy * rate,
             idle * rate,
-            0.0 if tariff.hourly is None else observed,
+            0.0 if part.hourly is None else observed,
             usage.memory_fraction_s,
             usage.memory_s,
             usage.input_tokens + usage.output_tokens + usage.requests + usage.units,

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleet_collector.ledger import hosts, periods, repricing
+from fleet_collector.ledger import hosts, labels, periods, repricing
 from fleet_collector.ledger.store import Ledger
-from fleet_core.errors import suggest
 from fleet_core.units import format_time
+from fleet_cost.names import HostNames
 from fleet_cost.tables import Tables
-from fleet_cost.tables.explain import Quote, quote, scope_of, selects
-from fleet_cost.tariffs import Tariff, Tariffs
+from fleet_cost.tables.doubts import doubts
+from fleet_cost.tables.explain import Quote, quote
+from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Capacity, Price
 from fleet_cost.usage import Series
 
@@ -41,14 +42,24 @@ def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> 
     terms, tariffs = tables.terms, Tariffs(tables.terms)
     chip = tables.catalogue.find(wanted.accelerator)
     kind = chip.name if chip else terms.names.get(wanted.accelerator.casefold(), wanted.accelerator)
-    asked = Price(amount=0, accelerator=kind, site=wanted.site, host=wanted.host)
+    hosts_asked = HostNames([wanted.host])
+
+    def is_asked(series: Series) -> bool:
+        account = tariffs.of(series, at).account
+        return (
+            kind in ("", account.accelerator)
+            and wanted.site.casefold() in ("", account.site.casefold())
+            and (not wanted.host or bool(hosts_asked.matching(account.host)))
+        )
+
     with ledger.reading():
         fleet = dict(_fleet(ledger))
+        known = [*fleet, *labels.examples(ledger)]
         stale = repricing.stale_since(ledger, terms, 0, periods.present(ledger))
-    shown = {s: count for s, count in fleet.items() if selects(asked, tariffs.of(s, at))}
+    shown = {s: count for s, count in fleet.items() if is_asked(s)}
     if not shown and kind:
         shown = {Series(wanted.host, wanted.site, "", "", kind, wanted.host_devices): 0}
-    warnings = [*tables.warnings, *_unused(tables, [tariffs.of(s, at) for s in fleet], at)]
+    warnings = [*tables.warnings, *doubts(tables, known, at)]
     if stale is not None:
         warnings.append(
             "the ledger was priced under other tables; to apply these to the past, run "
@@ -58,7 +69,7 @@ def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> 
         at=format_time(at),
         currency=terms.currency,
         devices=[quote(tariffs, tables.catalogue, s, count, at) for s, count in shown.items()],
-        prices=[row for row in terms.prices if row.holds(at)],
+        prices=tariffs.prices(at),
         capacity=[row for row in terms.capacity if row.holds(at)],
         warnings=warnings,
     )
@@ -87,30 +98,3 @@ def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:
             )
     for key, series in imported.items():
         yield series, min(counts[key], series.host_devices) or series.host_devices
-
-
-def _unused(tables: Tables, fleet: list[Tariff], at: float) -> Iterator[str]:
-    """Point out rows that select none of the known devices, as a misspelt name does."""
-    if not fleet:
-        return
-    known = {
-        name: {getattr(tariff.account, name) for tariff in fleet} - {""}
-        for name in ("host", "site", "accelerator")
-    }
-    by_host: dict[str, list[Tariff]] = {"": fleet}
-    for tariff in fleet:
-        by_host.setdefault(tariff.account.host, []).append(tariff)
-    for row in (*tables.terms.prices, *tables.terms.capacity):
-        if row.holds(at) and not any(selects(row, each) for each in by_host.get(row.host, ())):
-            hints = (
-                suggest(value, values)
-                for name, values in known.items()
-                if (value := getattr(row, name)) and value not in values
-                if name != "accelerator" or not tables.catalogue.find(value)
-            )
-            billed = ", but is billed" if isinstance(row, Capacity) else ""
-            yield f"{row.source} ({scope_of(row)}) matches no known device{billed}{next(hints, '')}"
-    folded = {host.casefold().partition(".")[0]: host for host in known["host"]}
-    for host in sorted({row.host for row in tables.terms.placements} - known["host"]):
-        if meant := folded.get(host.casefold().partition(".")[0]):
-            yield f"the hosts table has {host}, which matches no known host; did you mean {meant}?"

@@ -227,13 +227,13 @@ class _Builder:
 
     def _electricity_note(self, tables: Tables) -> Iterable[str]:
         """Say how much owned time has no electricity in its cost."""
-        sites, wanted = tables.terms.sites, selector(self._request.where)
+        wanted = selector(self._request.where)
         owned = [(a, sums) for a, sums in self._entries if a.plan == "owned" and wanted(a)]
         hours = missing = 0.0
         for (name,), sums in group(owned, ["site"]).items():
-            row, site = figures(sums, self._weight), sites.get(name) or sites.get("")
+            row, site = figures(sums, self._weight), tables.terms.site(name)
             metered = max(row["energy_coverage"] or 0, row["host_energy_coverage"] or 0)
-            known = metered if site and site.price_per_kwh is not None else 0
+            known = metered if site.price_per_kwh is not None else 0
             hours, missing = (
                 hours + row["device_hours"],
                 missing + row["device_hours"] * (1 - known),

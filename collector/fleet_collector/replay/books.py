@@ -80,7 +80,12 @@ def _reading(tariffs: Tariffs, sample: Sample, entries: Entries) -> Reading:
         tariff = with_fields(
             tariffs.of(series, sample.start_ms / 1000),
             account=account,
-            hourly=sum(charges[:3]) / hours if hours > 1e-9 else None,
+            rate=sum(charges[:3]) / hours if hours > 1e-9 else None,
+            plan="on-demand",
+            pools=(),
+            capacity=(),
+            overhead_rate=0.0,
+            overhead_factor=1.0,
         )
         slices.append(Slice(series, tariff, usage, None, []))
     if metered_s := sum(piece.usage.host_s for piece in slices):

@@ -141,7 +141,8 @@ class CollectorSettings(settings.Settings):
     hosts: ConfigPath | None = Field(None, description="Labels that override the agents'.")
     racks: ConfigPath | None = Field(None, description="Racks' power budgets.")
     sites: ConfigPath | None = Field(None, description="Providers, PUE, tariffs and carbon.")
-    budgets: ConfigPath | None = Field(None, description="Teams' monthly budgets.")
+    mappings: ConfigPath | None = Field(None, description="Labels that follow from others.")
+    budgets: ConfigPath | None = Field(None, description="Monthly budgets, by team or label.")
     api_prices: ConfigPath | None = Field(None, description="Hosted-API prices to compare with.")
     catalogue: ConfigPath | None = Field(None, description="Accelerators to add or override.")
     rules: ConfigPath | None = Field(None, description="Alert rules. Default: the shipped ones.")
@@ -185,6 +186,7 @@ class CollectorSettings(settings.Settings):
             hosts=self.hosts,
             racks=self.racks,
             sites=self.sites,
+            mappings=self.mappings,
             budgets=self.budgets,
             api_prices=self.api_prices,
             catalogue=self.catalogue,

@@ -108,8 +108,7 @@ def _period(start: int, end: int) -> dict[str, Cell]:
 
 
 def _resource(labels: dict[str, str], terms: Terms) -> dict[str, Cell]:
-    site = terms.sites.get(labels.get("site", "")) or terms.sites.get("")
-    provider = (site and site.provider) or "Unspecified"
+    provider = terms.site(labels.get("site", "")).provider or "Unspecified"
     path = (labels.get(name, UNASSIGNED) for name in ("site", "host", "accelerator", "workload"))
     return {
         **dict.fromkeys(_PROVIDERS, provider),

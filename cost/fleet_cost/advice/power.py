@@ -4,7 +4,6 @@ from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.advice.fleet import Fleet
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
-from fleet_cost.terms import Site
 
 
 def power_change(
@@ -39,8 +38,7 @@ def _draw(chip: Accelerator, peer: Situation | None) -> tuple[float | None, str]
 
 
 def _kg_per_watt(here: Situation, fleet: Fleet) -> float | None:
-    sites = fleet.tables.terms.sites
-    site = sites.get(here.profile.account.site) or sites.get("", Site())
+    site = fleet.tables.terms.site(here.profile.account.site)
     if site.carbon_g_per_kwh is None:
         return None
     return HOURS_PER_MONTH / 1000 * (site.pue or 1) * site.carbon_g_per_kwh / 1000

@@ -1,15 +1,18 @@
-"""The user's CSV tables: prices, capacity, hosts, racks, sites, budgets and hosted-API prices."""
+"""The user's CSV tables, read and checked together."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from fleet_core.errors import InputError
+from fleet_core.labels import BUILT_IN, Labels
 from fleet_cost.catalogue import Catalogue, load_catalogue
 from fleet_cost.sheets import PLAIN, Layout
 from fleet_cost.tables.budgets import ApiPrice, read_api_prices, read_budgets
 from fleet_cost.tables.capacity import read_capacity
+from fleet_cost.tables.mappings import read_mappings
 from fleet_cost.tables.places import read_hosts, read_racks, read_sites
 from fleet_cost.tables.prices import read_prices
 from fleet_cost.tables.reading import Reading
@@ -26,12 +29,23 @@ class Tables:
     catalogue: Catalogue
     racks: dict[tuple[str, str], float] = field(default_factory=dict)  # watts by site and rack
     budgets: dict[str, float] = field(default_factory=dict)  # a month, by team
+    # A month, for the spend that has all of some values, which are more than a team alone.
+    label_budgets: dict[Labels, float] = field(default_factory=dict)
+    label_keys: tuple[str, ...] = ()  # of the labels that any table names
     api_prices: dict[str, ApiPrice] = field(default_factory=dict)  # by casefolded model, or '*'
     warnings: tuple[str, ...] = ()  # doubts that did not stop the reading, each with its place
 
+    @cached_property
+    def _folded_racks(self) -> dict[tuple[str, str], float]:
+        return {(site.casefold(), rack.casefold()): w for (site, rack), w in self.racks.items()}
+
     def rack_budget(self, site: str, rack: str) -> float | None:
         """Return a rack's budget in watts, from its site's row or else from one with no site."""
-        return self.racks.get((site, rack), self.racks.get(("", rack)))
+        for key in ((site, rack), ("", rack)):
+            folded = (key[0].casefold(), key[1].casefold())
+            if watts := self.racks.get(key) or self._folded_racks.get(folded):
+                return watts
+        return None
 
     def api_price(self, model: str) -> ApiPrice | None:
         """Return the hosted price to compare a model with. A row may leave out its publisher."""
@@ -46,6 +60,7 @@ def load_tables(
     hosts: Path | None = None,
     racks: Path | None = None,
     sites: Path | None = None,
+    mappings: Path | None = None,
     budgets: Path | None = None,
     api_prices: Path | None = None,
     catalogue: Path | None = None,
@@ -65,17 +80,22 @@ def load_tables(
         prices=read_prices(prices, reading),
         capacity=read_capacity(capacity, reading, by_site),
         placements=read_hosts(hosts, reading),
+        mappings=read_mappings(mappings, reading),
         sites=by_site,
         names=reading.names,
         list_prices={name: each for name, each in listed.items() if each},
         power_models={chip.name: chip.power_model for chip in chips if chip.power_model},
         overrides=_overrides(chips),
     )
+    limits = read_budgets(budgets, reading)
+    teams = {scope: scope[0][1] for scope in limits if [*dict(scope)] == ["team"]}
     return Tables(
         terms,
         chips,
         racks=read_racks(racks, reading),
-        budgets=read_budgets(budgets, reading),
+        budgets={team: limits[scope] for scope, team in teams.items()},
+        label_budgets={scope: amount for scope, amount in limits.items() if scope not in teams},
+        label_keys=tuple(sorted(reading.label_keys.difference(BUILT_IN))),
         api_prices=read_api_prices(api_prices, reading),
         warnings=tuple(warnings),
     )

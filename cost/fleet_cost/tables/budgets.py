@@ -4,11 +4,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from fleet_core.labels import Labels, dimension_key
 from fleet_cost.sheets import Column
 from fleet_cost.tables.reading import Reading, Register
 
 _BUDGETS = (
-    Column("team", required=True),
+    Column("team"),
     Column("monthly_budget", "money", True, ("budget", "monthly"), {"/month": 1, "/mo": 1}),
 )
 _API_PRICES = (
@@ -27,16 +28,25 @@ class ApiPrice(Struct, frozen=True):
     name: str = ""
 
 
-def read_budgets(path: Path | None, reading: Reading) -> dict[str, float]:
-    """Return each team's budget for a month."""
-    register: Register[str, float] = Register("the team's budget")
-    spellings: dict[str, str] = {}
-    for row in reading.rows(path, _BUDGETS):
-        team = row.need("team", row.text)
-        if "*" in team:
-            raise row.fault("team", "is a pattern; a budget is one team's, so write a row for each")
-        team = spellings.setdefault(team.casefold(), team)
-        register.add(row, team, row.need("monthly_budget", row.number))
+def read_budgets(path: Path | None, reading: Reading) -> dict[Labels, float]:
+    """Return budgets for a month, by the values that the spend must all have."""
+    register: Register[Labels, float] = Register("the budget")
+    spellings: dict[str, Labels] = {}
+    for row, labels in reading.labelled_rows(path, _BUDGETS, dimension_key):
+        scope = dict(labels) | ({"team": team} if (team := row.text("team")) else {})
+        if not scope:
+            raise row.fault("team", "has no value; fill it in, or a column such as label_project")
+        if pattern := next((key for key, value in scope.items() if "*" in value), None):
+            raise row.error(
+                f"{pattern} {scope[pattern]!r} is a pattern; a budget is one {pattern}'s, "
+                "so write a row for each"
+            )
+        key = tuple(sorted(scope.items()))
+        register.add(
+            row,
+            spellings.setdefault(str(key).casefold(), key),
+            row.need("monthly_budget", row.number),
+        )
     return register.values()
 
 

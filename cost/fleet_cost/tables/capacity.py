@@ -11,7 +11,7 @@ from fleet_cost.sheets.dates import add_months
 from fleet_cost.sheets.numbers import PER_HOUR
 from fleet_cost.tables.prices import PER_DEVICE, PLANS, hourly
 from fleet_cost.tables.reading import FROM_ALIASES, HOST, UNTIL, Reading, read_dates
-from fleet_cost.terms import Capacity, Site
+from fleet_cost.terms import Capacity, Site, Terms
 
 _MONTHS = dict.fromkeys(("mo", "month", "months"), 1) | dict.fromkeys(
     ("y", "yr", "yrs", "year", "years"), 12
@@ -40,13 +40,13 @@ def read_capacity(
     """Return the pools. A purchase that outlasts its life becomes two: the second is paid off."""
     pools: list[Capacity] = []
     lines: dict[Capacity, int] = {}
-    for row in reading.rows(path, _COLUMNS):
-        parts = list(_pools(row, reading))
+    for row, labels in reading.labelled_rows(path, _COLUMNS):
+        parts = [replace(pool, labels=labels) for pool in _pools(row, reading)]
         pools += parts
         first = parts[0]
         if (line := lines.setdefault(replace(first, source=""), row.line)) != row.line:
             row.warn(f"the same as line {line}, and both are billed")
-        site = sites.get(first.site) or sites.get("", Site())
+        site = Terms(sites=sites).site(first.site)
         if first.plan == "owned" and site.price_per_kwh is None and (first.site or not sites):
             row.warn("electricity is left out until the sites table gives a price_per_kwh")
     return tuple(pools)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleet_core.text import money, plural
+from fleet_core.text import money, plural, some
 from fleet_cost.catalogue import Catalogue
-from fleet_cost.tariffs import Tariff, Tariffs
+from fleet_cost.tariffs import Tariff, Tariffs, scope_key
 from fleet_cost.terms import Capacity, Price, Scoped
 from fleet_cost.usage import Series
 
@@ -27,14 +27,15 @@ class Quote(Struct, frozen=True, kw_only=True):
 def quote(tariffs: Tariffs, catalogue: Catalogue, series: Series, devices: int, at: float) -> Quote:
     """Return the price that the cost function gives a series at a time."""
     tariff, terms = tariffs.of(series, at), tariffs.terms
-    pools = [terms.capacity[number] for number in tariff.pools]
+    pools = tariff.capacity
     reasons = [_pool(pool, tariff, terms.currency) for pool in pools]
     outside = _rate(tariff, series, catalogue, terms.currency)
     reasons.append(f"beyond that, {outside}" if pools else outside)
     if winner := tariff.price:
+        scopes = set(tariffs.scopes(tariff.account))
         rivals = (row for row in terms.prices if row is not winner and not row.overhead)
-        beaten = [row.source for row in rivals if row.holds(at) and selects(row, tariff)]
-        reasons += [f"it outranks {', '.join(beaten)}"] if beaten else []
+        beaten = [row.source for row in rivals if row.holds(at) and scope_key(row) in scopes]
+        reasons += [f"it outranks {some(beaten)}"] if beaten else []
     if tariff.hourly is not None:
         reasons += [
             f"plus {row.overhead}, {_amount(row, series, terms.currency)} ({row.source})"
@@ -51,12 +52,6 @@ def quote(tariffs: Tariffs, catalogue: Catalogue, series: Series, devices: int, 
         source=contract.source if contract else "" if tariff.rate is None else "catalogue",
         why="; ".join(reasons),
     )
-
-
-def selects(row: Scoped, tariff: Tariff) -> bool:
-    """Tell whether a row's scope takes in a tariff's devices."""
-    names = ("accelerator", "site", "host")
-    return all(getattr(row, name) in ("", getattr(tariff.account, name)) for name in names)
 
 
 def rate(amount: float, currency: str) -> str:

@@ -34,13 +34,16 @@ _LEAST_LIKELY_BUDGET_WATTS = 200
 
 def read_hosts(path: Path | None, reading: Reading) -> tuple[Placement, ...]:
     """Return the labels that override hosts' own."""
-    register: Register[str, object] = Register("the host's site, rack or team")
+    register: Register[str, object] = Register("the host's labels")
     placements = []
-    for row in reading.rows(path, _HOSTS):
+    for row, labels in reading.labelled_rows(path, _HOSTS):
         host, dates = row.need("host", row.scope), read_dates(row)
-        labels = {name: row.text(name) for name in _LABELS}
-        if register.add(row, host, labels, dates):
-            placements.append(Placement(host=host, since=dates.since, until=dates.until, **labels))
+        place = {name: row.text(name) for name in _LABELS}
+        if register.add(row, host, (place, labels), dates):
+            placements.append(
+                Placement(host=host, since=dates.since, until=dates.until, labels=labels, **place)
+            )
+    register.check_dates(reading)
     return tuple(placements)
 
 

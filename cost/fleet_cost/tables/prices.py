@@ -64,6 +64,7 @@ def read_prices(path: Path | None, reading: Reading) -> tuple[Price, ...]:
             raise row.fault("accelerator", "is empty; name one, or write * to price every kind")
         if register.add(row, scope, (amount, per, price.plan), dates):
             prices.append(price)
+    register.check_dates(reading)
     return tuple(prices)
 
 

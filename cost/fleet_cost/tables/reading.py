@@ -1,12 +1,14 @@
 """What the tables have in common: accelerator names, dates, and rows that contradict each other."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from fleet_core.errors import InputError
+from fleet_core.labels import COLUMN_PREFIX, Labels, check_labels, label_key
 from fleet_core.units import DAY, MINUTE, format_time
 from fleet_cost.catalogue import Catalogue
-from fleet_cost.sheets import PLAIN, Column, Layout, Row, read_rows
+from fleet_cost.sheets import PLAIN, Column, Layout, Row, Sheet, read_rows
 from fleet_cost.terms import Dated
 
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -18,6 +20,7 @@ UNTIL = Column("until", "date", aliases=("to", "end", "end_date", "valid_to", "v
 HOST = Column("host", aliases=("hostname",))
 
 _QUARTER_HOUR = 15 * MINUTE
+_MAX_GAPS = 10
 
 
 class Reading:
@@ -33,24 +36,46 @@ class Reading:
         self.catalogue = catalogue
         self.currency = currency
         self.names = catalogue.names()
-        self._warnings = warnings
+        self.label_keys: set[str] = set()
+        self.warnings = warnings
         self._layouts = layouts
 
     def rows(self, path: Path | None, columns: Sequence[Column]) -> Iterator[Row]:
         """Yield a table's rows; there are none without a path."""
         money = any(column.kind == "money" for column in columns)
         layout = self._layouts.get(path, PLAIN)
-        return read_rows(path, columns, self._warnings, self.currency if money else "", layout)
+        return read_rows(path, columns, self.warnings, self.currency if money else "", layout)
 
-    def accelerator(self, row: Row) -> str:
+    def labelled_rows(
+        self, path: Path | None, columns: Sequence[Column], key: Callable[[str], str] = label_key
+    ) -> Iterator[tuple[Row, Labels]]:
+        """Yield a table's rows, each with what its `label_KEY` columns hold."""
+        names: dict[str, str] | None = None
+        for row in self.rows(path, [*columns, Column(f"{COLUMN_PREFIX}*")]):
+            if names is None:
+                names = _label_columns(row.sheet, key)
+                self.label_keys.update(names)
+            yield row, tuple((k, text) for k, name in names.items() if (text := row.text(name)))
+
+    def accelerator(self, row: Row, column: str = "accelerator") -> str:
         """Return a row's accelerator by its catalogue name, else as it was first spelt."""
-        if not (name := row.scope("accelerator")):
+        if not (name := row.scope(column)):
             return ""
         chip = self.catalogue.find(name)
         if chip is None:
             hint = self.catalogue.hint(name)
             row.warn(f"{name!r} is not in the catalogue, so only that exact name matches{hint}")
         return self.names.setdefault(name.casefold(), chip.name if chip else name)
+
+
+def _label_columns(sheet: Sheet, key: Callable[[str], str]) -> dict[str, str]:
+    """Return the names of a table's label columns, in order of key."""
+    names = [name for name in sheet.header.places if name.startswith(COLUMN_PREFIX)]
+    try:
+        pairs = {name.removeprefix(COLUMN_PREFIX): name for name in names}
+        return dict(sorted(check_labels(pairs, key).items()))
+    except InputError as error:
+        raise sheet.error(sheet.header.line, str(error)) from None
 
 
 def read_dates(row: Row) -> Dated:
@@ -74,28 +99,43 @@ class Register(Generic[KeyT, ValueT]):
 
     def __init__(self, what: str) -> None:
         self._what = what
-        self._rows: dict[KeyT, list[tuple[int, Dated, ValueT]]] = {}
+        self._rows: dict[KeyT, dict[int, tuple[Row, ValueT, set[int | None]]]] = {}
 
     def add(self, row: Row, key: KeyT, value: ValueT, dates: Dated | None = None) -> bool:
         """Record a row, and tell whether it is more than a repetition of an earlier one."""
         dates = dates or Dated()
-        earlier = self._rows.setdefault(key, [])
-        for line, other_dates, other in earlier:
-            if (other_dates, other) == (dates, value):
-                return False
-            first, second = sorted((other_dates, dates), key=lambda each: each.since)
-            # A row without an end gives way to a later one. A row with an end means that end.
-            clash = first.since == second.since or (first.until or 0) > second.since
-            if clash and other != value:
-                fix = (
-                    "end one where the other starts" if first.since != second.since else "keep one"
-                )
-                raise row.error(f"conflicts with line {line} on {self._what}; {fix}")
-            if first.until == second.since - DAY:
-                row.warn(f"a day lies between this row and line {line}, as until is not included")
-        earlier.append((row.line, dates, value))
-        return True
+        starts = self._rows.setdefault(key, {})
+        first, said, ends = starts.setdefault(dates.since, (row, value, set()))
+        if said != value:
+            raise self._conflict(row, first, "keep one")
+        new = dates.until not in ends
+        ends.add(dates.until)
+        return new
+
+    def check_dates(self, reading: Reading) -> None:
+        """Compare the rows that start at different times, once all are added.
+
+        A row without an end gives way to a later one. A row with an end means that end.
+        """
+        gaps = []
+        for starts in self._rows.values():
+            reach, furthest = 0, None
+            for since, (row, value, ends) in sorted(starts.items()):
+                if furthest and since < reach and furthest[1] != value:
+                    raise self._conflict(row, furthest[0], "end one where the other starts")
+                if furthest and since == reach + DAY:
+                    gaps.append(
+                        f"{row.source}: a day lies between this row and line {furthest[0].line}, "
+                        "as until is not included"
+                    )
+                if (until := max(end or 0 for end in ends)) > reach:
+                    reach, furthest = until, (row, value)
+        reading.warnings += gaps[:_MAX_GAPS]
+
+    def _conflict(self, one: Row, other: Row, fix: str) -> InputError:
+        earlier, later = sorted((one, other), key=lambda row: row.line)
+        return later.error(f"conflicts with line {earlier.line} on {self._what}; {fix}")
 
     def values(self) -> dict[KeyT, ValueT]:
         """Return what an undated table says."""
-        return {key: rows[0][2] for key, rows in self._rows.items()}
+        return {key: starts[0][1] for key, starts in self._rows.items()}

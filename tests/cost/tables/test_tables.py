@@ -7,7 +7,7 @@ import pytest
 
 from fleet_core.errors import InputError
 from fleet_cost.pricing import price_period, price_silence
-from fleet_cost.tables import ApiPrice, load_tables
+from fleet_cost.tables import ApiPrice
 from fleet_cost.tables.explain import quote, rate
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Site
@@ -19,16 +19,6 @@ H100 = Series("gpu-01", "ams1", accelerator="NVIDIA H100 80GB HBM3", host_device
 
 def at(date):
     return int(datetime.fromisoformat(f"{date}T00:00Z").timestamp())
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(currency="USD", **texts):
-        for name, text in texts.items():
-            (tmp_path / f"{name}.csv").write_text(text)
-        return load_tables(currency=currency, **{name: tmp_path / f"{name}.csv" for name in texts})
-
-    return load
 
 
 def hourly(tables, series=H100, date="2026-03-01"):
