@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ from unittest import mock
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fleet_agent.attribution.procfs import Proc
@@ -52,6 +53,7 @@ AMD = {
     "static": [{"gpu": 0, "asic": {"market_name": "MI250"}, "bus": {"bdf": "0000:05:00.0"}}],
     "--showproductname": {"card0": {"Card Series": "MI100", "GPU use (%)": "91", "PCI Bus": "0"}},
 }
+NEURON = json.loads(report(runtime(7, {0: 50}, cores=2), ecc=1))
 IPMI = "  Instantaneous power reading:  412 Watts\n  Power reading state is:  activated\n"
 PROC_FILES = [f"10/{name}" for name in ("stat", "cgroup", "cmdline", "environ")]
 PROC_FILES += ["10/net/tcp", "10/net/fib_trie", "net/route"]
@@ -148,20 +150,46 @@ def test_exporter_pages(site, page):
 
 
 @fuzz
-@given(damaged_json(json.loads(report(runtime(7, {0: 50}, cores=2), ecc=1))))
+@example(NEURON)
+@given(damaged_json(NEURON))
 def test_neuron_reports(document):
-    with contextlib.suppress(SourceError):
-        check_devices(neuron.Reports().read(json.dumps(document).encode()))
+    """Damage to one part of a report loses nothing of the parts that are whole."""
+
+    def whole(part):
+        return isinstance(document, dict) and repr(document.get(part)) == repr(NEURON[part])
+
+    try:
+        devices = neuron.Reports().read(json.dumps(document).encode())
+    except SourceError:
+        assert not (whole("neuron_hardware_info") and whole("neuron_runtime_data"))
+        return
+    assert devices
+    check_devices(devices)
+    if whole("neuron_hardware_info"):
+        assert [device.memory_total_bytes for device in devices] == [96 * 2**30] * 2
+        if whole("neuron_runtime_data"):
+            assert [device.utilization for device in devices] == [0.5 / 4, 0]
+        if whole("system_data"):
+            assert devices[0].counters.ecc_corrected == 1
 
 
 @fuzz
+@example(AMD, "amd-smi")
+@example(AMD, "rocm-smi")
 @given(damaged_json(AMD), st.sampled_from(["amd-smi", "rocm-smi"]))
 def test_amd_tools(outputs, tool):
-    def output(argument):
-        return json.dumps(outputs.get(argument) if isinstance(outputs, dict) else outputs).encode()
-
-    with printing(output), contextlib.suppress(SourceError):
-        check_devices(amd.open_driver("/nonexistent", tool, {tool: tool}).slots()[0].read())
+    """A tool whose own outputs are whole gives its readings."""
+    outputs = outputs if isinstance(outputs, dict) else dict.fromkeys(AMD, outputs)
+    arguments, expected = {
+        "amd-smi": (("metric", "static"), (0.09, 301)),
+        "rocm-smi": (("--showproductname",), (0.91, None)),
+    }[tool]
+    devices = []
+    with printing(lambda a: json.dumps(outputs.get(a)).encode()), contextlib.suppress(SourceError):
+        devices = amd.open_driver("/nonexistent", tool, {tool: tool}).slots()[0].read()
+    check_devices(devices)
+    if all(repr(outputs.get(each)) == repr(AMD[each]) for each in arguments):
+        assert [(each.utilization, each.power_watts) for each in devices] == [expected]
 
 
 @fuzz
@@ -174,17 +202,25 @@ def test_redfish_replies(site, pages):
 
 
 @fuzz
+@example(IPMI)
 @given(damaged_text(IPMI))
 def test_ipmitool_output(text):
-    with printing(lambda _: text), contextlib.suppress(SourceError):
-        watts = ipmi.read_watts(1)
-        assert watts == 412 or "  412 Watts" not in text
+    """A whole line gives its reading, and any reading is a number that the tool printed."""
+    try:
+        with printing(lambda _: text):
+            watts = ipmi.read_watts(1)
+    except SourceError:
+        assert IPMI.splitlines()[0] not in text or "deactivated" in text
+    else:
+        assert watts in [float(each) for each in re.findall(r"(\d+) Watts", text)]
 
 
 @fuzz
 @given(st.sampled_from(COMMANDS).flatmap(damaged_text))
 def test_command_lines(line):
-    if command := recognise(line.split(" "), dict):
+    command = recognise(line.split(" "), dict)
+    assert command or not line.startswith(("/bin/vllm serve ", "llama-server "))
+    if command:
         assert command.port is None or command.port > 0
         assert "--api-key hunter2" not in line or "hunter2" not in repr(command)
 
