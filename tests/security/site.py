@@ -29,8 +29,9 @@ class Site(contextlib.ExitStack):
         self.authority = trustme.CA()
         self.authority.cert_pem.write_to_path(folder / "ca.crt")
 
-    def issue(self, name, address="127.0.0.1", authority=None, **dates):
-        leaf = (authority or self.authority).issue_cert(address, common_name=name, **dates)
+    def issue(self, name, address="127.0.0.1", authority=None, common_name=None, **dates):
+        issuer = authority or self.authority
+        leaf = issuer.issue_cert(address, common_name=common_name or name, **dates)
         leaf.cert_chain_pems[0].write_to_path(self.folder / f"{name}.crt")
         leaf.private_key_pem.write_to_path(self.folder / f"{name}.key")
 

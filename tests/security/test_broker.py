@@ -59,6 +59,22 @@ async def test_a_host_publishes_only_as_itself_and_reads_only_its_own_acks(site)
     ]
 
 
+async def test_a_certificate_that_names_a_site_is_held_to_it(site):
+    for name in ("broker", COLLECTOR):
+        site.issue(name)
+    site.issue("a", common_name="ams1/a")
+    site.start_broker()
+    others = ["fleet/sin1/a", "fleet/_/a", "fleet/ams1/b"]
+    async with Client(site, "a") as a, Client(site, COLLECTOR) as collector:
+        for origin in (*others, "fleet/ams1/a"):
+            for kind in ("presence", "samples"):
+                assert await a.link.publish(f"{origin}/{kind}", b"")
+            assert await collector.link.publish(f"{origin}/acks", b"")
+        await until(lambda: a.heard and len(collector.heard) > 1)
+    assert a.heard == [("fleet/ams1/a/acks", "")]
+    assert collector.heard == [("fleet/ams1/a/presence", ""), ("fleet/ams1/a/samples", "")]
+
+
 @pytest.mark.parametrize(
     ("flaw", "reason"),
     [
@@ -102,9 +118,10 @@ def test_daemons_set_up_as_the_guide_says_book_only_a_host_under_its_own_name(si
     subprocess.run(["sh", "-ec", steps], cwd=site.folder, check=True, capture_output=True)
     site.start_broker()
     site.start_collector(site.certified(COLLECTOR))
-    impostor = site.start_agent("gpu-02", site.certified("gpu-01"))
+    config = 'labels.site = "ams1"\n' + site.certified("gpu-01")
+    impostor = site.start_agent("gpu-02", config)
     wait_for_log(impostor, "broker connected")
-    agent = site.start_agent("gpu-01", site.certified("gpu-01"))
+    agent = site.start_agent("gpu-01", config)
     wait_for(site.hosts, "a sample")
     assert agent.stop() == impostor.stop() == 0
     assert site.hosts() == ["gpu-01"]
