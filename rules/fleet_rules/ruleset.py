@@ -19,6 +19,8 @@ from fleet_rules.rule import Rule
 
 SHIPPED = "the shipped rules"
 
+_NAMES_SHOWN = 3
+
 
 class Options(Section):
     """The top level of rules.yaml."""
@@ -43,6 +45,27 @@ class RuleSet:
 
     rules: tuple[Rule[Any], ...]
     options: Options
+
+    @property
+    def dropped(self) -> list[str]:
+        """The shipped rules that a file leaves out without saying so with its `shipped` key."""
+        if "shipped" in self.options.model_fields_set:
+            return []
+        own = {rule.name for rule in self.rules}
+        return [rule.name for rule in _shipped().rules if rule.name not in own]
+
+    def warning(self, place: object) -> str:
+        """Return 'what is dropped; the fix', or nothing."""
+        if not (dropped := self.dropped):
+            return ""
+        more = len(dropped) - _NAMES_SHOWN
+        names = ", ".join(dropped[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        watched = any(rule.kind == "agent_silent" for rule in self.rules)
+        return (
+            f"{place} replaces the shipped rules, which turns off {names}"
+            f"{'' if watched else ', and no rule notices a silent agent'}; "
+            "add `shipped: true` to keep them, or `shipped: false` if you mean to drop them"
+        )
 
 
 def shipped_text(name: str = "shipped.yaml") -> str:

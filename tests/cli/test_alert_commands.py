@@ -150,6 +150,8 @@ def test_a_running_collector_obeys_silences_and_sighup(tmp_path, mosquitto):
         config = write_config(tmp_path, AT_ONCE + HOT, extra)
         with Process([*FLEETCTL, "collector", "run", "-c", config], tmp_path / "log") as daemon:
             wait_for(lambda: "collector started" in daemon.output(), "the collector")
+            wait_for(lambda: "replaces the shipped rules" in daemon.output(), "the warning")
+            assert "silent agent" in fleetctl("rules", "check", "--config", config).stderr
             made = fleetctl_json("silence", "add", "host=muted", "--config", config)
             reload(AT_ONCE + HOT.replace("90", "70"), "rules reloaded")
             assert wait_for(paged) == [("firing", "loud")]

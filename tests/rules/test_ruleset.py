@@ -3,7 +3,7 @@
 import pytest
 
 from fleet_core.errors import InputError
-from fleet_rules.ruleset import load_rules, parse_rules
+from fleet_rules.ruleset import load_rules, parse_rules, shipped_text
 
 EXAMPLE = """\
 # rules.yaml; other kinds include low_utilization and cheaper_accelerator
@@ -105,3 +105,17 @@ def test_anchors_share_settings_between_rules():
 def test_a_fault_is_named_with_its_place_and_fix(source, message):
     with pytest.raises(InputError, match=f"^rules.yaml: .*{message}"):
         parse_rules(source, "rules.yaml")
+
+
+def test_a_file_that_drops_shipped_rules_without_saying_so_gets_a_warning():
+    warning = parse_rules("rules: [{kind: heartbeat}]", "f").warning("f")
+    assert warning.startswith("f replaces the shipped rules, which turns off WorkloadIdle, ")
+    assert "no rule notices a silent agent; add `shipped: true`" in warning
+    renamed = parse_rules(shipped_text().replace("name: AgentSilent", "name: Quiet"), "f")
+    assert "which turns off AgentSilent; add" in renamed.warning("f")
+    for source in (
+        shipped_text(),
+        "shipped: false\nrules: []",
+        "shipped: true\ndisable: [RackDark]",
+    ):
+        assert parse_rules(source, "f").warning("f") == ""

@@ -53,10 +53,15 @@ def check(
     if not path:
         settings = load_collector_settings(config)
         path, encoding = settings.rules, encoding or settings.rules_encoding
-    rules = load_rules(path, encoding).rules
+    ruleset = load_rules(path, encoding)
+    rules = ruleset.rules
+    if warning := ruleset.warning(path):
+        print(f"fleetctl: {printable(warning)}", file=sys.stderr)
     if output is Format.JSON:
         dumped = [{"kind": r.kind, **r.model_dump(mode="json", by_alias=True)} for r in rules]
-        print_json({"file": str(path) if path else None, "rules": dumped})
+        print_json(
+            {"file": str(path) if path else None, "rules": dumped, "dropped": ruleset.dropped}
+        )
         return
     rows = ([r.name, r.kind, r.severity, r.delivery, format_duration(r.for_)] for r in rules)
     console().print(table(["rule", "kind", "severity", "delivery", ">for"], rows))

@@ -69,7 +69,10 @@ def _tables(settings: CollectorSettings) -> list[Check]:
 
 
 def _rules(settings: CollectorSettings) -> list[Check]:
-    count = plural(len(load_rules(settings.rules, settings.rules_encoding).rules), "rule")
+    ruleset = load_rules(settings.rules, settings.rules_encoding)
+    if warning := ruleset.warning(settings.rules):
+        return [from_message("rules", "warning", warning, _EDIT)]
+    count = plural(len(ruleset.rules), "rule")
     return [Check("rules", "ok", f"{count} from {settings.rules or 'the shipped set'}")]
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -144,7 +144,16 @@ class Alerting:
         lengths = engine.fleet.lengths
         self._use(ruleset, [*engine.machine.open(), *self._pager.closing()], now)
         history.refill(self._db, engine.fleet, set(engine.fleet.lengths) - set(lengths), now)
+        self._warn_of_dropped_rules()
         log.info("rules reloaded", rules=len(ruleset.rules))
+
+    @contextlib.contextmanager
+    def containing_errors(self) -> Iterator[None]:
+        """Report an exception in the block as trouble with the rules, and carry on."""
+        try:
+            yield
+        except Exception as error:
+            self._rule_failed("evaluation", error)
 
     def drain_points(self) -> list[Point]:
         """Return the points for InfluxDB that have gathered since the last call."""
@@ -155,6 +164,7 @@ class Alerting:
     async def run(self) -> None:
         """Deliver notifications, and run slow rules in a thread, until cancelled."""
         self._live = True
+        self._warn_of_dropped_rules()
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._dispatcher.run())
@@ -186,9 +196,14 @@ class Alerting:
     def _use(self, ruleset: RuleSet, episodes: list[Episode], now: float) -> None:
         engine = self._engine
         engine.use(ruleset, [each for each in episodes if each.alert.state != "resolved"], now)
+        self._ruleset = ruleset
         self._schedule = slow.Schedule(ruleset.rules, now)
         self._pager = Pager(ruleset, engine.machine, store.read_silences(self._db, now))
         self._pager.follow(episodes, now)
+
+    def _warn_of_dropped_rules(self) -> None:
+        if warning := self._ruleset.warning(self._settings.rules):
+            log.warning(warning)
 
     def _paged_racks(self) -> set[str]:
         """Return the keys of the racks whose alerts have just begun to fire."""

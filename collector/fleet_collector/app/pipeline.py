@@ -41,7 +41,7 @@ class Pipeline:
         books.adopt(self.ledger, self.tables.terms)
         self.alerting = Alerting(settings, self.tables, self.ledger, clock)
         self.intake = Intake(self.ledger, settings.ledger, self._queue_raw)
-        self.ledger_error = ""
+        self.failures: dict[str, str] = {}  # why each action failed, until it next works
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
         self._complaints = Throttle()
@@ -56,6 +56,11 @@ class Pipeline:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def ledger_error(self) -> str:
+        """What the collector cannot do to its ledger and why, or nothing."""
+        return next((f"cannot {action}: {why}" for action, why in self.failures.items()), "")
+
     def receive(self, topic: str, payload: bytes) -> None:
         """Take a message. It is booked by the next `commit`, which a full inbox brings forward."""
         self._inbox.append((topic, payload))
@@ -67,11 +72,11 @@ class Pipeline:
         """Book what was received, and run the rules. Return how many messages that was."""
         inbox, self._inbox, self._inbox_bytes = self._inbox, [], 0
         committed = self._book(inbox) if inbox else Committed([], [])
-        with self._surviving("run the rules", Exception):
+        with self.alerting.containing_errors():
             self.alerting.observe(committed.readings)
             for origin, presence in committed.presences:
                 self.alerting.presence(origin, presence)
-        with self._surviving("run the rules", Exception):
+        with self.alerting.containing_errors():
             self.alerting.evaluate()
         return len(inbox)
 
@@ -131,6 +136,8 @@ class Pipeline:
     def maintain(self) -> None:
         """Retire hosts that left, compact one old day, and report on the collector itself."""
         ledger, limits, now = self.ledger, self.settings.ledger, self.clock()
+        if "reload" in self.failures:
+            self.reload()
         with self._surviving("maintain the ledger"):
             with ledger.writing():
                 for host in hosts.listing(ledger, heard_before=now - limits.retire_after):
@@ -164,23 +171,20 @@ class Pipeline:
 
     def _book(self, inbox: list[tuple[str, bytes]]) -> Committed:
         with self._surviving("book samples"):
-            committed = self.intake.commit(inbox)
-            self.ledger_error = ""
-            return committed
+            return self.intake.commit(inbox)
         return Committed([], [])
 
     @contextlib.contextmanager
-    def _surviving(
-        self, action: str, kind: type[Exception] = StorageUnavailableError
-    ) -> Iterator[None]:
+    def _surviving(self, action: str) -> Iterator[None]:
         """Outlive a full or failing disk. Agents keep whatever is not acknowledged."""
         try:
             yield
-        except kind as error:
-            self.ledger_error = f"cannot {action}: {error}"
+        except StorageUnavailableError as error:
+            self.failures[action] = str(error)
             if self._complaints.allows(action):
-                unexpected = not isinstance(error, StorageUnavailableError)
-                log.error(f"cannot {action}", error=str(error), exc_info=unexpected)
+                log.error(f"cannot {action}", error=str(error))
+        else:
+            self.failures.pop(action, None)
 
     def _read_tables(self) -> Tables:
         tables = self.settings.tables()

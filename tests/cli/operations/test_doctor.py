@@ -119,6 +119,14 @@ async def test_each_bad_file_of_a_collector_is_named(tmp_path):
         assert word in checks[name].detail
 
 
+async def test_a_rules_file_that_drops_the_shipped_rules_is_a_warning(tmp_path):
+    (tmp_path / "rules.yaml").write_text("rules: [{kind: heartbeat}]")
+    config = collector_config(tmp_path, nowhere("mqtt"), 'rules = "rules.yaml"', "")
+    check = (await checks_of(config))["rules"]
+    assert (check.status, check.fix[:19]) == ("warning", "add `shipped: true`")
+    assert "no rule notices a silent agent" in check.detail
+
+
 async def test_influxdb_with_no_database_or_no_login(tmp_path, influx):
     async def check(server):
         table = f'[influxdb]\nurl = "{server.url}"\ndatabase = "{influx.new_database()}"'

@@ -1,11 +1,13 @@
 """An alert's life: restarts, missing data, backlog, reloads and clocks."""
 
+import contextlib
 import sqlite3
 
 import pytest
 
 from fleet_collector.alerting.queries import current_alerts, findings
 from fleet_collector.ledger import queries
+from fleet_collector.ledger.alerts import history
 from fleet_core.errors import InputError
 from fleet_cost.usage import usage_of
 from fleet_rules.health import Health
@@ -267,3 +269,52 @@ def test_a_store_from_a_newer_version_or_a_damaged_one_is_refused(collector, tmp
     (tmp_path / "alerts.db").write_bytes(b"not a database" * 100)
     with pytest.raises(InputError, match="move it aside"):
         current_alerts(tmp_path)
+
+
+def test_a_days_window_outlives_a_restart_though_its_minutes_do_not_fit(collector, monkeypatch):
+    monkeypatch.setattr(history, "MAX_ROWS", 60)
+    monkeypatch.setattr(history, "_PRUNE_ROWS", 10)
+    c = collector(IDLE.replace("1h", "1d"), interval=300)
+    hosts = [c.add(name, workload=name, utilization=0.0) for name in "ab"]
+    c.run("12h")
+    for host in hosts:
+        host.set(utilization=0.2)
+    c.run("11h")
+    c.crash()
+    c.run("55m")
+    assert c.firing() == []
+    c.run("5m")
+    assert c.firing() == [("Idle", "a"), ("Idle", "b")]
+    # A tenth of eight devices was busy, at $4 an hour each.
+    wasted = [alert.money_per_month for alert in current_alerts(c.state_dir)]
+    assert wasted == [pytest.approx(0.9 * 8 * 4 * 730)] * 2
+    for table in ("workload_minutes", "workload_hours"):
+        assert c.alerting._db.execute(f"SELECT count(*) FROM {table}").fetchone()[0] <= 70
+
+
+def test_a_ledger_error_lasts_until_the_action_that_failed_works_again(collector):
+    c = collector(RULES)
+    c.add("a")
+    c.run("10s")
+    c.settings.prices.write_text("accelerator,price,per\nH100-SXM,9,device-hour\n")
+    c.pipeline.ledger.db.execute("PRAGMA query_only = ON")
+    c.pipeline.check_health(None, None)
+    c.pipeline.reload()
+    assert c.pipeline.ledger_error.startswith("cannot record health: attempt to write")
+    c.pipeline.ledger.db.execute("PRAGMA query_only = OFF")
+    c.pipeline.check_health(None, None)
+    assert c.pipeline.ledger_error.startswith("cannot reload")
+    c.pipeline.maintain()
+    assert c.pipeline.ledger_error == ""
+    assert c.pipeline.ledger.tariffs().terms.prices[0].amount == 9
+
+
+def test_an_exception_in_the_rules_is_their_trouble_and_not_the_ledgers(collector):
+    c = collector(RULES + TROUBLE)
+    with contextlib.closing(sqlite3.connect(c.state_dir / "alerts.db")) as db, db:
+        db.execute("INSERT INTO silences VALUES ('x', 1e12, 'not a silence')")
+    for _ in range(2):
+        c.now += 10
+        c.pipeline.commit()
+    assert (c.pipeline.ledger_error, c.alerting.counters["rule_errors"]) == ("", 1)
+    assert "Rule evaluation failed" in c.history()[0].summary

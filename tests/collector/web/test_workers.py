@@ -119,7 +119,7 @@ async def test_an_answer_too_big_for_its_memory_is_refused(books):
 
 def test_trouble_shows_in_readiness_and_metrics(books):
     books.settings.prices.unlink()
-    books.pipeline.ledger_error = "cannot book samples: disk is full"
+    books.pipeline.failures["book samples"] = "disk is full"
     with server(books) as url:
         assert request(url, "/healthz").status == 200
         assert request(url, "/readyz")[::2] == (503, "cannot write the ledger\n")

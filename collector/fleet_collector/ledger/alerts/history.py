@@ -24,6 +24,24 @@ _FILL_ROWS = 2000  # in one transaction, which a running collector may have to w
 # Samples do not come exactly on time, and a row every 70 seconds is not one a minute.
 _DUE = MINUTE - 2
 
+_FIELDS = ", ".join(Totals._fields)
+_SUMS = ", ".join(f"total({field})" for field in Totals._fields)
+# Minutes that the limit pushes out live on as hours, so that long windows can still be refilled.
+# An hour's `time` is its end on the clock, and `last` the end of its last minute.
+_SUM_INTO_HOURS = f"""
+    INSERT INTO workload_hours
+    SELECT (CAST(time / 3600 AS INTEGER) + 1) * 3600, subject, max(time), max(peak), {_SUMS}
+    FROM workload_minutes WHERE time > ? AND time <= ? GROUP BY 1, 2
+    ON CONFLICT DO UPDATE SET last = max(last, excluded.last), peak = max(peak, excluded.peak),
+    {", ".join(f"{field} = {field} + excluded.{field}" for field in Totals._fields)}"""
+_WINDOW_STEPS = f"""
+    SELECT subject, min(time - seconds), max(time), max(peak), {_SUMS} FROM (
+        SELECT time, subject, peak, {_FIELDS} FROM workload_minutes WHERE time > ?1 AND time <= ?2
+        UNION ALL
+        SELECT last, subject, peak, {_FIELDS} FROM workload_hours
+        WHERE time > ?1 AND last > ?1 AND last <= ?2
+    ) GROUP BY subject, CAST(time / ?3 AS INTEGER) ORDER BY subject, 2"""
+
 
 class RackMinute(NamedTuple):
     """A row of `rack_minutes`, less its subject."""
@@ -126,13 +144,21 @@ class History:
             return False
         self._written, self._pruned_at = 0, now
         for scope, keep in KEEP.items():
-            query = f"SELECT time FROM {scope}_minutes ORDER BY time DESC LIMIT 1 OFFSET ?"
-            (surplus,) = self._db.execute(query, (MAX_ROWS,)).fetchone() or (0,)
-            horizon = max(surplus, now - keep)
+            horizon = self._horizon(f"{scope}_minutes", now - keep)
+            if scope == "workload":
+                self._db.execute(_SUM_INTO_HOURS, (now - keep, horizon))
+                oldest = self._horizon("workload_hours", now - keep)
+                self._db.execute("DELETE FROM workload_hours WHERE time <= ?", (oldest,))
             self._db.execute(f"DELETE FROM {scope}_minutes WHERE time <= ?", (horizon,))
             stale = (scope, now - keep - 2 * DAY)
             self._db.execute("DELETE FROM subjects WHERE scope = ? AND seen < ?", stale)
         return True
+
+    def _horizon(self, table: str, expiry: float) -> float:
+        """Return the time up to which a table's rows are too old, or too many."""
+        query = f"SELECT time FROM {table} ORDER BY time DESC LIMIT 1 OFFSET ?"
+        (surplus,) = self._db.execute(query, (MAX_ROWS,)).fetchone() or (0,)
+        return float(max(surplus, expiry))
 
     def _id(self, scope: str, subject: Workload | Rack, now: float) -> int:
         if (number := self._ids.get((scope, subject.key))) is None:
@@ -196,7 +222,7 @@ def workload_minutes(
 def workloads_at(db: AlertsDb, moment: float) -> list[tuple[dict[str, str], Totals]]:
     """Return the labels and totals of each workload's minute that holds a moment."""
     query = (
-        f"SELECT labels, {', '.join(Totals._fields)} FROM workload_minutes "
+        f"SELECT labels, {_FIELDS} FROM workload_minutes "
         "JOIN subjects ON id = subject WHERE time > ?1 AND time - seconds <= ?1"
     )
     rows = db.execute(query, (moment,))
@@ -206,16 +232,10 @@ def workloads_at(db: AlertsDb, moment: float) -> list[tuple[dict[str, str], Tota
 def refill(db: AlertsDb, fleet: Fleet, lengths: Iterable[float], now: float) -> None:
     """Rebuild the fleet's windows of some lengths. All of its history must have been written."""
     known = {n: fleet.workloads.get(key) for n, (key, _) in subjects(db, "workload").items()}
-    sums = ", ".join(f"total({field})" for field in Totals._fields)
     for length in lengths:
         step = length / STEPS
-        query = (
-            f"SELECT subject, min(time - seconds), max(time), max(peak), {sums} "
-            "FROM workload_minutes WHERE time > ? AND time <= ? "
-            "GROUP BY subject, CAST(time / ? AS INTEGER) ORDER BY subject, 2"
-        )
         steps: dict[int, list[tuple[float, ...]]] = defaultdict(list)
-        for number, *row in db.execute(query, (now - length - step, now + MINUTE, step)):
+        for number, *row in db.execute(_WINDOW_STEPS, (now - length - step, now + MINUTE, step)):
             steps[number].append(tuple(row))
         for number, rows in steps.items():
             if workload := known.get(number):

@@ -46,7 +46,14 @@ CREATE TABLE rack_minutes (
     device_s REAL, throttled_s REAL, thermal_s REAL, hosts INTEGER, silent_hosts INTEGER,
     host_watts REAL, PRIMARY KEY (time, subject)) WITHOUT ROWID
 """
-_STEPS = [_VERSION_1]
+_VERSION_2 = """
+CREATE TABLE workload_hours (
+    time REAL, subject INTEGER, last REAL, peak REAL, seconds REAL, device_s REAL, busy_s REAL,
+    idle_s REAL, busy_cost REAL, idle_cost REAL, priced_s REAL, memory REAL, memory_s REAL,
+    work REAL, work_s REAL, joules REAL, limit_joules REAL, kv_cache REAL, kv_cache_s REAL,
+    queue REAL, sm_activity REAL, sm_activity_s REAL, PRIMARY KEY (time, subject)) WITHOUT ROWID
+"""
+_STEPS = [_VERSION_1, _VERSION_2]
 
 _decode_episode = msgspec.json.Decoder(Episode).decode
 
