@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from fleet_core.errors import InputError, suggest
+from fleet_core.labels import spell_key
 from fleet_cost.sheets.layout import Layout
 from fleet_cost.sheets.numbers import is_currency
 
@@ -100,9 +101,13 @@ def find_header(lines: Sequence[str], columns: Sequence[Column], layout: Layout)
     if best is None:
         cause = "has no header" if any(map(str.strip, lines)) else "is empty"
         names = [column.name for column in columns if column.required] or [columns[0].name]
+        first = next(
+            (row for line in lines for d in _DELIMITERS if (row := _split(line, d))[1:]), []
+        )
+        heading = likeliest(next(each for each in columns if each.name == names[0]), first)
         raise InputError(
             f"{cause}; start it with a line of column names, such as {','.join(names)}, "
-            f"or, if it has other names, {layout.how_to_map('HEADING', names[0])}"
+            f"or, if it has other names, {layout.how_to_map(heading, names[0])}"
         )
     try:
         return _assign(*best, vocabulary)
@@ -121,7 +126,7 @@ def _parts(cell: str) -> tuple[str, str]:
     """Return a heading's name in snake case, and the unit in its brackets."""
     match = _BRACKETED.fullmatch(" ".join(cell.split()))
     name, unit = match.groups() if match else (cell, "")
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_"), unit.strip()
+    return spell_key(name), unit.strip()
 
 
 def _pattern(heading: str) -> re.Pattern[str]:
@@ -138,7 +143,7 @@ class _Vocabulary:
     def __init__(self, columns: Sequence[Column], layout: Layout) -> None:
         self.columns = [column for column in columns if not column.name.endswith("*")]
         self.layout = layout
-        self._prefixes = [column.name[:-1] for column in columns if column.name.endswith("*")]
+        self._prefixes = tuple(each.name[:-1] for each in columns if each.name.endswith("*"))
         self._names: dict[str, tuple[int, Column]] = {}
         self._stems: dict[str, tuple[int, Column]] = {}  # which a unit must follow
         for column in reversed(self.columns):
@@ -194,11 +199,8 @@ class _Vocabulary:
                 return _Meaning(
                     max(found[0], _ALIAS), found[1].name, unit if start == name else stated
                 )
-        for prefix in self._prefixes:
-            start = prefix.replace("_", "[ _.:-]")
-            if match := re.fullmatch(f"{start}(.+)", cell.strip(), re.IGNORECASE):
-                return _Meaning(_OWN_NAME, prefix + match[1].strip().lower(), "")
-        return None
+        key = spell_key(cell)
+        return _Meaning(_OWN_NAME, key, "") if key.startswith(self._prefixes) else None
 
 
 def _fits(unit: str, column: Column) -> bool:
@@ -281,7 +283,7 @@ def likeliest(column: Column, headings: Sequence[str]) -> str:
 
     def likeness(heading: str) -> float:
         name = _parts(heading)[0][:50]
-        return max(SequenceMatcher(None, name, each).ratio() for each in names)
+        return max(SequenceMatcher(None, name, each).ratio() + (each in name) for each in names)
 
     best = max(headings[:200], key=likeness, default="")
     return best if likeness(best) >= 0.5 else "HEADING"

@@ -29,6 +29,7 @@ _HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_CHARACTERS = 1 << 18
 _ENOUGH_PROOF = 200  # cells that show a file's habit
 _MAX_WARNINGS = 50
+_LARGEST = 1e15
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 
@@ -188,7 +189,13 @@ class Sheet:
         return text
 
     def number(
-        self, name: str, cell: str, *, currency: str = "", whole: bool = False, high: float = 1e15
+        self,
+        name: str,
+        cell: str,
+        *,
+        currency: str = "",
+        whole: bool = False,
+        high: float = _LARGEST,
     ) -> float | None:
         """Return a number of zero or more, in its column's unit, or None if it is unknown."""
         text = cell.strip()

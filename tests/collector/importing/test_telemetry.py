@@ -1,5 +1,6 @@
 """What a telemetry CSV books."""
 
+import time
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -131,10 +132,17 @@ def test_jitter_leaves_no_gaps_and_overlap_no_extra_tokens(books):
 
 
 @pytest.mark.parametrize(
-    ("times", "seconds"), [((0, 300), 300), ((0, 10, 20, 500, 510), 10), ((0, 0.5, 1), 0.5)]
+    ("times", "seconds"),
+    [
+        ((0, 300), 300),
+        ((0, 10, 20, 500, 510), 10),
+        ((0, 0.5, 1), 0.5),
+        ((0, 86400), 86400),
+        ((0, 604800, 1209600), 604800),
+    ],
 )
 def test_the_interval_is_inferred(books, times, seconds):
-    books.take([row(time) for time in times])
+    books.take([row(each) for each in times])
     assert books.total()["hours"] * 3600 == approx(seconds * len(times))
 
 
@@ -171,14 +179,14 @@ GOOD = minutes(0, 30)
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (row(0, 1, utilization_pct=129), "line 32: utilization_pct '129' is above 100"),
+        (row(0, 1, output_tokens=10**16), "line 32: output_tokens '1000.* is too large"),
         (row(0, 1, power_watts=-5), "line 32: power_watts '-5' is negative"),
         (row(0, 1, power_watts="inf"), "line 32: power_watts 'inf' is not a number"),
         (row(0, 1, power_watts="1_0"), "line 32: power_watts '1_0' is not a number"),
         (row(0, 1, output_tokens=1.5), "line 32: output_tokens '1.5' is not a whole"),
         (row(0, time="03/04/2026 10:00"), "line 32: time .* is ambiguous"),
         (row(0, time="1.77232E+09"), "line 32: time .* is not a date"),
-        (row(0, time="2206-03-01"), "line 32: time .* more than a year from now"),
+        (row(0, time="2206-03-01"), "line 32: time .* is in the future"),
         (row(0, time=None), "line 32: time has no value"),
         (row(0, host=None), "line 32: host has no value"),
         (row(0, device=None), "line 32: device has no value"),
@@ -201,8 +209,15 @@ def test_a_refused_file_books_nothing(books, last, message):
     [
         (COLUMNS, "no rows"),
         ([row(0), row(0, 1)], "pass --interval"),
+        ([row(0), row(200 * 86400)], "200d apart, which may be a gap; pass --interval"),
+        ([row(day * 86400) for day in (0, 30, 60, 90)], "30d apart"),
+        ([row(0), row(3 * 86400)], "3d apart"),
+        ([row(0), row(19_020)], "5h17m apart"),
+        (minutes(0, 2, utilization_pct=129) + minutes(2, 3), "line 2: .*'129' is above 100"),
+        ("time,host,device,accelerator,label_team\n", "line 1: 'team' is built in"),
+        ("time,host,device,accelerator,label_a-b,label_a_b\n", "line 1: .*a_b"),
         ("time,host,device\n", "no accelerator column"),
-        ("time,host,device,accelerator,memory_used_mb\n", "did you mean memory_used_mib"),
+        ("time,host,device,accelerator,memory_used\n", "did you mean memory_used_mib"),
         ([row(0, time="2025-10-26 02:30")], "happened twice in Europe/Paris"),
         ([row(0, time="2026-03-29 02:30")], "never happened in Europe/Paris"),
     ],
@@ -240,3 +255,25 @@ def test_holes_in_the_counts_are_pointed_out_but_counts_on_one_device_are_not(bo
     books.take([*minutes(30, 40, output_tokens=10), *minutes(40, 60)])
     (said,) = books.warnings
     assert "output_tokens is empty in 5 rows" in said
+
+
+@pytest.mark.parametrize("wild", [3100, "9223372036854775794", "3100 %"])
+def test_an_impossible_reading_is_unknown(books, wild):
+    cells = enumerate((50, wild, 50))
+    books.take([row(3600 * hour, utilization_pct=each, power_watts=400) for hour, each in cells])
+    figures = [books.total()[name] for name in ("busy_s", "idle_s", "unobserved_s", "measured_j")]
+    assert figures == approx([3600, 3600, 3600, 1.2 * 3.6e6])
+    assert "line 3: utilization_pct" in books.warnings[0]
+    assert "1 impossible reading left out" in books.warnings[0]
+
+
+def test_a_row_that_has_begun_is_booked_but_not_far_ahead(books):
+    now = int(time.time()) - START
+    books.take([row(now - 60)], interval=3600)
+    assert (books.total()["hours"], books.warnings) == (approx(1), [])
+    books.take([row(now - 86400, host="b", output_tokens=7000)], interval=7 * 86400)
+    total = books.by("host")["b",]
+    assert (total["hours"], total["output_tokens"]) == approx((24, 1000), rel=0.01)
+    assert "left for a later import" in books.warnings[0]
+    with pytest.raises(InputError, match=r"line 2: time .* is in the future.*--tz"):
+        books.take([row(now + 3600, host="c")], interval=60)

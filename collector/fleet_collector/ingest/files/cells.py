@@ -5,14 +5,16 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+from functools import partial
 
 from fleet_core.errors import InputError
-from fleet_core.units import DAY, MINUTE
+from fleet_core.text import plural
+from fleet_core.units import MINUTE
 from fleet_cost.sheets import Sheet
 
 _MAX_REMEMBERED = 50_000
-_MAX_AHEAD = 366 * DAY
-_DIGITS = re.compile(r"[0-9\n]*")
+MAX_AHEAD = 10 * MINUTE  # for a clock that is a little fast
+_DIGITS = re.compile(r"(?:[0-9]{0,15}\n)*+")
 _DECIMALS = re.compile(r"[0-9.\n]*")
 _THREE_PLACES = re.compile(r"\.\d{3}\n")
 _LOG_TIME = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d):([0-5]\d)\.(\d{3})")
@@ -23,23 +25,51 @@ class CellError(Exception):
 
 
 class Numbers(dict[str, float | None]):
-    """The values of one column's cells."""
+    """The values of one column's cells. One above `high` is impossible, and reads as unknown."""
 
-    def __init__(self, sheet: Sheet, column: str, *, high: float, whole: bool = False) -> None:
+    def __init__(
+        self, sheet: Sheet, column: str, *, high: float = math.inf, whole: bool = False
+    ) -> None:
         super().__init__()
         self._sheet, self._column = sheet, column
         self._high, self._whole = high, whole
         self._unit = f" {sheet.header.units.get(column, '')}\n"
+        number = partial(sheet.number, column)
+        self._number = partial(number, whole=True) if whole else partial(number, high=math.inf)
+        self._known = self._impossible = 0
+        self._first_impossible = 0, ""
 
-    def read(self, cells: Sequence[str]) -> Sequence[float | None]:
-        """Return many cells' values, all at once where each is plain digits or empty."""
+    def read(self, cells: Sequence[str], lines: Sequence[int]) -> Sequence[float | None]:
+        """Return many cells' values."""
+        values = self._convert(cells)
+        self._known += len(values) - values.count(None)
+        if max(filter(None, values), default=0) > self._high:
+            for place, value in enumerate(values):
+                if value and value > self._high:
+                    if not self._impossible:
+                        self._first_impossible = lines[place], cells[place]
+                    self._impossible += 1
+                    values[place] = None
+        return values
+
+    def finish(self) -> None:
+        """Warn of impossible readings, or raise InputError if most were."""
+        line, cell = self._first_impossible
+        cause = f"is above {self._high:,.0f}"
+        if self._impossible * 2 > self._known:
+            cause += ", as most of its column is; correct it, or state the unit in its heading"
+            raise self._sheet.fault(line, self._column, cell, cause)
+        if self._impossible:
+            left = plural(self._impossible, "impossible reading")
+            self._sheet.warn(f"{self._column} {cell.strip()[:60]!r} {cause}; {left} left out", line)
+
+    def _convert(self, cells: Sequence[str]) -> list[float | None]:
+        """Convert all at once where each cell is plain digits or empty."""
         text = ("\n".join(cells) + "\n").replace(self._unit, "\n")
         plain = text.split("\n")[:-1]
         if len(plain) == len(cells) and self._is_plain(text):
             with suppress(ValueError):
-                values = [float(cell) if cell else None for cell in plain]
-                if max(filter(None, values), default=0) <= self._high:
-                    return values
+                return [float(cell) if cell else None for cell in plain]
         return list(map(self.__getitem__, cells))
 
     def _is_plain(self, text: str) -> bool:
@@ -55,17 +85,10 @@ class Numbers(dict[str, float | None]):
     def __missing__(self, cell: str) -> float | None:
         if len(self) > _MAX_REMEMBERED:
             self.clear()
-        value = self[cell] = self._parse(cell)
-        return value
-
-    def _parse(self, cell: str) -> float | None:
         try:
-            value = self._sheet.number(self._column, cell, whole=self._whole)
+            value = self[cell] = self._number(cell)
         except InputError as error:
             raise CellError(self._column, cell, error) from None
-        if value is not None and value > self._high:
-            cause = f"is above {self._high:,.0f}; correct it, or empty the cell if it is unknown"
-            raise CellError(self._column, cell, cause)
         return value
 
 
@@ -77,7 +100,7 @@ class Times(dict[str, int]):
     ) -> None:
         super().__init__()
         self._sheet, self._column, self._zone = sheet, column, zone
-        self._latest_allowed = now + _MAX_AHEAD
+        self._latest_allowed = now + MAX_AHEAD
         self._in_order = in_order
         self._previous = -math.inf
         self.assumed_utc = False
@@ -99,7 +122,8 @@ class Times(dict[str, int]):
         except InputError as error:
             raise CellError(self._column, cell, error) from None
         if seconds > self._latest_allowed:
-            raise CellError(self._column, cell, "is more than a year from now; correct it")
+            cause = "is in the future; correct it, or pass --tz if times are local"
+            raise CellError(self._column, cell, cause)
         self._previous = seconds
         if len(self) > _MAX_REMEMBERED:
             self.clear()

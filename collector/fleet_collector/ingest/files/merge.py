@@ -202,4 +202,7 @@ class _Merger:
             model=labels.model and self._ledger.spelling(labels.model),
             purpose=labels.purpose or ("inference" if serves else ""),
             imported=True,
+            workload_team=labels.workload_team,
+            labels=labels.labels,
+            workload_labels=labels.workload_labels,
         )

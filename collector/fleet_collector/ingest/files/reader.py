@@ -1,19 +1,23 @@
 """Turning a file's lines into checked Records."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import CellError, Numbers, Times
+from fleet_collector.ingest.files.logs import devices_in_turn
 from fleet_collector.ingest.files.records import Device, Labels, Options, Record
 from fleet_core.errors import InputError
+from fleet_core.labels import check_labels, column_key
 from fleet_core.text import plural
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.sheets.numbers import is_unknown
 
-_NAMES = ("host", "device", "uuid", *Labels._fields)
+_NAMES = ("host", "device", "uuid", *Labels._fields[:-2])
+_MESSAGE = re.compile(r"[A-Za-z]\S* \S+ \S")  # a tool's complaint, in place of a line's readings
 _INDEX = re.compile(r"(?:(?:gpu|tpu|nvidia|cuda|accel|neuron|card)[ :_-]?)?(\d{1,4})(?:[.,]0+)?")
 # The columns of numbers, in a Record's order, each with the most that can be believed.
 _HIGHEST = {
@@ -22,7 +26,7 @@ _HIGHEST = {
     "memory_used_mib": 2**24,
     "memory_total_mib": 2**24,
     "host_watts": 1_000_000,
-    **dict.fromkeys(formats.COUNTS, 10**15),
+    **dict.fromkeys(formats.COUNTS, math.inf),
 }
 _ROWS_AT_ONCE = 500
 _MAX_LABEL_SETS = 1_000_000
@@ -38,30 +42,49 @@ class Reader:
     def __init__(
         self, path: Path, name: str, catalogue: Catalogue, options: Options, now: float
     ) -> None:
-        self.format, self.sheet, self._columns = formats.open_sheet(path, name, options)
+        self._options = options
+        self.format, self.sheet = formats.open_sheet(path, name, options)
+        self._places = self.sheet.header.places
+        self._label_keys = self._read_label_keys()
+        self._names = [name for name in (*_NAMES, *self._label_keys) if name in self._places]
+        self.failures: list[int] = []  # the lines of a log that hold a message
         self.devices: dict[Device, int] = {}
         self.labels: dict[Labels, int] = {}
         self._catalogue = catalogue
         self._known_names = catalogue.names()
-        self._options = options
-        self._is_log = self.format == formats.NVIDIA_SMI
-        self._times = Times(
-            self.sheet, self._columns["time"], options.zone, now=now, in_order=self._is_log
-        )
+        self._is_log = self.format != formats.TELEMETRY
+        self._times = Times(self.sheet, "time", options.zone, now=now, in_order=self._is_log)
         self._numbers = {
-            figure: Numbers(
-                self.sheet, column, high=_HIGHEST[figure], whole=figure in formats.COUNTS
-            )
-            for figure, column in self._columns.items()
-            if figure in _HIGHEST
+            figure: Numbers(self.sheet, figure, high=high, whole=figure in formats.COUNTS)
+            for figure, high in _HIGHEST.items()
+            if figure in self._places
         }
         self._identities: dict[tuple[str, ...], _Identity] = {}
-        # The indexes of a log that has none, and lists its GPUs in turn.
-        self._turns = itertools.cycle(map(str, range(options.devices or 1)))
+        # For a log without indexes: how it lists its devices, and each host's latest line.
+        self._round: tuple[int, float] | None = None
+        self._turns: dict[str, tuple[int, int]] = {}
+        if not self._places.keys() & {"device", "uuid"}:
+            self._names.append("device")
+
+    def _read_label_keys(self) -> dict[str, tuple[bool, str]]:
+        """Return each column of labels: whether they are a workload's own, and their key."""
+        try:
+            keys = {
+                name: (name.startswith("workload_"), key)
+                for name in self._places
+                if (key := column_key(name.removeprefix("workload_")))
+            }
+            check_labels({key: "" for own, key in keys.values() if own})
+            check_labels(
+                {key: "" for own, key in keys.values() if not own} | {**self._options.labels}
+            )
+        except InputError as error:
+            raise self.sheet.error(self.sheet.header.line or 1, str(error)) from None
+        return keys
 
     def has(self, figure: str) -> bool:
         """Tell whether the file has a column of the telemetry CSV, or its equivalent."""
-        return figure in self._columns
+        return figure in self._places
 
     def __iter__(self) -> Iterator[tuple[list[str], list[Record]]]:
         """Yield some rows at a time: their hosts, and their Records."""
@@ -72,6 +95,8 @@ class Reader:
             except CellError:
                 self._refuse_first_fault(chunk)
                 raise
+        for numbers in self._numbers.values():
+            numbers.finish()
         if self._times.assumed_utc:
             self.sheet.warn(
                 "times have no offset and were read as UTC; if they are local, pass --tz"
@@ -85,12 +110,17 @@ class Reader:
                 raise self.sheet.fault(row[0], *error.args) from None
 
     def _whole_records(self) -> Iterator[tuple[int, list[str]]]:
-        width = self.sheet.header.width
+        header = self.sheet.header
+        width = max(self._places.values()) + 1 if header.groups else header.width
         records = self.sheet.records()
+        first = ""
         for record in records:
             line, cells = record
             if len(cells) >= width:
                 yield record
+            elif self._is_log and _MESSAGE.match(cells[-1]):
+                self.failures.append(line)
+                first = first or cells[-1].strip()[:100]
             elif self._is_log and next(records, None) is None:
                 self.sheet.warn("skipped, as the log ends in the middle of it", line)
             else:
@@ -98,18 +128,40 @@ class Reader:
                 raise self.sheet.error(
                     line, f"{found} under {width} column names; complete or remove it"
                 )
+        if self.failures:
+            said = f"{plural(len(self.failures), 'line')} without readings skipped"
+            self.sheet.warn(f"{first!r}; {said}, and their time is unobserved", self.failures[0])
+
+    def _in_turn(self, hosts: Sequence[str], starts: Sequence[int]) -> Iterator[str]:
+        """Yield the indexes of lines that have none."""
+        if not self._round:
+            stated = self._options.devices
+            times = [start for host, start in zip(hosts, starts, strict=True) if host == hosts[0]]
+            self._round = devices_in_turn(times, stated)
+            if not self._round:
+                raise InputError(
+                    f"{self.sheet.name}: has no device index or uuid; "
+                    "pass --devices with the number of devices that it lists in turn"
+                )
+            if self._round[0] != stated:
+                shown = plural(self._round[0], "device")
+                self.sheet.warn(f"no column names the device, and the times show {shown} in turn")
+        count, pause = self._round
+        for host, start in zip(hosts, starts, strict=True):
+            turn, before = self._turns.get(host, (-1, start))
+            turn = 0 if abs(start - before) > pause else (turn + 1) % count
+            self._turns[host] = turn, start
+            yield str(turn)
 
     def _convert(self, chunk: _Chunk) -> tuple[list[str], list[Record]]:
         """Work a column at a time, which is several times as fast as a row at a time."""
         lines, rows = zip(*chunk, strict=True)
-        table, places = list(zip(*rows, strict=False)), self.sheet.header.places
-        cells: dict[str, Sequence[str]] = {
-            figure: table[places[column]] for figure, column in self._columns.items()
-        }
-        if not cells.keys() & {"device", "uuid"}:
-            cells["device"] = list(itertools.islice(self._turns, len(chunk)))
+        table = list(zip(*rows, strict=False))
+        cells: dict[str, Sequence[str]] = {name: table[at] for name, at in self._places.items()}
         starts = self._times.read(cells["time"])
-        names = zip(*(cells.get(name, [""] * len(chunk)) for name in _NAMES), strict=True)
+        if not cells.keys() & {"device", "uuid"}:
+            cells["device"] = list(self._in_turn(cells.get("host", [""] * len(chunk)), starts))
+        names = zip(*(cells[name] for name in self._names), strict=True)
         known = self._identities
         identities = [
             known.get(each) or known.setdefault(each, self._identify(each)) for each in names
@@ -117,7 +169,7 @@ class Reader:
         hosts, devices, labels, nominal_mib = zip(*identities, strict=True)
         unknown = [None] * len(chunk)
         percent, watts, used_mib, total_mib, *others = (
-            self._numbers[figure].read(cells[figure]) if figure in cells else unknown
+            self._numbers[figure].read(cells[figure], lines) if figure in cells else unknown
             for figure in _HIGHEST
         )
         utilization = [None if each is None else each / 100 for each in percent]
@@ -132,12 +184,18 @@ class Reader:
         if len(self._identities) >= _MAX_LABEL_SETS:
             cause = f"makes over {_MAX_LABEL_SETS:,} sets of labels; split the file"
             raise CellError("the row", "", cause)
-        names = {name: self._text(name, cell) for name, cell in zip(_NAMES, cells, strict=True)}
+        given = dict.fromkeys(_NAMES, "") | dict(zip(self._names, cells, strict=True))
+        names = {name: self._text(name, cell) for name, cell in given.items()}
+        tags: dict[bool, dict[str, str]] = {False: {**self._options.labels}, True: {}}
+        for name, (own, key) in self._label_keys.items():
+            if value := names.pop(name):
+                tags[own][key] = value
+        hosts, workloads = (tuple(sorted(each.items())) for each in tags.values())
         host, label, uuid = names.pop("host"), names.pop("device"), names.pop("uuid")
         needed = {"host": host, "device": label or uuid, "accelerator": names["accelerator"]}
         for name, value in needed.items():
             if not value:
-                raise CellError(self._columns.get(name, name), "", "has no value; fill it in")
+                raise CellError(name, "", "has no value; fill it in")
         names["purpose"] = names["purpose"].lower()
         if names["purpose"] not in ("", "inference", "training"):
             raise CellError("purpose", names["purpose"], "is neither inference nor training")
@@ -153,7 +211,9 @@ class Reader:
         return (
             host,
             self.devices.setdefault(device, len(self.devices)),
-            self.labels.setdefault(Labels(**names), len(self.labels)),
+            self.labels.setdefault(
+                Labels(**names, labels=hosts, workload_labels=workloads), len(self.labels)
+            ),
             chip.memory_gb * 1024 if chip and chip.memory_gb else None,
         )
 
@@ -161,7 +221,7 @@ class Reader:
         try:
             text = self.sheet.text(cell)
         except InputError as error:
-            raise CellError(self._columns[name], cell, error) from None
+            raise CellError(name, cell, error) from None
         if self._is_log and is_unknown(text):
             text = ""
         given = name in ("host", "accelerator", "site", "team")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from fleet_core.labels import Labels as OwnLabels
 from fleet_cost.sheets import Layout
 
 
@@ -48,6 +49,9 @@ class Labels(NamedTuple):
     workload: str
     model: str
     purpose: str
+    workload_team: str = ""
+    labels: OwnLabels = ()
+    workload_labels: OwnLabels = ()
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -57,14 +61,14 @@ class Record(Struct, array_like=True, gc=False):
     device: int
     labels: int
     line: int
-    utilization: float | None  # 0 to 1
-    power_watts: float | None
-    memory_fraction: float | None
-    host_watts: float | None
-    input_tokens: float | None
-    cached_tokens: float | None
-    output_tokens: float | None
-    requests: float | None
+    utilization: float | None = None  # 0 to 1
+    power_watts: float | None = None
+    memory_fraction: float | None = None
+    host_watts: float | None = None
+    input_tokens: float | None = None
+    cached_tokens: float | None = None
+    output_tokens: float | None = None
+    requests: float | None = None
     # These depend on the rows around it, so they are set once the rows are in order.
     end_ms: int = 0
     share: float = 1.0  # of the device, where several workloads have a row for it at one time

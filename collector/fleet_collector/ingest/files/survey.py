@@ -9,12 +9,15 @@ from operator import attrgetter
 from fleet_collector.ingest.files.records import Device, Labels, Record
 from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
-from fleet_core.units import format_duration, format_time
+from fleet_core.messages import MAX_INTERVAL_SECONDS
+from fleet_core.units import DAY, HOUR, format_duration, format_time
 from fleet_cost.sheets import Sheet
 
 _INSTANT = attrgetter("start_ms", "device")
 _GAUGES = attrgetter("utilization", "power_watts", "memory_fraction", "host_watts")
 _COUNTS = attrgetter("input_tokens", "cached_tokens", "output_tokens", "requests")
+# Of a row's Labels, those that a device's rows must agree on, and those that divide it.
+_PLACE, _TENANT = slice(1, 4), slice(4, None)
 
 
 class ClashError(Exception):
@@ -28,10 +31,10 @@ def distinct(records: list[Record], labels: Sequence[Labels]) -> list[Record]:
     kept: list[Record] = []
     for _, same in groupby(records, _INSTANT):
         first, *others = same
-        tenants = {labels[first.labels][-3:]: first}
+        tenants = {labels[first.labels][_TENANT]: first}
         for record in others:
-            twin = tenants.setdefault(labels[record.labels][-3:], record)
-            agrees = labels[twin.labels][1:] == labels[record.labels][1:]
+            twin = tenants.setdefault(labels[record.labels][_TENANT], record)
+            agrees = labels[twin.labels][_PLACE] == labels[record.labels][_PLACE]
             if not agrees or _COUNTS(twin) != _COUNTS(record) or _GAUGES(first) != _GAUGES(record):
                 raise ClashError(first if twin is record else twin, record)
         for _, record in sorted(tenants.items()):
@@ -154,4 +157,10 @@ def infer_interval(name: str, hosts: dict[str, HostSurvey], jitter: float) -> in
         )
     usual = ranked[len(ranked) // 2][0]
     whole = round(usual, -3)
-    return whole if abs(whole - usual) <= 0.05 * usual else usual
+    interval = whole if abs(whole - usual) <= 0.05 * usual else usual
+    # A long step is believed only if it is a round one, or comes more than once.
+    repeated = any(found.rows > 2 * len(found.first) for found in hosts.values())
+    customary = interval <= HOUR * 1000 or DAY * 1000 % interval == 0
+    if interval > MAX_INTERVAL_SECONDS * 1000 or not (customary or repeated):
+        raise InputError(f"{name}: rows are {spell(interval)} apart, which may be a gap; {fix}")
+    return interval

@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from fleet_collector.ingest.files import formats
+from fleet_collector.ingest.files.cells import MAX_AHEAD
+from fleet_collector.ingest.files.logs import with_failed_rounds
 from fleet_collector.ingest.files.reader import Reader
 from fleet_collector.ingest.files.records import Options, Record
 from fleet_collector.ingest.files.staging import Staging
@@ -22,12 +24,13 @@ from fleet_collector.ingest.files.survey import (
     spell,
     survey_host,
 )
-from fleet_collector.ingest.files.timeline import Window, windows
+from fleet_collector.ingest.files.timeline import FOREVER, Window, windows
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
 from fleet_core.text import plural
-from fleet_core.units import MINUTE, format_time
+from fleet_core.units import HOUR
 from fleet_cost.catalogue import Catalogue
+from fleet_cost.sheets.header import likeliest
 
 # Told a step's name and the fraction of it that is done.
 Progress = Callable[[str, float], None]
@@ -35,7 +38,7 @@ Progress = Callable[[str, float], None]
 _MAX_HOST_DEVICES = 2048
 # How much later than the interval a device's next row may come without leaving a gap.
 # nvidia-smi sleeps between rounds, so the time that its queries take adds to each step.
-_JITTER = {formats.TELEMETRY: 0.1, formats.NVIDIA_SMI: 0.5}
+_JITTER = {formats.TELEMETRY: 0.1, formats.NVIDIA_SMI: 0.5, formats.AMD_SMI: 0.5}
 
 
 def quiet(step: str, done: float) -> None:
@@ -50,6 +53,7 @@ class Telemetry:
     ) -> None:
         self._sheet = reader.sheet
         self._staging = staging
+        self._failures = reader.failures
         self.name = reader.sheet.name
         self.format = reader.format
         self.options = options
@@ -63,7 +67,12 @@ class Telemetry:
         surveys = self.hosts.values()
         self.since = min(r.start_ms for each in surveys for r in each.first.values()) / 1000
         self.until = (max(max(each.last_ms.values()) for each in surveys) + self.interval_ms) / 1000
-        self._note_doubts(reader, now)
+        self._horizon_ms = FOREVER
+        if self.until > now + HOUR:
+            self.until = now + MAX_AHEAD + 1
+            self._horizon_ms = round(self.until * 1000)
+            self._sheet.warn("the last rows run into the future, which is left for a later import")
+        self._note_doubts(reader)
 
     @property
     def warnings(self) -> list[str]:
@@ -72,12 +81,15 @@ class Telemetry:
 
     def buckets(self, host: str) -> Iterator[list[Record]]:
         """Yield a host's distinct rows in order, without their ends."""
-        buckets = self._staging.buckets(host)
-        return (distinct(bucket, self.labels) for bucket in buckets)
+        buckets = (distinct(bucket, self.labels) for bucket in self._staging.buckets(host))
+        if not self._failures:
+            return buckets
+        longest_ms = self.interval_ms * (1 + self.jitter)
+        return with_failed_rounds(buckets, self._failures, self.interval_ms, longest_ms)
 
     def windows(self, host: str, size: int) -> Iterator[Window]:
         """Yield a host's complete rows in order, about `size` at a time."""
-        return windows(self.buckets(host), self.interval_ms, self.jitter, size)
+        return windows(self.buckets(host), self.interval_ms, self.jitter, size, self._horizon_ms)
 
     def rows(self) -> Iterator[tuple[str, Record]]:
         """Yield every distinct row with its host, by start time and then by host."""
@@ -123,7 +135,7 @@ class Telemetry:
                     )
                 latest[key] = number
 
-    def _note_doubts(self, reader: Reader, now: float) -> None:
+    def _note_doubts(self, reader: Reader) -> None:
         warn = self._sheet.warn
         steps = sorted(each.pace.usual_ms for each in self.hosts.values() if each.pace)
         usual = steps[len(steps) // 2] if steps else self.interval_ms
@@ -135,7 +147,12 @@ class Telemetry:
         elif usual * (1 + self.jitter) < self.interval_ms:
             warn(f"{apart}, so each ends where the next begins")
         if not reader.has("utilization_pct"):
-            warn("there is no utilization, so all of the time is unobserved")
+            said = "there is no utilization, so all of the time is unobserved"
+            if unused := self._sheet.header.ignored:
+                heading = likeliest(self._sheet.columns["utilization_pct"], unused)
+                fix = self.options.layout.how_to_map(heading, "utilization_pct")
+                said += f"; if a column holds it, {fix}"
+            warn(said)
         elif 0 < max(each.peak_utilization for each in self.hosts.values()) <= 0.01:
             warn("utilization never exceeds 1%; it is read as a percentage, not a fraction")
         if uncounted := sum(each.uncounted for each in self.hosts.values()):
@@ -143,8 +160,6 @@ class Telemetry:
                 f"output_tokens is empty in {plural(uncounted, 'row')} of quarter hours that have "
                 "counts; that time is in the serving cost, so cost per token may read high"
             )
-        if self.until - self.interval_ms / 1000 > now + 5 * MINUTE:
-            warn(f"the rows run into the future, until {format_time(self.until)}; check --tz")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from fleet_collector.ingest.files.formats import COUNTS
 from fleet_collector.ingest.files.records import Record
 
 START = attrgetter("start_ms")
@@ -23,9 +24,9 @@ class Window(NamedTuple):
 
 
 def windows(
-    buckets: Iterable[list[Record]], interval_ms: int, jitter: float, size: int
+    buckets: Iterable[list[Record]], interval_ms: int, jitter: float, size: int, horizon_ms: int
 ) -> Iterator[Window]:
-    """Yield windows of about `size` rows, or a bucket if that has more."""
+    """Yield windows of about `size` rows, or a bucket if that has more. None passes the horizon."""
     longest = round(interval_ms * (1 + jitter))
     held: list[Record] = []
     start = 0
@@ -36,16 +37,31 @@ def windows(
         if settled - bisect_left(held, start, key=START) < size:
             continue
         end = held[settled - 1].start_ms
-        yield _window(held, start, end, interval_ms, longest)
+        yield _window(held, start, end, interval_ms, longest, horizon_ms)
         held, start = held[bisect_left(held, end - longest, key=START) :], end
-    yield _window(held, start, FOREVER, interval_ms, longest)
+    yield _window(held, start, FOREVER, interval_ms, longest, horizon_ms)
 
 
-def _window(held: list[Record], start: int, end: int, interval_ms: int, longest: int) -> Window:
+def _window(
+    held: list[Record], start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
+) -> Window:
     _set_ends(held, interval_ms, longest)
     records = held[bisect_left(held, start, key=START) : bisect_left(held, end, key=START)]
+    if held[-1].start_ms + interval_ms > horizon_ms:
+        _cut_at(horizon_ms, records)
     _share_host_draw(records, held)
     return Window(start, end, records, held)
+
+
+def _cut_at(horizon_ms: int, records: list[Record]) -> None:
+    """Keep the part of each row that lies before a time, with that part of its counts."""
+    for record in records:
+        if record.end_ms > horizon_ms:
+            part = (horizon_ms - record.start_ms) / (record.end_ms - record.start_ms)
+            record.end_ms = horizon_ms
+            for name in COUNTS:
+                if count := getattr(record, name):
+                    setattr(record, name, round(count * part))
 
 
 def _set_ends(records: list[Record], interval_ms: int, longest: int) -> None:

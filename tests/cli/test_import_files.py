@@ -1,0 +1,162 @@
+"""Files as people have them, through `fleetctl import` and `fleetctl report`."""
+
+import csv
+import shlex
+from datetime import datetime
+from itertools import pairwise
+
+import pytest
+from pytest import approx
+
+from tests.collector.importing.books import Books
+from tests.support.processes import fleetctl, fleetctl_json, shared
+
+GIVEN = ("--host", "a", "--accelerator", "H100-SXM")
+T0, T1 = 1_773_446_400, 1_773_450_000
+
+
+@pytest.fixture
+def site(tmp_path):
+    class Site:
+        config = ("--config", tmp_path / "collector.toml")
+        file = tmp_path / "rows.csv"
+
+        def configure(self, prices="accelerator,price,per\n*,2,device-hour\n", more=""):
+            (tmp_path / "prices.csv").write_text(prices)
+            self.config[1].write_text(f'state_dir = "state"\nprices = "prices.csv"\n{more}')
+
+        def take(self, content, *options, status=0):
+            self.file.write_bytes(content if isinstance(content, bytes) else content.encode())
+            return fleetctl("import", self.file, *self.config, *options, status=status).stderr
+
+        def report(self, *options):
+            return fleetctl_json("report", *self.config, "--since", "2025-01-01", *options)
+
+        def figures(self):
+            """Return device-hours, busy hours and kWh, at the price of $2."""
+            total = self.report()["total"]
+            assert total["cost"] == approx(2 * total["device_hours"])
+            return total["device_hours"], total["busy_cost"] / 2, total["energy_kwh"]
+
+    site = Site()
+    site.configure()
+    return site
+
+
+def seconds(cell):
+    return (
+        float(cell)
+        if cell.isdigit()
+        else datetime.fromisoformat(cell.replace("/", "-") + "Z").timestamp()
+    )
+
+
+NO_HEADER = (
+    "timestamp,utilization.gpu,utilization.memory,memory.used,memory.free,"
+    "temperature.gpu,power.draw"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "step", "busy_at", "watts_at"),
+    [
+        ("v100s.csv", (), 1, 3, None),
+        ("epoch_seconds.csv", ("--accelerator", "RTX-4090"), 60, 3, None),
+        ("no_header.csv", ("--accelerator", "RTX-A4500", "--fields", NO_HEADER), 5, 1, 6),
+    ],
+)
+def test_a_real_log_adds_up(site, name, options, step, busy_at, watts_at):
+    path = shared(f"traces/nvidia_smi/{name}")
+    rows = [row for row in csv.reader(path.read_text().splitlines()) if row[0][0].isdigit()]
+    spans = [after - before for before, after in pairwise(seconds(row[0]) for row in rows)] + [step]
+
+    def integral(place):
+        return sum(
+            float(row[place].split()[0]) * span for row, span in zip(rows, spans, strict=True)
+        )
+
+    site.take(path.read_bytes(), "--host", "a", *options)
+    hours, busy, kwh = site.figures()
+    assert (hours, busy) == approx((sum(spans) / 3600, integral(busy_at) / 100 / 3600))
+    assert kwh == (watts_at and approx(integral(watts_at) / 3.6e6))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("timestamp,gpu,gfx_activity,umc_activity,socket_power", "0,{},20,{}"),
+        ("timestamp,gpu_index,gpu_name,gpu_util_percent,power_w", "0,L4,{},{}"),
+        ("timestamp,gpu_utilization[%],Power [W],memory_used(MB)", "{},{},100"),
+        (
+            "Time,Hostname,gpu,UUID,device,modelName,DCGM_FI_DEV_GPU_UTIL,DCGM_FI_DEV_POWER_USAGE",
+            "a,0,GPU-1,nvidia0,Tesla T4,{},{}",
+        ),
+    ],
+)
+def test_tools_own_headings_are_known(tmp_path, header, cells):
+    books = Books(tmp_path)
+    rows = f"\n{T0},{cells.format(80, 600)}\n{T1},{cells.format(40, 400)}\n"
+    books.take(header + rows, host="a", accelerator="H100-SXM")
+    total = books.total()
+    books.ledger.close()
+    assert (total["hours"], total["busy_s"], total["measured_j"]) == approx((2, 4320, 3.6e6))
+
+
+def offered(message):
+    """Return the first --column option that a message suggests."""
+    return "--column", shlex.split(
+        message.partition("--column ")[2].replace("',", "' ").replace(";", " ")
+    )[0]
+
+
+def test_a_refusal_shows_the_mapping_to_pass(site):
+    content = f"time_logged,card,load\n{T0},0,80\n{T1},0,40\n"
+    first = offered(site.take(content, *GIVEN, status=2))
+    assert first[1] == "time_logged=time"
+    site.take(
+        content, *GIVEN, *first, "--column", "load=utilization_pct", "--column", "card=device"
+    )
+    assert site.figures()[:2] == approx((2, 1.2))
+
+
+def test_a_wide_export_is_read_once_its_numbers_are_named(site):
+    content = f'"Time","GPU 0","GPU 1"\n{T0}000,80%,\n{T1}000,40%,10%\n'
+    option = offered(site.take(content, *GIVEN, status=2))
+    assert option[1] == "GPU {device}=utilization_pct"
+    site.take(content, *GIVEN, *option)
+    assert site.figures()[:2] == approx((4, 1.3))
+
+
+def test_a_file_in_another_encoding_and_order_of_dates_needs_them_stated(site):
+    times = ("05-06-2026 23:00:00", "05-07-2026 00:00:00", "05-07-2026 01:00:00")
+    content = ("time,device,site\n" + "".join(f"{t},0,Łódź\n" for t in times)).encode("cp1250")
+    said = site.take(content, *GIVEN, status=2)
+    assert "line 2 is not UTF-8" in said
+    assert "--encoding" in said
+    options = (*GIVEN, "--encoding", "cp1250")
+    assert "--date-order" in site.take(content, *options, status=2)
+    options += ("--date-order", "mdy")
+    site.take(content, *options)
+    rows = site.report("--by", "site,day")["rows"]
+    assert sorted((row["site"], row["day"], row["cost"]) for row in rows) == [
+        ("Łódź", "2026-05-06", 2),
+        ("Łódź", "2026-05-07", 4),
+    ]
+    tried = fleetctl_json("rules", "backtest", site.file, *site.config, *options)
+    assert tried["grain_seconds"] == 3600
+
+
+def test_labels_divide_a_shared_device(site, tmp_path):
+    (tmp_path / "hosts.csv").write_text("host,team,label_project\na,platform,shared\n")
+    site.configure(more='hosts = "hosts.csv"')
+    site.take(
+        "time,device,workload_team,Label Cost Centre,workload_label_project\n"
+        f"{T0},0,search,41,atlas\n{T0},0,,,\n",
+        *(*GIVEN, "--interval", "1h", "--label", "cost-centre=7"),
+    )
+    keys = ("team", "cost_centre", "project")
+    rows = site.report("--by", ",".join(keys))["rows"]
+    assert {tuple(map(row.get, keys)): row["cost"] for row in rows} == {
+        ("search", "41", "atlas"): 1,
+        ("platform", "7", "shared"): 1,
+    }
