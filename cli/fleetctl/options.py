@@ -18,6 +18,9 @@ ConfigOption = Annotated[
     Path | None,
     typer.Option("--config", "-c", metavar="FILE", help="Default: the file in /etc/fleetctl."),
 ]
+IrregularOption = Annotated[
+    bool, typer.Option("--irregular", help="Add bursts, spot hosts and an unused commitment.")
+]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 SinceOption = Annotated[
     str, typer.Option("--since", metavar="TIME", help="Start: 30d, a date or an ISO 8601 time.")

@@ -19,7 +19,7 @@ from fleet_collector.views.opened import report_from_ledger
 from fleet_core import logs
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state, run_until_stopped
-from fleetctl.options import Format, FormatOption
+from fleetctl.options import Format, FormatOption, IrregularOption
 from fleetctl.progress import show_progress
 from fleetctl.report_view import print_report
 from fleetctl.simulator.demo import DATABASE, Demo, fill_demo
@@ -34,6 +34,7 @@ _LOGIN = "(ORG|USERNAME|PASSWORD|TOKEN|CA_FILE|CERT_FILE|KEY_FILE)(_FILE)?"
 @app.command()
 def demo(
     seed: Annotated[int, typer.Option(help="The same seed gives the same fleet.")] = 1,
+    irregular: IrregularOption = False,
     by: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Group the report. Default: workload.")
     ] = None,
@@ -73,6 +74,7 @@ def demo(
                 keep or Path(scratch),
                 now,
                 seed=seed,
+                irregular=irregular,
                 listen=listen,
                 broker=broker,
                 influxdb=influxdb,

@@ -18,7 +18,7 @@ from fleet_core.settings import MqttSettings, Settings, load, read_toml
 from fleet_core.text import plural
 from fleet_core.units import DAY, format_time, parse_duration, parse_time
 from fleetctl import terminal
-from fleetctl.options import Format, FormatOption
+from fleetctl.options import Format, FormatOption, IrregularOption
 from fleetctl.simulator import Fleet, build_fleet, samples, write_tables
 from fleetctl.simulator.faults import LEAST_INTERVALS
 from fleetctl.simulator.layout import DEFAULT_DEVICES
@@ -41,9 +41,15 @@ def simulate(
         typer.Option("--config", "-c", metavar="FILE", help="Use this file's [mqtt] table."),
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same fleet.")] = 1,
-    devices: Annotated[int, typer.Option(min=1, max=1_000_000)] = DEFAULT_DEVICES,
+    devices: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=1_000_000, help=f"Default: {DEFAULT_DEVICES}, and more with --irregular."
+        ),
+    ] = None,
     workloads: Annotated[int | None, typer.Option(help="Default: as suits the size.")] = None,
     healthy: Annotated[bool, typer.Option("--healthy", help="Plant no waste.")] = False,
+    irregular: IrregularOption = False,
     faults: Annotated[bool, typer.Option("--faults", help="Add five passing faults.")] = False,
     interval: Annotated[str, typer.Option(metavar="TIME", help="Between samples.")] = "10s",
     since: Annotated[
@@ -57,7 +63,7 @@ def simulate(
     ] = None,
     tables: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Write the fleet's price and rack tables, and exit."),
+        typer.Option(metavar="FOLDER", help="Write the fleet's tables, and exit."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace existing tables.")] = False,
     no_ack: Annotated[
@@ -81,6 +87,7 @@ def simulate(
         devices=devices,
         workloads=workloads,
         healthy=healthy,
+        irregular_from=start if irregular else None,
         faults_during=(start, end or time.time() + DAY) if faults else None,
     )
     if tables:

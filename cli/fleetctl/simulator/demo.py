@@ -14,7 +14,7 @@ from fleet_collector.settings import CollectorSettings, InfluxSettings
 from fleet_core.errors import InputError
 from fleet_core.logs import redact
 from fleet_core.settings import load
-from fleet_core.units import DAY, MINUTE
+from fleet_core.units import MINUTE, WEEK
 from fleetctl.files import write_files
 from fleetctl.simulator.fleet import Fleet
 from fleetctl.simulator.layout import build_fleet
@@ -43,6 +43,7 @@ def fill_demo(
     now: float,
     *,
     seed: int = 1,
+    irregular: bool = False,
     listen: str = "off",
     broker: str | None = None,
     influxdb: str | None = None,
@@ -50,7 +51,9 @@ def fill_demo(
     progress: Callable[[str, float], None] = lambda *_: None,
 ) -> Demo:
     """Write a configuration and tables into `folder`, and book the week before `now` there."""
-    fleet = build_fleet(seed)
+    until = periods.floor(now)
+    since = until - WEEK
+    fleet = build_fleet(seed, irregular_from=since if irregular else None)
     values: Table = {
         "state_dir": "state",
         "listen": listen,
@@ -58,6 +61,8 @@ def fill_demo(
         "racks": "racks.csv",
         "sites_served": sorted({host.origin.site for host in fleet.hosts}),
     }
+    if fleet.commitments:
+        values["capacity"] = "capacity.csv"
     if broker:
         values["mqtt"] = {"url": broker}
     if influxdb:
@@ -72,8 +77,6 @@ def fill_demo(
     (config,) = write_files(folder, {"collector.toml": "# A simulated fleet.\n" + _toml(values)})
     settings = load(CollectorSettings, config, values)
 
-    until = periods.floor(now)
-    since = until - 7 * DAY
     clock = Clock(since)
 
     def show() -> None:

@@ -11,7 +11,7 @@ from fleet_core.topics import Origin
 from fleetctl.simulator.faults import plant_faults
 from fleetctl.simulator.fleet import Fleet, Host, Rack
 from fleetctl.simulator.hardware import DEVICES_PER_HOST
-from fleetctl.simulator.scenes import Group, Scene, ordinary, scenes
+from fleetctl.simulator.scenes import Group, Scene, irregular_scenes, ordinary, scenes
 
 DEFAULT_DEVICES = 120  # the least that holds every scene and every chip
 
@@ -23,16 +23,22 @@ _FIRST_FREE_RACK = 4  # the scenes name the racks below it
 def build_fleet(
     seed: int = 1,
     *,
-    devices: int = DEFAULT_DEVICES,
+    devices: int | None = None,
     workloads: int | None = None,
     healthy: bool = False,
+    irregular_from: float | None = None,
     faults_during: tuple[float, float] | None = None,
 ) -> Fleet:
     """Return a fleet with exactly that many devices and, if given, workloads.
 
     A `healthy` fleet lacks the three standing cases. `faults_during` is a range of Unix times
     in which each passing fault happens once. A small fleet holds only the cases that fit.
+    `irregular_from` adds bursts, spot hosts and an unused commitment that begins then.
     """
+    rng = random.Random(seed)
+    added = [] if irregular_from is None else irregular_scenes(irregular_from, rng)
+    if devices is None:
+        devices = DEFAULT_DEVICES + DEVICES_PER_HOST * sum(scene.hosts for scene in added)
     hosts = -(-devices // DEVICES_PER_HOST)
     if devices < 1:
         raise InputError("a fleet needs at least 1 device")
@@ -41,8 +47,7 @@ def build_fleet(
             f"{devices} devices hold from 1 to {hosts} workloads, since each takes whole hosts "
             f"of {DEVICES_PER_HOST}; ask for more devices or another number of workloads"
         )
-    rng = random.Random(seed)
-    cast = _scenes_that_fit(scenes(healthy), devices, workloads)
+    cast = _scenes_that_fit(added + scenes(healthy), devices, workloads)
     groups = [group for scene in cast for group in scene.groups]
     hosts -= sum(scene.hosts for scene in cast)
     if workloads is None:
@@ -55,6 +60,7 @@ def build_fleet(
         tuple(_racks(groups, devices, rng)),
         tuple(case for scene in cast for case in scene.planted),
         tuple(case for scene in cast for case in scene.look_alikes),
+        tuple(each for scene in cast for each in scene.commitments),
     )
     if faults_during:
         return replace(fleet, planted=(*fleet.planted, *plant_faults(fleet, *faults_during, rng)))

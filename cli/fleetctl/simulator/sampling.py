@@ -74,9 +74,9 @@ class _Run:
         rack_watts = 0.0
         for host in rack.hosts:
             fault = self._fault(host, start_ms)
-            if fault and fault.kind == "silent_host":
+            if host.is_away(start_ms / 1000) or (fault and fault.kind == "silent_host"):
                 end_ms = start_ms + self.step_ms
-                self._agents[host.origin] = _Agent(f"{self._epoch}-rebooted", end_ms)
+                self._agents[host.origin] = _Agent(f"{self._epoch}-{end_ms:x}", end_ms)
                 continue
             sample = self._read_host(host, rack, start_ms, fault.kind if fault else None)
             if fault and fault.kind == "xid" and fault not in self._logged:
@@ -107,7 +107,7 @@ class _Run:
         end_ms = start_ms + self.step_ms
         at = (host.salt + start_ms // self.step_ms * 11) % _NOISE_PERIOD
         traffic, *noise = self._noise[at : at + DEVICES_PER_HOST + 1]
-        load = host.deployment.load((start_ms + end_ms) / 2000)
+        load = host.deployment.mean_load(start_ms / 1000, end_ms / 1000)
         load = min(load * (1 + _TRAFFIC_NOISE * traffic), 1.0)
         agent = self._agents[host.origin]
         agent.seq += 1

@@ -3,11 +3,13 @@
 import random
 from dataclasses import dataclass, replace
 
+from fleet_core.units import HOUR, MINUTE, WEEK
 from fleetctl.simulator import hardware
-from fleetctl.simulator.fleet import Case, Deployment, Site
+from fleetctl.simulator.fleet import Burst, Case, Commitment, Deployment, Site
 
 AMSTERDAM = Site("ams1", 1)
 SINGAPORE = Site("sin1", 8)
+FRANKFURT = Site("fra1", 1)
 CLOUD = Site("us-east5", -5)
 
 
@@ -30,6 +32,7 @@ class Scene:
     groups: tuple[Group, ...]
     planted: tuple[Case, ...] = ()
     look_alikes: tuple[Case, ...] = ()
+    commitments: tuple[Commitment, ...] = ()
 
     @property
     def hosts(self) -> int:
@@ -45,6 +48,31 @@ class Scene:
 def scenes(healthy: bool) -> list[Scene]:
     """Return the scenes, the first of which are kept when a fleet is too small for all."""
     return [_idle(healthy), _power_bound(healthy), _cheaper(healthy), _quiet_at_night(), _equal()]
+
+
+def irregular_scenes(since: float, rng: random.Random) -> list[Scene]:
+    """Return demand that an hour or a mean misjudges, and a commitment that begins at `since`."""
+
+    def quiet(name: str, bursts: int, seconds: float, least: float, most: float) -> Deployment:
+        starts = (rng.randrange(0, WEEK, 5 * MINUTE) for _ in range(bursts))
+        peaks = tuple(Burst(start, seconds, rng.uniform(least, most)) for start in starts)
+        job = hardware.CODE_ON_H100
+        return Deployment(name, "research", AMSTERDAM, job, 0.01, 0.1, bursts=peaks)
+
+    cases = {
+        Group(quiet("evaluations", 4, 5 * MINUTE, 0.2, 0.6), 1): "is quiet but for 5-minute bursts",
+        Group(quiet("weekly-batch", 1, 6 * HOUR, 0.85, 0.9), 1): "needs all its GPUs once a week",
+        Group(replace(quiet("overflow", 2, HOUR, 0.1, 0.4), spot=True), 2): "idles on spot hosts",
+    }
+    unused = Commitment(hardware.H100, 16, FRANKFURT, since)
+    name = f"committed {unused.chip.name} at {unused.site.name}"
+    return [
+        Scene((), (Case("unused_capacity", name, "has 16 GPUs, and none runs"),), (), (unused,)),
+        *(
+            Scene((group,), (Case("low_utilization", group.deployment.name, why),))
+            for group, why in cases.items()
+        ),
+    ]
 
 
 def _idle(healthy: bool) -> Scene:
