@@ -2,7 +2,9 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
 
+from fleet_cost.usage import Account
 from fleet_rules.subjects import Feed, Host, Identity, Part, Rack, Workload, present
 from fleet_rules.windows import Window
 
@@ -12,6 +14,27 @@ Budgets = Callable[[str, str], float | None]
 _ABSENCE = 300.0
 _MAX_FEEDS = 64  # for one host
 _SEPARATOR = "\x1f"
+
+
+class WorkloadKey(NamedTuple):
+    """What tells one workload from another. Devices that nobody holds are told apart by host."""
+
+    site: str
+    team: str
+    workload: str
+    accelerator: str
+    host: str
+
+    @classmethod
+    def of(cls, account: Account) -> Self:
+        """Return the key of the workload that an account belongs to."""
+        host = "" if account.workload else account.host
+        return cls(account.site, account.team, account.workload, account.accelerator, host)
+
+    @classmethod
+    def parse(cls, key: str) -> Self:
+        """Return the parts of a `Workload.key`."""
+        return cls._make(key.split(_SEPARATOR, len(cls._fields) - 1))
 
 
 class Fleet:
@@ -113,7 +136,7 @@ class Fleet:
         """Put a workload on a host, from a time."""
         site, team, name, accelerator, model, _ = identity
         on = "" if name else host.key
-        key = _SEPARATOR.join((site, team, name, accelerator, on))
+        key = _SEPARATOR.join(WorkloadKey(site, team, name, accelerator, on))
         workload = self.workload(key, start)
         labels = present(site=site, team=team, workload=name, accelerator=accelerator, host=on)
         workload.own_labels = present(model=model) | workload.own_labels | labels

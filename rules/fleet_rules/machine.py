@@ -32,6 +32,28 @@ def _stake(finding: Finding) -> tuple[float, float]:
     return (finding.money_per_month or 0, finding.watts or 0)
 
 
+def alert_of(
+    rule: Rule[Any], subject: Subject, finding: Finding, currency: str, now: float
+) -> Alert:
+    """Return the pending alert that carries a rule's finding."""
+    labels = {name: value for name, value in {**subject.labels, **rule.labels}.items() if value}
+    return Alert(
+        **asdict(finding),
+        id=hashlib.sha256(f"{rule.name}\0{subject.key}".encode()).hexdigest()[:16],
+        rule=rule.name,
+        kind=rule.kind,
+        severity=rule.severity,
+        labels=labels,
+        state="pending",
+        started_at=now,
+        delivery=rule.delivery,
+        group=" ".join([rule.name, *(f"{n}={labels[n]}" for n in rule.group_by if n in labels)]),
+        currency=currency,
+        runbook=rule.runbook or rule.kind,
+        dashboard=rule.dashboard,
+    )
+
+
 class Machine:
     """Turns verdicts into alerts. `changed` collects the episodes that its owner should store."""
 
@@ -111,24 +133,7 @@ class Machine:
 
     def _episode(self, rule: Rule[Any], subject: Subject, now: float) -> Episode:
         finding = rule.describe(subject, self.currency)
-        labels = {name: value for name, value in {**subject.labels, **rule.labels}.items() if value}
-        alert = Alert(
-            **asdict(finding),
-            id=hashlib.sha256(f"{rule.name}\0{subject.key}".encode()).hexdigest()[:16],
-            rule=rule.name,
-            kind=rule.kind,
-            severity=rule.severity,
-            labels=labels,
-            state="pending",
-            started_at=now,
-            delivery=rule.delivery,
-            group=" ".join(
-                [rule.name, *(f"{n}={labels[n]}" for n in rule.group_by if n in labels)]
-            ),
-            currency=self.currency,
-            runbook=rule.runbook or rule.kind,
-            dashboard=rule.dashboard,
-        )
+        alert = alert_of(rule, subject, finding, self.currency, now)
         return Episode(subject.key, rule.signature, alert, finding, now - rule.reach, now)
 
     def _holds(self, rule: Rule[Any], subject: Subject, episode: Episode, now: float) -> None:

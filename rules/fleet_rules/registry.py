@@ -16,10 +16,12 @@ from fleet_rules.kinds.low_utilization import LowUtilization
 from fleet_rules.kinds.rack_power import RackPower
 from fleet_rules.kinds.threshold import Threshold
 from fleet_rules.kinds.unpriced_devices import UnpricedDevices
+from fleet_rules.kinds.unused_capacity import UnusedCapacity
 from fleet_rules.rule import Rule
 
 _CLASSES: tuple[type[Rule[Any]], ...] = (
     LowUtilization,
+    UnusedCapacity,
     RackPower,
     CheaperAccelerator,
     AgentSilent,

@@ -15,6 +15,10 @@ rules:
     causes: [nothing_running, memory_held, low_traffic, bursty, kv_cache_full]
     severity: info
 
+  - name: CapacityUnused
+    kind: unused_capacity
+    above: 10%
+
   - name: CheaperAccelerator
     kind: cheaper_accelerator
 

@@ -17,7 +17,7 @@ tests:
             labels: {team: search}
             summary: >-
               60% of memory is held, but no work is done. At this rate it wastes $23,360 a month.
-              8 devices could go
+              Before giving any up
       - {at: 2h10m, alerts: []}
 
   - name: Unknown utilization is not idle
@@ -27,7 +27,7 @@ tests:
     expect:
       - {at: 2h, alerts: []}
 
-  - name: A day of light traffic is underuse, and the peak says how many devices can go
+  - name: A day of light traffic is underuse, with the day's money
     interval: 15m
     hosts:
       - host: gpu-1
@@ -36,7 +36,20 @@ tests:
     expect:
       - {at: 23h, alerts: []}
       - at: 1d
-        alerts: [{rule: WorkloadUnderused, summary: 5 devices could go}]
+        alerts: [{rule: WorkloadUnderused, summary: 12% busy over 1d}]
+
+  - name: A commitment that nothing runs on is a finding, and one that is nearly full is not
+    interval: 15m
+    capacity: |
+      accelerator,count,price,from,term,site
+      H100-SXM,64,2.50,2026-01-01,1y,ams1
+      H100-SXM,17,2.50,2026-01-01,1y,fra1
+    hosts:
+      - {host: gpu-1, site: fra1, devices: 16, series: {utilization: 90%}}
+    expect:
+      - at: 2h
+        alerts:
+          - {rule: CapacityUnused, subject: committed H100-SXM at ams1, summary: "$116,800 a month"}
 
   - name: Pinned at idle power with no tokens is a hang, and pinned at full power is not
     hosts:

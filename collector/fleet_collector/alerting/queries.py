@@ -1,7 +1,9 @@
 """Reading alerts, whether or not the collector is running."""
 
+import re
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +21,7 @@ from fleet_rules.windows import Totals
 _INCIDENTS = frozenset(
     {"agent_silent", "hosts_dark", "device_lost", "hardware_error", "latency_target", "threshold"}
 )
+_COULD_GO = re.compile(r" (At most )?[\d,]+ devices? could go.*")
 _MONTH = HOURS_PER_MONTH * HOUR
 
 
@@ -64,8 +67,16 @@ def alert_history(state_dir: Path, since: float, until: float) -> list[Alert]:
     return sorted(alerts, key=lambda alert: (-(alert.fired_at or 0), alert.id))
 
 
-def findings(state_dir: Path, since: float, until: float) -> list[Alert]:
-    """Return what rules found about a range: one alert for each kind and subject, by money."""
+def findings(
+    state_dir: Path,
+    since: float,
+    until: float,
+    restate: Callable[[Episode], Alert | None] = lambda _: None,
+) -> list[Alert]:
+    """Return what rules found about a range: one alert for each kind and subject, by money.
+
+    `restate` may give an alert better figures than those of its window.
+    """
 
     def weight(episode: Episode) -> tuple[float, ...]:
         alert = episode.alert
@@ -74,21 +85,28 @@ def findings(state_dir: Path, since: float, until: float) -> list[Alert]:
         # Of a rack the worst moment matters, and of money the state that lasted.
         return (severity if alert.watts else 0, alert.state == "firing", round(hours), severity)
 
-    chosen: dict[tuple[str, str, str], Alert] = {}
+    chosen: dict[tuple[str, str, str], Episode] = {}
     spells: dict[str, list[Episode]] = defaultdict(list)
     for episode in sorted(_fired_in(state_dir, "since", since, until), key=weight):
         alert = episode.alert
         spells[alert.id].append(episode)
         if alert.kind in _INCIDENTS and alert.state == "resolved":
-            alert = replace(alert, money_per_month=None)
-        separate = alert.kind in ("threshold", "latency_target")
-        chosen[alert.kind, episode.key, alert.rule if separate else ""] = alert
-    found = (_if_ended(alert, spells[alert.id], since, until) for alert in chosen.values())
+            episode.alert = replace(alert, money_per_month=None)
+        hangs = alert.details.get("cause") == "hang"
+        separate = hangs or alert.kind in ("threshold", "latency_target")
+        chosen[alert.kind, episode.key, alert.rule if separate else ""] = episode
+    found = (
+        restate(each) or _if_ended(each.alert, spells[each.alert.id], since, until)
+        for each in chosen.values()
+    )
     return sorted(found, key=by_stake)
 
 
 def _if_ended(alert: Alert, spells: list[Episode], since: float, until: float) -> Alert:
     """Spread waste that has ended over the range, so an idle hour does not count as a month."""
+    if alert.details.get("spare_devices"):  # the first release counted them in one window
+        summary = _COULD_GO.sub("", alert.summary)
+        alert = replace(alert, summary=summary, details=alert.details | {"spare_devices": None})
     if alert.kind != "low_utilization" or not alert.money_per_month:
         return alert
     if alert.state == "firing" or (alert.resolved_at or until) >= until:
@@ -100,9 +118,10 @@ def _if_ended(alert: Alert, spells: list[Episode], since: float, until: float) -
             wasted += (spell.alert.money_per_month or 0) * (end - start) / _MONTH
             counted = end
     # Each spell is kept as it was at its worst.
-    ended = f"It has ended, and wasted up to {text.money(wasted, alert.currency)} in this range."
-    return replace(
-        alert,
-        summary=f"{alert.summary} {ended}",
-        money_per_month=wasted / (until - since) * _MONTH,
+    per_month = wasted / (until - since) * _MONTH
+    summary = (
+        f"{alert.summary.partition(' At this rate')[0]} Spread over the range, that is "
+        f"{text.money(per_month, alert.currency)} a month. It has ended, and wasted up to "
+        f"{text.money(wasted, alert.currency)} in this range."
     )
+    return replace(alert, summary=summary, money_per_month=per_month)

@@ -1,5 +1,6 @@
 """The subjects of slow rules, from the ledger, and when each rule is due."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
@@ -10,13 +11,17 @@ from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import Spent, forecast
 from fleet_collector.analysis.sources import SPEND_FIELDS
 from fleet_collector.ledger import periods, queries
+from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.units import DAY, MINUTE
 from fleet_cost.tables import Tables
-from fleet_cost.usage import Amounts
+from fleet_cost.tariffs import Tariffs
+from fleet_cost.usage import Account, Amounts
+from fleet_rules.cycles import whole_cycles
 from fleet_rules.kinds.budget_overrun import Outlook
 from fleet_rules.kinds.cost_regression import CostRegression, Spend
+from fleet_rules.kinds.unused_capacity import Unused
 from fleet_rules.rule import Computed, Rule, SlowRule
 from fleet_rules.subjects import present
 
@@ -97,6 +102,42 @@ def _outlooks(question: Question) -> Answer:
     )
 
 
+def _unused(question: Question) -> Answer:
+    ledger, tariffs = question.ledger, Tariffs(question.tables.terms)
+    if not tariffs.terms.capacity or not (held := periods.extent(ledger)):
+        return Answer([])
+    demand = Demand(ledger, question.since, question.until)
+    # Capacity is billed for all of the periods in which the data begins and ends.
+    first = held[0] + (held[1] - held[0] < DAY)
+    reported = [p for p in demand.periods if p.latest > p.start >= first and p.end <= held[1]]
+    if not reported:
+        return Answer([])
+    last = reported[-1]
+
+    def owner(account: Account) -> tuple[str, ...]:
+        return account.plan, account.site, account.team, account.accelerator
+
+    pools = defaultdict(list)
+    for pool in tariffs.terms.capacity:
+        account = tariffs.of_unused(pool, last.start).account
+        pools[owner(account._replace(plan=pool.plan))].append(pool)
+    subjects = []
+    for key, same in pools.items():
+        # Only the time since its size last changed says what it costs from here on.
+        edges = [edge for p in same for edge in (p.since, p.until) if edge and edge <= last.start]
+        start = whole_cycles(max([reported[0].start, *edges]), last.end)
+        seconds = {period.start: period.seconds for period in reported if period.start >= start}
+        uses = [use for use in demand.unused(owner, key) if use.start in seconds]
+        if (count := sum(pool.count for pool in same if pool.holds(last.start))) and len(uses) > 1:
+            plan, site, team, accelerator = key
+            fewest = min(use.billed_s / use.seconds for use in uses) * (len(uses) == len(seconds))
+            whole, cost = sum(seconds.values()), sum(use.unobserved_cost for use in uses)
+            unused = Unused(plan, count, whole, sum(u.billed_s for u in uses) / whole, fewest, cost)
+            labels = present(site=site, team=team, accelerator=accelerator)
+            subjects.append(Computed(repr(key), labels, unused))
+    return Answer(subjects)
+
+
 def _advice(question: Question) -> Answer:
     _, ledger, tables, settings, since, until = question
     subjects = advising.subjects(ledger, tables, settings.advisor, since, until)
@@ -110,6 +151,7 @@ _SOURCES: dict[str, Callable[[Question], Answer]] = {
     "cheaper_accelerator": _advice,
     "cost_regression": _spends,
     "budget_overrun": _outlooks,
+    "unused_capacity": _unused,
 }
 
 

@@ -186,6 +186,7 @@ class Case(Section):
     racks: dict[str, str] = Field({}, description="Budgets in watts.")
     prices: dict[str, str] = Field({}, description="Per device-hour. Default: list prices.")
     budgets: dict[str, str] = Field({}, description="A month, by team.")
+    capacity: str = Field("", description="The text of a capacity.csv.")
     hosts: tuple[CaseHost, ...] = ()
     collector: Annotated[dict[str, str], _only(("broker", "influxdb"))] = Field({})
     expect: tuple[Moment, ...] = Field(min_length=1)

@@ -79,6 +79,9 @@ def run_case(case: Case, rules: Path | None) -> list[str]:
 
 def _write_tables(case: Case, folder: Path) -> dict[str, Any]:
     paths = {}
+    if case.capacity:
+        paths["capacity"] = folder / "capacity"
+        paths["capacity"].write_text(case.capacity, encoding="utf-8")
     for name, header in _HEADERS.items():
         if rows := getattr(case, name):
             paths[name] = folder / name

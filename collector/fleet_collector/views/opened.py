@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from fleet_collector.alerting.queries import findings
+from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.report import Report, build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource, Source
@@ -64,6 +64,7 @@ def report_from_ledger(
         source = LedgerSource(ledger, tables, (*request.by, *request.where))
         report = build_report(source, tables, request, settings.report.input_weight)
         since, until = source.snap(request.since), source.snap(request.until)
+        found = findings(settings, tables, ledger, since, until)
         quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
@@ -77,7 +78,7 @@ def report_from_ledger(
     wanted = {name: set(map(str.casefold, values)) for name, values in request.where.items()}
     report.findings = [
         msgspec.to_builtins(finding)
-        for finding in findings(settings.state_dir, since, until)
+        for finding in found
         if all(finding.labels.get(name, "").casefold() in kept for name, kept in wanted.items())
     ]
     return report

@@ -1,6 +1,5 @@
 """Devices that are paid for and do little, with the likely cause."""
 
-import math
 from typing import Literal, get_args
 
 from pydantic import Field
@@ -42,6 +41,9 @@ class LowUtilization(WindowRule):
     hang_power: Percentage = Field(
         0.3, description="A pinned device under this part of its power limit does no work."
     )
+    headroom: Percentage = Field(
+        0.25, description="Kept above the peak, when a report counts the devices that could go."
+    )
 
     def judge(self, subject: Workload, firing: Alert | None) -> bool | None:
         """Unknown utilization never fires, and a silent host resolves nothing."""
@@ -54,7 +56,7 @@ class LowUtilization(WindowRule):
         utilization = totals.busy_s / observed
         low = utilization < self.below + (self.hysteresis if firing else 0)
         if (low or self._hangs(totals, utilization)) and (
-            self._cause(span, utilization) in self.causes
+            self.cause(span, utilization) in self.causes
         ):
             return True
         if firing and (subject.blind or self._may_still_hang(firing, totals, utilization)):
@@ -75,7 +77,8 @@ class LowUtilization(WindowRule):
         # Without watts, as on a TPU, it takes an engine that has requests and serves none.
         return totals.work_s > 0 and totals.queue > 0
 
-    def _cause(self, span: Span, utilization: float) -> Cause:
+    def cause(self, span: Span, utilization: float) -> Cause:
+        """Return the likely reason for a span's utilization."""
         totals = span.totals
         if self._hangs(totals, utilization):
             return "hang"
@@ -89,29 +92,30 @@ class LowUtilization(WindowRule):
         return "bursty" if bursty else "low_traffic"
 
     def describe(self, subject: Workload, currency: str) -> Finding:
-        """Give the cause, the money, and how many devices the peak does not need."""
+        """Give the cause and the window's money. A window cannot show what could be given up."""
         span = subject.over(self.window)
         assert span is not None
         totals = span.totals
         utilization = totals.busy_s / (totals.busy_s + totals.idle_s)
-        cause = self._cause(span, utilization)
+        cause = self.cause(span, utilization)
         devices = totals.device_s / totals.seconds
         wasted = totals.idle_cost + (totals.busy_cost if cause == "hang" else 0)
         per_month = wasted / totals.seconds * HOUR * HOURS_PER_MONTH if totals.priced_s else None
-        spare = self._spare(subject, span, cause)
         sm_activity = _ratio(totals.sm_activity, totals.sm_activity_s)
         accelerator = subject.own_labels.get("accelerator", "devices")
         sentences = [
             f"{subject.name} kept {text.count(devices)} {accelerator} {text.percent(utilization)} "
             f"busy over {format_duration(self.window)}"
             + ("" if sm_activity is None else f" (SM activity {text.percent(sm_activity)})")
-            + f": {_explain(cause, span, devices)}.",
+            + f": {explain(cause, span, devices)}.",
             "The devices are unpriced."
             if per_month is None
             else f"At this rate it wastes {text.money(per_month, currency)} a month.",
         ]
-        if spare is not None:
-            sentences.append(_could_go(spare, cause))
+        if cause != "hang":
+            sentences.append(
+                "Before giving any up, see its daily and weekly peaks in fleetctl report."
+            )
         return Finding(
             subject=subject.name,
             summary=" ".join(sentences),
@@ -122,36 +126,15 @@ class LowUtilization(WindowRule):
                 "sm_activity": sm_activity,
                 "devices": devices,
                 "peak_busy_devices": span.peak,
-                "spare_devices": spare,
+                "spare_devices": None,
                 "wasted_in_window": wasted if totals.priced_s else None,
                 "window_seconds": self.window,
             },
         )
 
-    @staticmethod
-    def _spare(subject: Workload, span: Span, cause: Cause) -> int | None:
-        """Count the devices above the peak, unless utilization is no measure of what is needed."""
-        if cause in ("hang", "kv_cache_full"):
-            return None
-        totals = span.totals
-        observed = (totals.busy_s + totals.idle_s) / totals.seconds
-        held = min(observed, sum(part.size for part in subject.parts))
-        at_rest = cause in ("nothing_running", "memory_held") and span.peak < 0.05 * held
-        needed = 0 if at_rest else max(1, math.ceil(span.peak - 1e-6))
-        return max(0, math.floor(held + 0.05) - needed)
 
-
-def _could_go(spare: int, cause: Cause) -> str:
-    if not spare:
-        return "The observed peak needs all of them."
-    count = f"{text.plural(spare, 'device')} could go and still cover the observed peak"
-    if cause in ("nothing_running", "memory_held"):
-        return f"{count}."
-    # Utilization says nothing of the memory that a replica needs, or of redundancy.
-    return f"At most {count}; whole replicas and a spare may need more (see fleetctl advise)."
-
-
-def _explain(cause: Cause, span: Span, devices: float) -> str:
+def explain(cause: Cause, span: Span, devices: float) -> str:
+    """Return a cause as a clause, with its signs."""
     totals = span.totals
     peak = text.percent(min(span.peak / devices, 1))
     load = "traffic" if totals.work_s else "the load"

@@ -22,24 +22,24 @@ def test_every_shipped_rule_fires_in_some_shipped_test():
 
 
 @pytest.mark.parametrize(
-    ("values", "cause", "spare"),
+    ("values", "cause"),
     [
-        ({"utilization": 0.0, "memory_fraction": 0.005}, "nothing_running", 8),
-        ({"utilization": 0.0, "memory_fraction": 0.3}, "memory_held", 8),
-        ({"utilization": 0.2, "output_tokens_per_second": 9}, "low_traffic", 6),
-        ({"utilization": 0.004, "output_tokens_per_second": 1}, "low_traffic", 7),
-        ({"utilization": 0.2, "kv_cache_fraction": 0.98}, "kv_cache_full", None),
-        ({"utilization": 1.0, "power_watts": 110, "output_tokens_per_second": 0}, "hang", None),
-        ({"utilization": 1.0, "output_tokens_per_second": 0, "queue_depth": 4}, "hang", None),
+        ({"utilization": 0.0, "memory_fraction": 0.005}, "nothing_running"),
+        ({"utilization": 0.0, "memory_fraction": 0.3}, "memory_held"),
+        ({"utilization": 0.2, "output_tokens_per_second": 9}, "low_traffic"),
+        ({"utilization": 0.004, "output_tokens_per_second": 1}, "low_traffic"),
+        ({"utilization": 0.2, "kv_cache_fraction": 0.98}, "kv_cache_full"),
+        ({"utilization": 1.0, "power_watts": 110, "output_tokens_per_second": 0}, "hang"),
+        ({"utilization": 1.0, "output_tokens_per_second": 0, "queue_depth": 4}, "hang"),
     ],
 )
-def test_low_utilization_names_the_cause(collector, values, cause, spare):
+def test_low_utilization_names_the_cause(collector, values, cause):
     c = collector(LOW, interval=60)
     c.add("a", workload="w", team="search", **values)
     c.run("10m")
     alert = c.only()
-    assert (alert.details["cause"], alert.details["spare_devices"]) == (cause, spare)
-    assert ("At most" in alert.summary) is (cause == "low_traffic")
+    assert (alert.details["cause"], alert.details["spare_devices"]) == (cause, None)
+    assert "could go" not in alert.summary
     wasted = 1 if cause == "hang" else 1 - values["utilization"]
     assert alert.money_per_month == pytest.approx(8 * 4 * 730 * wasted)
     assert (alert.labels["team"], alert.delivery) == ("search", "digest")
@@ -62,8 +62,8 @@ def test_work_or_ignorance_is_neither_a_hang_nor_idle(collector, values):
     assert c.history() == []
 
 
-@pytest.mark.parametrize(("together", "spare"), [(True, 1), (False, 8)])
-def test_the_peak_is_that_of_all_hosts_at_one_time(collector, together, spare):
+@pytest.mark.parametrize(("together", "peak"), [(True, 14.4), (False, 7.6)])
+def test_the_peak_is_that_of_all_hosts_at_one_time(collector, together, peak):
     c = collector(LOW, interval=60)
     first, second = (c.add(name, workload="w", utilization=0.05) for name in "ab")
     for burst in ([first, second], []) if together else ([first], [second]):
@@ -72,7 +72,7 @@ def test_the_peak_is_that_of_all_hosts_at_one_time(collector, together, spare):
                 host.set(utilization=level)
             c.run(duration)
     details = c.only().details
-    assert (details["devices"], details["spare_devices"]) == (16, spare)
+    assert (details["devices"], details["peak_busy_devices"]) == pytest.approx((16, peak))
     assert details["cause"] == ("bursty" if together else "low_traffic")
 
 

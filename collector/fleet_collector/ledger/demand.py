@@ -1,0 +1,83 @@
+"""Use period by period, for findings: of one workload, or of capacity that nothing drew on."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+
+from fleet_collector.ledger import books, periods
+from fleet_collector.ledger.queries import Key
+from fleet_collector.ledger.store import Ledger
+from fleet_cost.usage import UNUSED, Account, Amounts
+from fleet_rules.cycles import Peak, PeriodUse
+from fleet_rules.fleet import WorkloadKey
+
+_PLAIN = PeriodUse._fields[2:-2]
+_WORK = ("input_tokens", "output_tokens", "requests", "units")
+_WORK_S = ("input_s", "output_s", "units_s")
+_SUMS = [*((name,) for name in _PLAIN), _WORK, _WORK_S]
+_IN = "IN (SELECT value FROM json_each(?))"
+
+
+class Demand:
+    """Reads a range of one state of the ledger."""
+
+    def __init__(self, ledger: Ledger, since: float, until: float) -> None:
+        self._ledger = ledger
+        self.periods = periods.within(ledger, since, until)
+        self._settled = json.dumps([period.start for period in self.periods if not period.dirty])
+        self._unsettled = cache(self._price_unsettled)
+
+    def of_workload(self, key: WorkloadKey) -> list[PeriodUse]:
+        """Return a workload's use, oldest first."""
+        return self._uses(
+            "books" if key.host else "books_pooled",
+            lambda account: WorkloadKey.of(account) == key,
+            "host = ? AND workload = ?",
+            (key.host, key.workload),
+        )
+
+    def unused(self, owner: Callable[[Account], Key], key: Key) -> list[PeriodUse]:
+        """Return the periods in which one owner's capacity went unused, whatever its hosts."""
+        return self._uses(
+            "books_pooled",
+            lambda account: account.output == UNUSED and owner(account) == key,
+            "host = '' AND workload = ''",
+            (),
+        )
+
+    def peaks(self, key: WorkloadKey) -> dict[int, Peak]:
+        """Return a workload's peak by the start of the period."""
+        return {}
+
+    def _uses(
+        self, table: str, wanted: Callable[[Account], bool], among: str, values: tuple[str, ...]
+    ) -> list[PeriodUse]:
+        ledger = self._ledger
+        known = ledger.db.execute(f"SELECT id FROM accounts WHERE {among}", values).fetchall()
+        numbers = json.dumps([number for (number,) in known if wanted(ledger.accounts[number])])
+        sums = ", ".join(f"total({' + '.join(names)})" for names in _SUMS)
+        query = (
+            f"SELECT period, {sums} FROM {table} WHERE period {_IN} AND account {_IN} GROUP BY 1"
+        )
+        found = {row[0]: row[1:] for row in ledger.db.execute(query, (self._settled, numbers))}
+        fresh: dict[int, list[Amounts]] = defaultdict(list)
+        for account, by_period in self._unsettled().items():
+            for start, amounts in by_period.items() if wanted(account) else ():
+                fresh[start].append(amounts)
+        for start, rows in fresh.items():
+            found[start] = [sum(getattr(row, n) for row in rows for n in names) for names in _SUMS]
+        uses = (
+            PeriodUse(p.start, p.seconds, *found[p.start]) for p in self.periods if p.start in found
+        )
+        # A correction leaves specks behind in the pooled books.
+        return [use for use in uses if use.billed_s > 1e-3]
+
+    def _price_unsettled(self) -> dict[Account, dict[int, Amounts]]:
+        found: dict[Account, dict[int, Amounts]] = defaultdict(dict)
+        for period in self.periods:
+            if period.dirty:
+                tariffs = self._ledger.tariffs(period.terms)
+                for account, amounts in books.price(self._ledger, period, tariffs).items():
+                    found[account][period.start] = amounts
+        return found
