@@ -18,6 +18,7 @@ COMMANDS = {
     "collector": "Book samples, write InfluxDB and run the rules.",
     "report": "Show what the fleet cost and what it wasted.",
     "import": "Book history from a telemetry CSV or an nvidia-smi log.",
+    "imports": "List imports, or take one back.",
     "prices": "Show which price each device gets, and why.",
     "reprice": "Apply corrected prices and tables to the past.",
     "advise": "Rank the workloads that would cost less elsewhere, with the evidence.",

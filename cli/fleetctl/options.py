@@ -38,3 +38,4 @@ TokenFileOption = Annotated[
     Path | None,
     typer.Option("--token-file", metavar="FILE", help="For --url. Default: $FLEETCTL_TOKEN."),
 ]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]

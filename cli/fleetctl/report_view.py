@@ -18,7 +18,7 @@ MAX_FINDINGS = 20
 def print_report(report: Report, *, limit: int = 40) -> None:
     """Print a report, with at most `limit` rows in each table; 0 prints all."""
     out = console()
-    heading = "SIMULATED fleet" if report.simulated else "Fleet cost"
+    heading = wording.heading(report)
     out.print(plain(f"{heading}, {wording.title(report)}", "bold"))
     if spend := tables.spend_table(report, limit):
         out.print()

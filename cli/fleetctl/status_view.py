@@ -59,7 +59,7 @@ def _collector(status: Status) -> Text:
         state = plain("not running", "yellow")
     else:
         state = plain(f"stopped {format_duration(status.now - status.last_seen)} ago", "red")
-    simulated = " of SIMULATED data" if status.simulated else ""
+    simulated = ", with SIMULATED data" if status.simulated else ""
     return Text.assemble(state, f"; the ledger holds {_size(status.ledger_bytes)}{simulated}")
 
 

@@ -25,18 +25,6 @@ def output_of(parts: list[Row]) -> str:
     )
 
 
-def counted(role: str, usage: Usage) -> Usage:
-    """Return the part of an engine's counts that its role answers for.
-
-    Prefill and decode both count each prompt and each request.
-    """
-    if role == "prefill":
-        return usage._replace(output_tokens=0, output_s=0.0, requests=0, requests_s=0.0)
-    if role == "decode":
-        return usage._replace(input_tokens=0, input_s=0.0, cached_tokens=0, cached_s=0.0)
-    return usage
-
-
 def deployments(
     rows: Iterable[Row], account_of: Callable[[Series], Account]
 ) -> Iterator[list[Row]]:

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleet_core.ranges import Ranges
 from fleet_cost.usage import Usage
 
 COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units")
+# Files that overlap can disagree by this much of a row about where the same row ends.
+_SLIVER = 0.1
 
 
 class Fact(Struct, array_like=True, omit_defaults=True, gc=False):
-    """One device, under one set of labels, used these amounts between two times.
+    """One device used these amounts between two times. A Series gives the labels.
 
     None is unknown. The ledger stores facts, so a field may be added at the end, with a default,
     but never moved or removed.
@@ -20,7 +23,6 @@ class Fact(Struct, array_like=True, omit_defaults=True, gc=False):
     start_ms: int
     end_ms: int
     device: int  # the ledger's id for it
-    series: int  # the ledger's id for the labels
     seconds: float  # billed: the time that passed, times this series' share of the device
     utilization: float | None = None
     power_watts: float | None = None  # of the whole device
@@ -80,11 +82,11 @@ def add_up(facts: Iterable[Fact]) -> Usage:
             served, served_s = served + fact.requests, served_s + _length(fact)
         if fact.units is not None:
             units, units_s = units + fact.units, units_s + _length(fact)
-    return Usage(
+    return Usage._make((
         busy, idle, unobserved, joules, metered, unmetered_busy, unmetered_idle,
         host_j, host_s, throttled, memory, memory_s,
         fed, fed_s, cached, cached_s, made, made_s, served, served_s, units, units_s, peak,
-    )  # fmt: skip
+    ))  # fmt: skip
 
 
 def _length(fact: Fact) -> float:
@@ -104,3 +106,21 @@ def cut(fact: Fact, ranges: Iterable[tuple[int, int]]) -> Iterator[Fact]:
         for name, count in counts:
             setattr(part, name, round(count * end) - round(count * begin))
         yield part
+
+
+def outside(fact: Fact, taken: Ranges, *, repeats: bool = False) -> list[Fact]:
+    """Return the parts of a fact that lie outside some time.
+
+    With `repeats` that time is another import's, so a sliver that is taken or left is the same
+    row measured again, and neither takes nor adds counts.
+    """
+    if not (lost := taken.clip(fact.start_ms, fact.end_ms)):
+        return [fact]
+    left = Ranges([(fact.start_ms, fact.end_ms)]).minus(lost)
+    parts = list(cut(fact, left))
+    if repeats and min(left.size, lost.size) <= _SLIVER * (fact.end_ms - fact.start_ms):
+        for name in (name for name in COUNTS if getattr(fact, name) is not None):
+            for part in parts:
+                kept = part is parts[0] and left.size > lost.size
+                setattr(part, name, getattr(fact, name) if kept else 0)
+    return parts

@@ -133,6 +133,8 @@ class Tariffs:
             for number, pool in self._capacity.holding(scope, time)
             if _may_draw(price, pool)
         }
+        if sum(pool.count for pool in pools.values()) <= series.beyond:
+            pools = {}
 
         def per_device(row: Price) -> float:
             return row.amount / (max(series.host_devices, 1) if row.per == "host-hour" else 1)

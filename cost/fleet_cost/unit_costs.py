@@ -33,6 +33,7 @@ class Breakdown(Quantities):
     image_cost: float = 0.0
     image_busy_cost: float = 0.0
     priced_images: float = 0.0
+    simulated_s: float = 0.0  # observed device time that a simulator made up
 
 
 def breakdown(account: Account, amounts: Amounts) -> Breakdown:
@@ -69,4 +70,5 @@ def breakdown(account: Account, amounts: Amounts) -> Breakdown:
         image_cost=cost * images,
         image_busy_cost=busy * images,
         priced_images=units * (images and priced),
+        simulated_s=(amounts.busy_s + amounts.idle_s) * account.simulated,
     )

@@ -33,6 +33,8 @@ class Series(NamedTuple):
     simulated: bool = False
     labels: Labels = ()  # the host's, which hosts.csv overrides
     workload_labels: Labels = ()  # the workload's own, which nothing overrides
+    # In a day that the first release merged: this time did not fit in that many prepaid devices.
+    beyond: int = 0
 
 
 class Account(NamedTuple):

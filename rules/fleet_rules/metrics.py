@@ -14,6 +14,11 @@ def _gauge(name: str) -> Metric:
     return lambda part: list(map(read, part.devices))
 
 
+def _or_facts(metric: Metric, name: str) -> Metric:
+    """Read a gauge from a part's facts where its source gives no samples."""
+    return lambda part: metric(part) or [getattr(fact, name) for fact in part.facts.values()]
+
+
 def _share_of_time(name: str) -> Metric:
     read = attrgetter(name)
     return lambda part: [value and value / part.elapsed for value in map(read, part.devices)]
@@ -30,6 +35,9 @@ def _quotient(name: str, of: str) -> Metric:
 def _engine(name: str, *, per_second: bool = False) -> Metric:
     def read(part: Part) -> list[float | None]:
         value = getattr(part.counters, name, None)
+        if per_second and part.facts:
+            counts = [n for fact in part.facts.values() if (n := getattr(fact, name)) is not None]
+            value = sum(counts) if counts else None
         return [value / part.elapsed if value and per_second else value]
 
     return read
@@ -84,3 +92,5 @@ METRICS: dict[str, Metric] = {
     **{f"{name}_per_second": _engine(name, per_second=True) for name in COUNTS},
     **HOST_METRICS,
 }
+IN_FACTS = ("utilization", "power_watts", "memory_fraction")
+METRICS |= {name: _or_facts(METRICS[name], name) for name in IN_FACTS}

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from fleet_core.messages import Device, Sample
 from fleet_core.messages import Workload as Counters
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH
+from fleet_cost.facts import Fact
 from fleet_rules.windows import Latencies, Span, Totals, Window
 
 Source = Literal["pdu", "bmc", "modelled"]
@@ -104,7 +105,8 @@ class Part:
     load: float = 0.0  # devices' worth of work, in the last sample
     size: float = 0.0  # devices held
     hourly: float | None = None  # per device
-    # These three are set only while it is being judged.
+    # These hold only while it is being judged: a sample's readings, or else facts by device.
+    facts: Mapping[str, Fact] = field(default_factory=dict)
     devices: Sequence[Device] = ()
     counters: Counters | None = None
     elapsed: float = 0.0

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fleet_agent.delivery.ranges import Ranges
 from fleet_agent.delivery.store import Contents, DamageError, DiskError, Entry, Key, Run, Store
 from fleet_agent.threads import Lane
 from fleet_core.logs import Throttle, get_logger
+from fleet_core.ranges import Ranges
 
 log = get_logger(__name__)
 
@@ -38,10 +38,10 @@ class Spool:
         self._throttle = Throttle()
 
     def __len__(self) -> int:
-        return sum(map(len, self._held.values()))
+        return sum(seqs.size for seqs in self._held.values())
 
     def __contains__(self, key: Key) -> bool:
-        return key.seq in self._held.get(key.epoch, ())
+        return self._held.get(key.epoch, Ranges()).holds(key.seq)
 
     def holds_epoch(self, epoch: str) -> bool:
         """Tell whether any sample of `epoch` is held."""
@@ -53,23 +53,25 @@ class Spool:
 
     def oldest(self, epoch: str) -> int:
         """Return the lowest sequence held of an epoch that has one."""
-        return self._held[epoch].spans[0][0]
+        return self._held[epoch][0][0]
 
     def newest(self) -> Key | None:
         """Return the last sample held."""
-        return next((Key(e, seqs.spans[-1][1]) for e, seqs in reversed(self._held.items())), None)
+        return next((Key(e, seqs[-1][1] - 1) for e, seqs in reversed(self._held.items())), None)
 
     def keys_after(self, cursor: Key | None) -> Iterator[Key]:
         """Yield the held samples from after `cursor`, and then again from the oldest."""
         epochs = list(self._held)
         if cursor and cursor.epoch in self._held:
-            yield from (
-                Key(cursor.epoch, seq) for seq in self._held[cursor.epoch].above(cursor.seq)
-            )
+            yield from self._keys(cursor.epoch, cursor.seq + 1)
             at = epochs.index(cursor.epoch) + 1
             epochs = epochs[at:] + epochs[:at]
         for epoch in epochs:
-            yield from (Key(epoch, seq) for seq in self._held[epoch].above(0))
+            yield from self._keys(epoch, 0)
+
+    def _keys(self, epoch: str, first: int) -> Iterator[Key]:
+        for low, end in list(self._held[epoch]):
+            yield from (Key(epoch, seq) for seq in range(max(low, first), end))
 
     async def open(self) -> Contents:
         """Read the file's index. A file that is corrupt or out of reach counts as empty."""
@@ -80,7 +82,7 @@ class Spool:
             return Contents([], None, current=False)
         self._indexed = True
         for epoch, low, high in contents.runs:
-            self._held.setdefault(epoch, Ranges()).add(low, high)
+            self._held.setdefault(epoch, Ranges()).add(low, high + 1)
         return contents
 
     def add(self, entry: Entry, state: bytes) -> None:
@@ -107,7 +109,7 @@ class Spool:
         if not self._indexed:
             await self.open()
         entries, new = list(self._unwritten.values()), list(self._new)
-        done = [Run(epoch, *span) for epoch, seqs in self._done.items() for span in seqs.spans]
+        done = [Run(e, low, end - 1) for e, seqs in self._done.items() for low, end in seqs]
         evicted = await self._write(entries, self._state, done) if self._indexed else None
         if evicted is None:
             # Deleting alone may succeed, and make room for the next try.
@@ -117,7 +119,7 @@ class Spool:
         del self._new[: len(new)]  # only now, so that a cancelled call leaves them to the next
         for key in new:
             if key in self._unwritten:
-                self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq)
+                self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq + 1)
         if evicted is not None:
             self.problem = None
             for entry in entries:
@@ -143,11 +145,11 @@ class Spool:
         """Let go of samples. They leave the file with the next commit."""
         if (held := self._held.get(epoch)) is None:
             return
-        for span in held.remove(low, high):
+        for span in held.take(low, high + 1):
             self._done.setdefault(epoch, Ranges()).add(*span)
-        if not held.spans:
+        if not held:
             del self._held[epoch]
-        for key in [k for k in self._unwritten if k.seq in self._done.get(k.epoch, ())]:
+        for key in [k for k in self._unwritten if self._done.get(k.epoch, Ranges()).holds(k.seq)]:
             self._forget(key)
 
     def drop(self, key: Key, cause: str, detail: str = "") -> None:
@@ -172,8 +174,8 @@ class Spool:
             self._note(error)
             return None
         for epoch, low, high in done:
-            self._done.get(epoch, Ranges()).remove(low, high)
-        self._done = {epoch: seqs for epoch, seqs in self._done.items() if seqs.spans}
+            self._done.get(epoch, Ranges()).take(low, high + 1)
+        self._done = {epoch: seqs for epoch, seqs in self._done.items() if seqs}
         return evicted
 
     def _forget(self, key: Key) -> None:
@@ -188,7 +190,7 @@ class Spool:
         before, kept = len(self), [key for key in self._unwritten if key in self]
         self._held = {}
         for key in kept:
-            self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq)
+            self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq + 1)
         self.dropped += {"spool_files_corrupt": 1, "spool_corrupt": before - len(kept)}
         log.error(
             "corrupt spool moved aside",

@@ -3,7 +3,7 @@
 import sys
 import time
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -18,6 +18,7 @@ from fleet_core.units import HOUR, format_time
 from fleet_cost.usage import NOTHING, Amounts, total
 from fleetctl.options import (
     ConfigOption,
+    DryRunOption,
     Format,
     FormatOption,
     SinceOption,
@@ -37,15 +38,14 @@ def reprice(
     since: SinceOption,
     until: UntilOption = None,
     tz: ZoneOption = "UTC",
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show what would change.")
-    ] = False,
+    dry_run: DryRunOption = False,
     config: ConfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Apply the prices, capacity, hosts and sites tables, as they are now, to the past.
 
-    InfluxDB gets correcting entries from the collector.
+    InfluxDB gets correcting entries from the collector, which takes the tables for new time
+    only when it is reloaded or restarted.
     """
     request = Request.parse(now=time.time(), since=since, until=until, tz=tz)
     settings = load_collector_settings(config)

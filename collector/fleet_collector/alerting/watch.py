@@ -1,12 +1,14 @@
-"""Bringing the rules' picture of the fleet up to date from booked samples."""
+"""Bringing the rules' picture of the fleet up to date from samples and other facts."""
 
 import operator
+from collections.abc import Sequence
 
-from fleet_collector.ingest.readings import Reading, Slice
-from fleet_core.messages import Device, Histogram, Presence, Sample
+from fleet_collector.ingest.readings import HostUsage, Reading, Slice
+from fleet_core.messages import Device, Histogram, Meter, Presence, Sample
 from fleet_core.units import HOUR
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.rates import Rates
+from fleet_cost.usage import Account
 from fleet_rules.engine import Engine
 from fleet_rules.subjects import Feed, Host, Identity, Part, Rack
 from fleet_rules.windows import Latencies
@@ -53,8 +55,8 @@ class Watch:
     def take(self, reading: Reading, now: float) -> None:
         """Take one sample."""
         _, place, sample, slices = reading
-        fleet, engine = self._fleet, self._engine
-        host = fleet.hosts.get(place.host) or fleet.place(place.host, *_address(reading))
+        engine = self._engine
+        host = self._fleet.hosts.get(place.host) or self._place(place)
         elapsed = sample.elapsed
         end = self._hear(host, sample, elapsed, now)
         if end is None:
@@ -65,7 +67,46 @@ class Watch:
             return
         if elapsed < _SHORTEST:
             return
-        fleet.place(place.host, *_address(reading))
+        self._place(place)
+        device_watts = self._use(host, slices, elapsed, end, now, len(sample.devices))
+        if rack := self._draw(host, self._wall(host, sample.meters, now), device_watts):
+            _note_throttling(host, rack, sample.devices, elapsed)
+        host.sample = sample
+        engine.judge("host", host, now)
+        host.sample = None
+
+    def show(self, usage: HostUsage, now: float) -> None:
+        """Take what a host did, from a source that has no samples."""
+        start, end, slices = usage
+        elapsed, place = end - start, slices[0].tariff.account
+        if len({piece.tariff.account.team for piece in slices}) > 1:
+            place = place._replace(team="")
+        host = self._place(place)
+        host.interval, host.elapsed = max(elapsed, host.elapsed), elapsed
+        host.heard, host.overdue = now, now + host.patience
+        if elapsed >= _SHORTEST:
+            device_watts = self._use(host, slices, elapsed, end, now)
+            wall = None
+            if metered_s := sum(piece.usage.host_s for piece in slices):
+                devices = sum(piece.usage.billed_s for piece in slices) / elapsed
+                wall = sum(piece.usage.host_j for piece in slices) / metered_s * devices
+            self._draw(host, wall, device_watts)
+            self._engine.judge("host", host, now)
+
+    def _place(self, place: Account) -> Host:
+        return self._fleet.place(place.host, place.site, place.rack, place.team)
+
+    def _use(
+        self,
+        host: Host,
+        slices: list[Slice],
+        elapsed: float,
+        end: float,
+        now: float,
+        count: int = 0,
+    ) -> float | None:
+        """Add a host's slices to their workloads. Return what its devices draw."""
+        fleet, engine = self._fleet, self._engine
         if host.quiet:
             host.quiet = False
             fleet.unsaved.add(host.key)
@@ -82,19 +123,15 @@ class Watch:
                 hourly = (hourly or 0.0) + part.hourly * size
             if engine.rules["part"]:
                 part.devices, part.counters, part.elapsed = piece.devices, piece.workload, elapsed
+                part.facts = piece.facts
                 engine.judge("part", part, now)
                 part.devices, part.counters = (), None
         if len(host.parts) > 1 or not slices:  # not a count of slices, as two may be one part
             fleet.drop_absent(host, end)
         host.hourly = hourly
-        self._count(host, len(sample.devices) or round(devices))
+        self._count(host, count or round(devices))
         # A device with no reading is taken to draw what the others do.
-        device_watts = joules / powered_s * devices if powered_s > 0 else None
-        if rack := self._draw(host, sample, device_watts, now):
-            _note_throttling(host, rack, sample.devices, elapsed)
-        host.sample = sample
-        engine.judge("host", host, now)
-        host.sample = None
+        return joules / powered_s * devices if powered_s > 0 else None
 
     def _hear(self, host: Host, sample: Sample, elapsed: float, now: float) -> float | None:
         """Note a sign of life. Return a live sample's end by our clock, or None for backlog."""
@@ -132,7 +169,7 @@ class Watch:
         self, host: Host, piece: Slice, elapsed: float, end: float
     ) -> tuple[Part, float, float, float]:
         """Add a slice to its workload. Return its part, devices, energy and that energy's time."""
-        series, tariff, usage, counters, devices = piece
+        series, tariff, usage, counters, devices, _ = piece
         site, _, _, team, name, model, accelerator = tariff.account[:7]
         identity = (site, team, name, accelerator, model, series.role)
         part = host.parts.get(identity) or self._fleet.add_part(
@@ -182,21 +219,23 @@ class Watch:
             powered_s += unmetered_busy + unmetered_idle
         return part, size, joules, powered_s
 
-    def _draw(
-        self, host: Host, sample: Sample, device_watts: float | None, now: float
-    ) -> Rack | None:
-        """Work out a host's draw, pass on its PDU readings, and return its rack."""
-        fleet = self._fleet
+    def _wall(self, host: Host, meters: Sequence[Meter], now: float) -> float | None:
+        """Pass on a host's PDU readings, and return its own draw if all of its meters gave one."""
         wall, whole = 0.0, True
-        for meter in sample.meters:
+        for meter in meters:
             if meter.scope == "host":
                 wall += meter.watts or 0.0
                 whole = whole and bool(meter.watts)
             elif name := meter.rack or host.rack:
                 feed = None if meter.watts is None else Feed(meter.watts, now + 2 * host.patience)
-                fleet.meter(host, name, meter.id, feed, now)
+                self._fleet.meter(host, name, meter.id, feed, now)
+        return wall if whole else None
+
+    def _draw(self, host: Host, wall: float | None, device_watts: float | None) -> Rack | None:
+        """Work out a host's draw, and return its rack."""
+        fleet = self._fleet
         host.device_watts = device_watts or 0.0
-        if wall and whole:
+        if wall:
             if device_watts is not None:
                 host.overhead_watts = max(0.0, wall - device_watts)
             return fleet.draw(host, wall, metered=True)
@@ -208,11 +247,6 @@ class Watch:
         return fleet.draw(host, device_watts / self._engine.device_share, metered=False)
 
 
-def _address(reading: Reading) -> tuple[str, str, str]:
-    place = reading.place
-    return place.site, place.rack, place.team
-
-
 def _merge(latencies: Latencies, metric: str, histogram: Histogram) -> None:
     key = (metric, histogram.bounds)
     if (before := latencies.get(key)) is not None:
@@ -221,7 +255,7 @@ def _merge(latencies: Latencies, metric: str, histogram: Histogram) -> None:
         latencies[key] = histogram.counts
 
 
-def _sm_activity(devices: list[Device]) -> float:
+def _sm_activity(devices: Sequence[Device]) -> float:
     known = [device.sm_activity for device in devices if device.sm_activity is not None]
     return sum(known) / len(known)
 

@@ -77,10 +77,15 @@ class InfluxSource:
         """Return the configured currency."""
         return self._tables.terms.currency
 
-    def simulated(self) -> bool:
-        """Tell whether any collector has booked simulated samples."""
+    def may_be_simulated(self, since: int) -> bool:
+        """Tell whether a collector with simulated samples wrote entries that do not mark them."""
+        counts = self._query(
+            f"SELECT count(cost), count(simulated_s) FROM cost WHERE time >= {since}s"
+        )
         rows = self._query("SELECT max(simulated_samples) FROM collector")
-        return bool(rows and rows[0]["max"])
+        return bool(
+            rows and rows[0]["max"] and counts and counts[0]["count"] != counts[0]["count_1"]
+        )
 
     def notes(self, since: int, until: int) -> list[str]:
         """Say what InfluxDB lacks."""

@@ -1,11 +1,10 @@
 """The price of each device that the ledger knows, under today's tables."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleet_collector.ledger import hosts, labels, periods, repricing
+from fleet_collector.ledger import coverage, hosts, labels, periods, repricing
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import format_time
 from fleet_cost.names import HostNames
@@ -84,17 +83,12 @@ def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:
             for name, count in said.accelerators.items():
                 yield Series(host.host, said.site, said.rack, said.team, name, size), count
     names = ledger.tariffs().terms.names
-    counts = Counter(
-        (host, names.get(name.casefold(), name))
-        for host, name in ledger.db.execute("SELECT host, name FROM devices")
-    )
     reporting = {host.host for host in live}
-    imported = {}
-    for (number,) in ledger.db.execute("SELECT id FROM series WHERE imported ORDER BY host, id"):
-        series = ledger.series[number]
-        if series.host not in reporting:
-            imported[series.host, names.get(series.accelerator.casefold(), series.accelerator)] = (
-                series
-            )
-    for key, series in imported.items():
-        yield series, min(counts[key], series.host_devices) or series.host_devices
+    yield from {
+        (series.host, names.get(series.accelerator.casefold(), series.accelerator)): (
+            series,
+            min(count, series.host_devices),
+        )
+        for series, count in coverage.imported_fleet(ledger)
+        if series.host not in reporting
+    }.values()

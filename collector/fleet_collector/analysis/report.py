@@ -9,7 +9,7 @@ from fleet_collector.analysis import chargeback
 from fleet_collector.analysis.figures import Figures, Sums, figures, latency_figures, ratio
 from fleet_collector.analysis.forecast import Forecast, Spent, forecast
 from fleet_collector.analysis.request import CALENDAR, Request, calendar, previous_range
-from fleet_collector.analysis.sources import Entry, Source
+from fleet_collector.analysis.sources import Entry, Source, simulated_share
 from fleet_collector.ledger.queries import Key, group, selector
 from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
@@ -35,7 +35,8 @@ class Report(Struct, kw_only=True):
     until: str
     tz: str
     currency: str
-    simulated: bool
+    simulated: bool  # some of it is
+    simulated_fraction: float | None  # of the observed device-hours; None if that is unknown
     by: list[str]
     filters: dict[str, list[str]]
     input_weight: float
@@ -81,12 +82,15 @@ class _Builder:
         else:
             rows = self._rows(entries, earlier, self._labels, since, until)
         first, last = [format_time(t, request.zone) for t in self._extent or ()] or (None, None)
+        wanted = selector(request.where)
+        simulated = simulated_share(source, since, (e for e in self._entries if wanted(e[0])))
         return Report(
             since=format_time(since, request.zone),
             until=format_time(until, request.zone),
             tz=str(request.zone),
             currency=currency,
-            simulated=source.simulated(),
+            simulated=simulated != 0,
+            simulated_fraction=simulated,
             by=list(request.by),
             filters={name: [v for v in values if v] for name, values in request.where.items()},
             input_weight=self._weight,

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from fleet_collector.influx import lines
-from fleet_collector.ledger import compaction, outbox, streams
+from fleet_collector.ledger import outbox, streams
 from fleet_collector.ledger.store import Ledger
 from fleet_core.messages import refusals
 from fleet_rules.health import Health
@@ -33,7 +33,7 @@ def gauges(ledger: Ledger) -> dict[str, float]:
         "outbox_points": waiting.points,
         "outbox_bytes": waiting.size,
         "outbox_age_seconds": now - (waiting.oldest or now),
-        "ledger_bytes": compaction.size(ledger),
+        "ledger_bytes": ledger.size(),
     }
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from fleet_collector.analysis.figures import Sums, sums_of
-from fleet_collector.ledger import periods, queries, repricing
+from fleet_collector.ledger import coverage, periods, queries, repricing
 from fleet_collector.ledger.queries import Key, Latency, Where
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
-from fleet_core.units import DAY, format_time
+from fleet_core.units import format_time
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.unit_costs import breakdown
@@ -43,11 +43,22 @@ class Source(Protocol):
     def currency(self, since: int, until: int) -> str:
         """Return the currency of a range."""
 
-    def simulated(self) -> bool:
-        """Tell whether any of the data is simulated."""
+    def may_be_simulated(self, since: int) -> bool:
+        """Tell whether data since a time may be simulated though its sums do not say so."""
 
     def notes(self, since: int, until: int) -> list[str]:
         """Return what a reader must know about a range."""
+
+
+def simulated_share(source: Source, since: int, entries: Iterable[Entry]) -> float | None:
+    """Return the part of some entries' observed time that is simulated. None is an unknown part."""
+    rows = list(entries)
+    made_up = sum(sums.simulated_s for _, sums in rows)
+    if rows and source.may_be_simulated(since):
+        return None
+    if not made_up:
+        return None if any(account.simulated for account, _ in rows) else 0.0
+    return min(1.0, round(made_up / sum(sums.busy_s + sums.idle_s for _, sums in rows), 12))
 
 
 class LedgerSource:
@@ -101,9 +112,9 @@ class LedgerSource:
             )
         return used.pop()
 
-    def simulated(self) -> bool:
-        """Tell whether a simulated sample was ever booked."""
-        return "simulated_samples" in self._ledger.counters()
+    def may_be_simulated(self, since: int) -> bool:
+        """Tell whether a time is before the upgrade of a ledger that held simulated samples."""
+        return bool(since < self._ledger.get("simulated_until", 0))
 
     def notes(self, since: int, until: int) -> list[str]:
         """Say where the tables have changed since, and where days are compacted."""
@@ -113,9 +124,10 @@ class LedgerSource:
                 "The price tables have changed since some of this range was booked. To apply "
                 f"them to it, run: fleetctl reprice --since {format_time(stale)[:10]}"
             )
-        query = "SELECT max(start) FROM periods WHERE start >= ? AND start < ? AND seconds = ?"
-        if last := ledger.db.execute(query, (since, until, DAY)).fetchone()[0]:
+        if merged := [day for day in ledger.merged_days if since <= day < until]:
             notes.append(
-                f"Days up to {format_time(last)[:10]} are compacted, so they are whole UTC days."
+                f"Days up to {format_time(max(merged))[:10]} were compacted by an earlier release, "
+                "so they are whole UTC days."
             )
+        notes += coverage.reported_twice(ledger, since, until)
         return notes

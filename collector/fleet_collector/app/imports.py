@@ -1,32 +1,50 @@
-"""Importing a file from end to end, and what came of it."""
+"""An import from end to end, and taking one back."""
 
 import asyncio
-from contextlib import ExitStack
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from fleet_collector.ingest.files.merge import book
+from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import Progress, open_telemetry, quiet
-from fleet_collector.ledger import periods
+from fleet_collector.ledger import batches, books, coverage, periods, queries, repricing
+from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay.review import review
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state
 from fleet_core.units import HOUR, format_time
+from fleet_cost.tables import Tables
+from fleet_cost.tariffs import Tariffs
+from fleet_cost.usage import total
 from fleet_rules.alerts import Alert
 from fleet_rules.ruleset import load_rules
 
 
-class Summary(Struct, kw_only=True):
-    """What `fleetctl import` prints. `since` and `until` are whole quarter hours."""
+class BatchChange(Struct, kw_only=True):
+    """What booking or undoing a batch did. `since` and `until` are whole quarter hours."""
+
+    batch: int | None  # None for an import that was only tried
+    dry_run: bool
+    since: str
+    until: str
+    currency: str
+    cost_change: float | None  # None if the range is priced in another currency too
+    device_hours_change: float
+    findings: list[Alert]  # in that range, afterwards
+    warnings: list[str]
+
+
+class FileSummary(BatchChange, kw_only=True):
+    """What `fleetctl import FILE` prints."""
 
     file: str
     format: str
-    since: str
-    until: str
     interval_seconds: float
     interval_inferred: bool
     rows: int
@@ -39,35 +57,137 @@ class Summary(Struct, kw_only=True):
     unbilled_gaps: int  # of a whole host
     unbilled_host_hours: float
     longest_unbilled_gap_seconds: float
-    findings: list[Alert]
-    warnings: list[str]
+
+
+class Importer:
+    """The ledger as an import or an undo has it. A dry run has a private copy."""
+
+    def __init__(
+        self, settings: CollectorSettings, progress: Progress = quiet, *, dry_run: bool = False
+    ) -> None:
+        self.settings, self.progress, self.dry_run = settings, progress, dry_run
+        self.tables = settings.tables()
+        # A fault in the rules must stop it before it changes anything.
+        load_rules(settings.rules, settings.rules_encoding)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Ledger]:
+        """Open the ledger."""
+        try:
+            with (Ledger.copy if self.dry_run else Ledger.open)(self.settings.state_dir) as ledger:
+                yield ledger
+        except StorageUnavailableError as error:
+            raise InputError(
+                f"cannot write the ledger ({error}); put that right and run this again"
+            ) from None
+
+    def finish(self, ledger: Ledger, batch: int) -> BatchChange:
+        """Make a batch count, price it, run the rules over its time and tell InfluxDB."""
+        change = self._change(ledger, batch, batches.finish)
+        since, until = batches.get(ledger, batch).quarter_hours
+        if (stale := repricing.stale_since(ledger, self.tables.terms, since, until)) is not None:
+            change.warnings.append(
+                "some of this time was first booked under other tables, and keeps their prices; "
+                f"to apply today's, run: fleetctl reprice --since {format_time(stale)}"
+            )
+        change.warnings += coverage.reported_twice(ledger, since, until)
+        change.batch = None if self.dry_run else batch
+        return change
+
+    def undo(self, batch: int) -> BatchChange:
+        """Take a batch off the books. Other data for its time counts again."""
+        with self.open() as ledger:
+            return self._change(ledger, batch, batches.undo)
+
+    def _change(
+        self, ledger: Ledger, batch: int, action: Callable[[Ledger, int], None]
+    ) -> BatchChange:
+        settings, terms = self.settings, self.tables.terms
+        since, until = batches.get(ledger, batch).quarter_hours
+        # A range that ends inside a merged day would leave that day out.
+        whole = periods.edges(ledger, since)[0], periods.edges(ledger, until - 1)[1]
+        tariffs = Tariffs(terms)
+        before = total(queries.by_account(ledger, *whole, silence=tariffs, pooled=True).values())
+        currencies = repricing.currencies(ledger, *whole)
+        action(ledger, batch)
+        self.progress("pricing", 0)
+        books.settle(ledger)
+        after = total(queries.by_account(ledger, *whole, silence=tariffs, pooled=True).values())
+        findings, warnings = [], []
+        self.progress("running the rules", 0)
+        try:
+            findings = review(settings, self.tables, ledger, since, until, keep=not self.dry_run)
+        except InputError as error:
+            warnings.append(f"the ledger is up to date, but the rules did not run: {error}")
+        return BatchChange(
+            batch=batch,
+            dry_run=self.dry_run,
+            since=format_time(since),
+            until=format_time(until),
+            currency=terms.currency,
+            cost_change=after.cost - before.cost if currencies <= {terms.currency} else None,
+            device_hours_change=(after.billed_s - before.billed_s) / HOUR,
+            findings=findings,
+            warnings=[*self.tables.warnings, *warnings, *self._send_to_influxdb(ledger)],
+        )
+
+    def _send_to_influxdb(self, ledger: Ledger) -> list[str]:
+        """Send what changed, unless a collector is there to do it. Return any warning."""
+        if self.dry_run or not (influxdb := self.settings.influxdb):
+            return []
+        from fleet_collector.influx.shipper import Shipper  # its client is slow to import
+
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lock_state(self.settings.state_dir, "collector"))
+            except InputError:
+                return []
+            self.progress("writing InfluxDB", 0)
+            try:
+                shipper = Shipper(ledger, influxdb)
+                if asyncio.run(shipper.drain()):
+                    return []
+                cause = shipper.failure[1] if shipper.failure else "it did not take everything"
+            except InputError as error:
+                cause = str(error)
+        return [f"InfluxDB will get this when the collector next runs: {cause}"]
+
+
+def unknown_accelerators(tables: Tables, names: Iterable[str]) -> list[str]:
+    """Return a warning for each name that nothing prices."""
+    return [
+        f"{name!r} is not in the catalogue or the price tables{tables.catalogue.hint(name)}"
+        for name in sorted(set(names))
+        if name.casefold() not in tables.terms.names
+    ]
 
 
 def import_file(
-    path: Path, settings: CollectorSettings, options: Options, progress: Progress = quiet
-) -> Summary:
-    """Check a file, book it, and run the window rules over its time."""
-    tables = settings.tables()
-    load_rules(
-        settings.rules, settings.rules_encoding
-    )  # a fault in them must stop the import before it books anything
-    with open_telemetry(path, tables.catalogue, options, progress) as telemetry:
-        with Ledger.open(settings.state_dir) as ledger:
-            outcome = book(telemetry, ledger, tables.terms, tables.catalogue, progress)
-        since, until = periods.floor(telemetry.since), periods.ceiling(telemetry.until)
-        progress("running the rules", 0)
-        try:
-            findings = review(settings, tables, since, until, telemetry)
-        except InputError as error:
-            findings = []
-            outcome.warnings.append(f"the file is booked, but the rules did not run: {error}")
-    unsent = _send_to_influxdb(settings, progress)
+    path: Path,
+    settings: CollectorSettings,
+    options: Options,
+    progress: Progress = quiet,
+    *,
+    replace: bool = False,
+    dry_run: bool = False,
+) -> FileSummary:
+    """Check a file, and book all of it as one batch or none of it."""
+    importer = Importer(settings, progress, dry_run=dry_run)
+    terms, catalogue = importer.tables.terms, importer.tables.catalogue
+    with open_telemetry(path, catalogue, options, progress) as telemetry, importer.open() as ledger:
+        source = str(path.absolute()) if path.is_file() else telemetry.name
+        with batches.whole_or_not(
+            ledger, source, telemetry.format, terms, replace=replace
+        ) as batch:
+            outcome = book_file(telemetry, ledger, batch, progress)
+        change = importer.finish(ledger, batch)
+    unknown = unknown_accelerators(importer.tables, (each.accelerator for each in telemetry.labels))
+    change.warnings[:0] = [*telemetry.warnings, *unknown]
     surveys = telemetry.hosts.values()
-    return Summary(
+    return FileSummary(
+        **asdict(change),
         file=telemetry.name,
         format=telemetry.format,
-        since=format_time(since),
-        until=format_time(until),
         interval_seconds=telemetry.interval_ms / 1000,
         interval_inferred=options.interval is None,
         rows=sum(survey.rows + survey.duplicates for survey in surveys),
@@ -80,30 +200,4 @@ def import_file(
         unbilled_gaps=outcome.silences,
         unbilled_host_hours=outcome.silent_host_s / HOUR,
         longest_unbilled_gap_seconds=outcome.longest_silence_s,
-        findings=findings,
-        warnings=[*tables.warnings, *telemetry.warnings, *outcome.warnings, *unsent],
     )
-
-
-def _send_to_influxdb(settings: CollectorSettings, progress: Progress) -> list[str]:
-    """Send what was booked, unless a collector is there to do it. Return any warning."""
-    if not settings.influxdb:
-        return []
-    from fleet_collector.influx.shipper import Shipper  # its client is slow to import
-
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(lock_state(settings.state_dir, "collector"))
-        except InputError:
-            return []
-        progress("writing InfluxDB", 0)
-        try:
-            shipper = Shipper(
-                stack.enter_context(Ledger.open(settings.state_dir)), settings.influxdb
-            )
-            if asyncio.run(shipper.drain()):
-                return []
-            cause = shipper.failure[1] if shipper.failure else "it did not take everything"
-        except InputError as error:
-            cause = str(error)
-    return [f"InfluxDB will get this when the collector next runs: {cause}"]

@@ -12,7 +12,7 @@ from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.readings import Reading
-from fleet_collector.ledger import books, compaction, hosts, outbox
+from fleet_collector.ledger import books, hosts, outbox
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
@@ -37,7 +37,7 @@ class Pipeline:
         self.settings = settings
         self.clock = clock
         self.tables = self._read_tables()
-        self.ledger = Ledger.open(settings.state_dir, clock)
+        self.ledger = Ledger.open(settings.state_dir, clock, locked=True)
         books.adopt(self.ledger, self.tables.terms)
         self.alerting = Alerting(settings, self.tables, self.ledger, clock)
         self.intake = Intake(self.ledger, settings.ledger, self._queue_raw)
@@ -48,7 +48,8 @@ class Pipeline:
         self._retired_until = 0.0
         self._settled_down_to = 0
         self._began_settling = 0.0
-        self._silence_opened = (0, 0)  # under which terms, and up to when
+        # Under which terms and after how many undos, and up to when.
+        self._silence_opened: tuple[object, int] = (None, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +89,7 @@ class Pipeline:
         """Price some of what was booked, and queue its points. Return whether all is done."""
         ledger, now = self.ledger, self.clock()
         with self._surviving("settle the books"):
-            terms, opened = ledger.get("terms"), self._silence_opened
+            terms, opened = (ledger.get("terms"), ledger.get("undos")), self._silence_opened
             since = opened[1] if opened[0] == terms else 0
             self._silence_opened = (terms, books.open_silent_periods(ledger, since))
             # A long backlog is worked off from the newest period down, and must not leave the
@@ -134,7 +135,7 @@ class Pipeline:
                 )
 
     def maintain(self) -> None:
-        """Retire hosts that left, compact one old day, and report on the collector itself."""
+        """Retire hosts that left, and report on the collector itself."""
         ledger, limits, now = self.ledger, self.settings.ledger, self.clock()
         if "reload" in self.failures:
             self.reload()
@@ -146,10 +147,7 @@ class Pipeline:
                         hosts.retire(ledger, host.host)
                 if self.settings.influxdb:
                     outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
-            large = compaction.size(ledger) - outbox.depth(ledger).size > limits.compact_above
-            if large and (day := compaction.next_day(ledger, now - limits.keep_detail)) is not None:
-                compaction.compact_day(ledger, day)
-            compaction.release_space(ledger)
+            ledger.release_space()
 
     def reload(self) -> None:
         """Read the tables and rules again. A bad file leaves the old ones in force."""

@@ -93,7 +93,7 @@ def encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
     for _, place, sample, slices in readings:
         seconds = sample.elapsed
         written: set[int] = set()
-        for _, tariff, _, workload, devices in slices:
+        for _, tariff, _, workload, devices, _ in slices:
             head = _heads(tariff.account, workload.role if workload else "")
             if len(slices) > 1:  # what is shared is written once, under its first owner
                 devices = [device for device in devices if id(device) not in written]

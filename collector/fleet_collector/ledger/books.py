@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from fleet_collector.ledger import latency, periods, schema
+from fleet_collector.ledger import latency, periods, schema, usage
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -19,35 +19,39 @@ _REPLACE = f"REPLACE INTO books VALUES ({schema.placeholders(2 + len(AMOUNT_FIEL
 _ADD_DAILY = schema.adding("books_daily", 2, AMOUNT_FIELDS)
 _ADD_POOLED = schema.adding("books_pooled", 2, AMOUNT_FIELDS)
 _ADD_UNSENT = schema.adding("unsent", 3, AMOUNT_FIELDS)
+_ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
 _TRANSACTION_SECONDS = 0.1
 
 FOREVER = 2**40
 
 
-def store_terms(ledger: Ledger, terms: Terms) -> int:
-    """Return the id of some Terms, storing them if they are new."""
+def register(ledger: Ledger, terms: Terms) -> int:
+    """Return the id of some Terms. They become the current ones if no collector ever ran."""
     json = msgspec.json.encode(terms, order="deterministic")
-    if row := ledger.db.execute("SELECT id FROM terms WHERE json = ?", (json,)).fetchone():
-        return int(row[0])
-    return ledger.db.execute("INSERT INTO terms VALUES (NULL, ?)", (json,)).lastrowid or 0
+    row = ledger.db.execute("SELECT id FROM terms WHERE json = ?", (json,)).fetchone()
+    number = row[0] if row else ledger.db.execute(_ADD_TERMS, (json,)).lastrowid or 0
+    if not ledger.get("collected"):
+        ledger.put("terms", number)
+    return number
 
 
 def adopt(ledger: Ledger, terms: Terms) -> None:
-    """Price the open period and all new ones under `terms`. The past keeps its own."""
+    """Price the open period and all new ones under a collector's terms. The past keeps its own."""
     with ledger.writing():
-        number = store_terms(ledger, terms)
-        if number != ledger.get("terms"):
-            ledger.put("terms", number)
-            update = "UPDATE periods SET terms = ?, dirty = 1 WHERE start >= ?"
-            ledger.db.execute(update, (number, periods.floor(ledger.clock())))
+        number = register(ledger, terms)
+        ledger.put("terms", number)
+        ledger.put("collected", 1)
+        ledger.put("repriced", "[]")
+        update = "UPDATE periods SET terms = ?1, dirty = 1 WHERE start >= ? AND terms != ?1"
+        ledger.db.execute(update, (number, periods.floor(ledger.clock())))
 
 
-def price(ledger: Ledger, period: Period, tariffs: Tariffs) -> dict[Account, Amounts]:
+def price(
+    ledger: Ledger, period: Period, tariffs: Tariffs, *, prune: bool = False
+) -> dict[Account, Amounts]:
     """Return what a period's books should be."""
-    rows = ledger.db.execute("SELECT * FROM usage WHERE period = ?", (period.start,))
-    series = ledger.series
     end = min(period.end, max(ledger.clock(), period.latest))
-    return price_period(tariffs, period.start, end, ((series[row[1]], row[2:]) for row in rows))
+    return price_period(tariffs, period.start, end, usage.of(ledger, period, prune=prune))
 
 
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
@@ -100,8 +104,11 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     """Price one period, inside a transaction."""
     db, number = ledger.db, ledger.accounts.id
     tariffs = ledger.tariffs(period.terms)
-    new = price(ledger, period, tariffs)
-    changed = changes(new, stored(ledger, period.start))
+    # With its imports undone, a period goes back to not being stored.
+    emptied = period.live is None and period.latest <= period.start
+    new = {} if emptied else price(ledger, period, tariffs, prune=True)
+    old = stored(ledger, period.start)
+    changed = changes(new, old)
     db.executemany(_REPLACE, [(period.start, number(a), *new[a]) for a in changed if a in new])
     db.executemany(
         "DELETE FROM books WHERE period = ? AND account = ?",
@@ -111,11 +118,45 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     db.executemany(_ADD_DAILY, [(day, number(a), *amounts) for a, amounts in changed.items()])
     pooled = [(number(account), *amounts) for account, amounts in pool(changed.items()).items()]
     db.executemany(_ADD_POOLED, [(period.start, *row) for row in pooled])
+    if fallen := lower_peaks(new, old):
+        _correct_peaks(ledger, period.start, new, fallen)
     if period.start >= ledger.get("exported_from", FOREVER):
         _queue_for_export(ledger, period.start, pooled)
     # Capacity goes on costing until the period ends, whether or not samples come.
     accruing = bool(tariffs.terms.capacity) and ledger.clock() < period.end
     db.execute("UPDATE periods SET dirty = ? WHERE start = ?", (accruing, period.start))
+    if emptied:
+        db.execute("DELETE FROM periods WHERE start = ?", (period.start,))
+        db.execute("DELETE FROM books_pooled WHERE period = ?", (period.start,))
+
+
+def lower_peaks(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> set[Account]:
+    """Return the accounts whose peak falls. No sum of changes can follow that."""
+    return {
+        account
+        for account, amounts in old.items()
+        if new.get(account, NOTHING).peak_memory_fraction < amounts.peak_memory_fraction
+    }
+
+
+def _correct_peaks(
+    ledger: Ledger, start: int, new: dict[Account, Amounts], fallen: set[Account]
+) -> None:
+    pooled, number, day = pool(new.items()), ledger.accounts.id, periods.floor(start, DAY)
+    where = "WHERE period = ?1 AND account = ?2"
+    ledger.db.executemany(
+        f"UPDATE books_pooled SET peak_memory_fraction = ?3 {where}",
+        [
+            (start, number(account), pooled.get(account, NOTHING).peak_memory_fraction)
+            for account in {account.pooled() for account in fallen}
+        ],
+    )
+    ledger.db.executemany(
+        "UPDATE books_daily SET peak_memory_fraction = ("
+        "SELECT ifnull(max(peak_memory_fraction), 0) FROM books WHERE account = ?2 AND period IN "
+        f"(SELECT start FROM periods WHERE start >= ?1 AND start < ?1 + {DAY})) {where}",
+        [(day, number(account)) for account in fallen],
+    )
 
 
 def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:
@@ -156,14 +197,11 @@ def open_silent_periods(ledger: Ledger, since: int, limit: int = 2000) -> int:
     since = max(since, periods.floor(min((pool.since for pool in capacity), default=until)))
     until = min(until, since + limit * PERIOD)
     with ledger.writing():
-        terms = ledger.get("terms", 0)
-        ledger.db.executemany(
-            "INSERT INTO periods VALUES (?, ?, ?, 1, 0)",
-            [
-                (start, PERIOD, terms)
-                for low, high in periods.holes(ledger, since, until)
-                for start in range(low, high, PERIOD)
-                if any(pool.holds(start) for pool in capacity)
-            ],
+        starts = (
+            start
+            for low, high in periods.holes(ledger, since, until)
+            for start in range(low, high, PERIOD)
+            if any(pool.holds(start) for pool in capacity)
         )
+        periods.touch(ledger, dict.fromkeys(starts, 0))
     return until

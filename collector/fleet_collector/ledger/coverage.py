@@ -1,88 +1,148 @@
-"""Which time the ledger holds for each device, and from where."""
+"""Which source holds which time of each device, and the one rule for time that several hold."""
 
-import sqlite3
-from enum import IntEnum
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from fleet_collector.ledger import streams
+from fleet_collector.ledger.schema import AGENTS, LONG_MS
+from fleet_collector.ledger.store import Ledger
+from fleet_core.ranges import Ranges
+from fleet_cost.usage import Series
 
-class Source(IntEnum):
-    """Where time came from. A greater one replaces a lesser one, and nothing replaces its equal."""
-
-    NONE = 0
-    GAP = 1  # billed, because the host stayed up, but never observed
-    IMPORTED = 2
-    LIVE = 3
-
-
-class Span(NamedTuple):
-    """A range of one device's time. `series` is where a gap was booked."""
-
-    start_ms: int
-    end_ms: int
-    source: int
-    series: int = 0
+_DEVICES = "device IN (SELECT value FROM json_each(:ids))"
+# Two searches, so that neither reads all of a device's later rows.
+_ROWS = f"""
+SELECT device, batch, gap, precedence, start_ms, end_ms FROM (
+    SELECT * FROM coverage WHERE {_DEVICES}
+    AND end_ms > :start AND end_ms <= :end + {LONG_MS} AND start_ms < :end
+    UNION ALL
+    SELECT * FROM coverage INDEXED BY long_coverage WHERE {_DEVICES}
+    AND end_ms - start_ms > {LONG_MS} AND end_ms > :end + {LONG_MS} AND start_ms < :end
+) JOIN batches ON id = batch WHERE state = 'booked' OR batch = :also"""
 
 
-def held(db: sqlite3.Connection, device: int, start_ms: int, end_ms: int) -> list[Span]:
-    """Return a device's spans that overlap or touch a range, in order."""
-    spans = []
+class Claim(NamedTuple):
+    """A source's hold on some time. The greater of two claims wins.
+
+    Readings beat gaps; then agents beat imports, and an import beats a later one unless that
+    was told to replace it.
+    """
+
+    observed: bool  # False for a gap: time that is billed because its host was up
+    precedence: int
+    batch: int
+
+
+LIVE = Claim(True, 2**62, AGENTS)
+
+
+class Claims:
+    """The claims on one host's devices in a range of time."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        host: str,
+        start_ms: int,
+        end_ms: int,
+        *,
+        also: int = AGENTS,
+        runs: bool = True,
+    ) -> None:
+        """`also` is a batch to include though it is unfinished. `runs` reads agents' open runs."""
+        self.devices = ledger.devices.of(host)
+        self.held: dict[int, list[tuple[Claim, int, int]]] = defaultdict(list)
+        ids = str(list(self.devices.names))
+        rows = ledger.db.execute(
+            _ROWS, {"ids": ids, "start": start_ms, "end": end_ms, "also": also}
+        )
+        for device, batch, gap, precedence, start, end in rows:
+            self.held[device].append((Claim(not gap, precedence, batch), start, end))
+        for name in {each.host for each in self.devices.names.values()} if runs else ():
+            for run in (stream.run for stream in streams.load(ledger, name) if stream.run):
+                if max(run.start_ms, start_ms) < min(run.end_ms, end_ms):
+                    for device in self.devices.names.keys() & run.devices:
+                        self.held[device].append((LIVE, run.start_ms, run.end_ms))
+        self.present = {claim for held in self.held.values() for claim, _, _ in held}
+
+    def of(self, device: int, claims: set[Claim]) -> Ranges:
+        """Return the time of a device, under any of its names, that some claims hold."""
+        twins = self.devices.twins(self.devices.names[device]) if claims & self.present else ()
+        held = (each for twin in twins for each in self.held.get(twin, ()))
+        return Ranges.union((start, end) for claim, start, end in held if claim in claims)
+
+    def above(self, claim: Claim) -> set[Claim]:
+        """Return the claims that beat one."""
+        return {other for other in self.present if other > claim}
+
+
+def add(ledger: Ledger, device: int, claim: Claim, ranges: Ranges) -> None:
+    """Record that a claim holds some of a device's time."""
+    key = (device, claim.batch, not claim.observed)
+    near = ledger.db.execute(
+        "DELETE FROM coverage WHERE device = ? AND batch = ? AND gap = ? AND NOT series "
+        "AND end_ms >= ? AND start_ms <= ? RETURNING start_ms, end_ms",
+        (*key, ranges[0][0], ranges[-1][1]),
+    ).fetchall()
+    rows = [(*key, *each) for each in Ranges.union([*near, *ranges])]
+    ledger.db.executemany("INSERT INTO coverage VALUES (?, ?, ?, ?, ?, 0)", rows)
+
+
+def close_run(ledger: Ledger, stream: streams.Stream) -> None:
+    """Move a stream's run into the coverage table. The caller saves the stream."""
+    if run := stream.run:
+        for device in run.devices if run.start_ms < run.end_ms else ():
+            add(ledger, device, LIVE, Ranges([(run.start_ms, run.end_ms)]))
+        stream.run = None
+
+
+def live_after(ledger: Ledger, devices: set[int], time_ms: int) -> bool:
+    """Tell whether agents hold any time of some devices after a moment."""
+    query = f"SELECT 1 FROM coverage WHERE {_DEVICES} AND end_ms > :time AND NOT (batch OR gap)"
+    return bool(ledger.db.execute(query, {"ids": str(list(devices)), "time": time_ms}).fetchall())
+
+
+def extents(ledger: Ledger, since: float, until: float) -> dict[str, tuple[float, float]]:
+    """Return the first and last second that is held of each host that has some time in a range."""
     query = (
-        "SELECT start_ms, end_ms, source, series FROM coverage "
-        "WHERE device = ? AND end_ms >= ? ORDER BY end_ms"
+        "SELECT host, min(start_ms) / 1e3, max(end_ms) / 1e3 FROM devices "
+        "JOIN coverage ON device = devices.id JOIN batches ON batches.id = batch "
+        "WHERE end_ms > ? * 1000 AND start_ms < ? * 1000 AND state = 'booked' GROUP BY host"
     )
-    cursor = db.execute(query, (device, start_ms))
-    for row in cursor:
-        if row[0] > end_ms:
-            break
-        spans.append(Span._make(row))
-    cursor.close()
-    return spans
+    found = {host: (first, last) for host, first, last in ledger.db.execute(query, (since, until))}
+    for host, run in streams.runs(ledger):
+        first, last = found.get(host, (run.start_ms / 1e3, 0))
+        found[host] = (min(first, run.start_ms / 1e3), max(last, run.end_ms / 1e3))
+    return found
 
 
-def reaches_past(db: sqlite3.Connection, device: int, time_ms: int) -> bool:
-    """Tell whether any of a device's time after a moment is held."""
-    query = "SELECT 1 FROM coverage WHERE device = ? AND end_ms > ? LIMIT 1"
-    return bool(db.execute(query, (device, time_ms)).fetchall())
+def imported_fleet(ledger: Ledger) -> list[tuple[Series, int]]:
+    """Return the series that imports have used, oldest first, each with its host's like devices."""
+    query = """
+        SELECT series.id, count(DISTINCT ifnull(number, uuid)) FROM series JOIN devices
+        ON devices.host = series.host COLLATE NOCASE AND name = accelerator WHERE imported
+        AND EXISTS (SELECT 1 FROM coverage WHERE device = devices.id) GROUP BY 1"""
+    return [(ledger.series[number], count) for number, count in ledger.db.execute(query)]
 
 
-def claim(db: sqlite3.Connection, device: int, wanted: Span) -> list[Span]:
-    """Take as much of a span as its source may. Return the parts won, as they were held before."""
-    before = held(db, device, wanted.start_ms, wanted.end_ms)
-    won, after = _overlay(before, wanted)
-    if won:
-        db.executemany(
-            "DELETE FROM coverage WHERE device = ? AND end_ms = ?",
-            [(device, span.end_ms) for span in before if span not in after],
-        )
-        db.executemany(
-            "INSERT INTO coverage VALUES (?, ?, ?, ?, ?)",
-            [(device, *span) for span in after if span not in before],
-        )
-    return won
-
-
-def _overlay(before: list[Span], wanted: Span) -> tuple[list[Span], list[Span]]:
-    start, end = wanted.start_ms, wanted.end_ms
-    won: list[Span] = []
-    kept: list[Span] = []
-    reached = start
-    for span in before:
-        low, high = max(span.start_ms, start), min(span.end_ms, end)
-        if low > reached:
-            won.append(Span(reached, low, Source.NONE))
-        reached = max(reached, high)
-        if span.source >= wanted.source or low == high:
-            kept.append(span)
-            continue
-        won.append(Span(low, high, *span[2:]))
-        kept += [Span(span.start_ms, low, *span[2:]), Span(high, span.end_ms, *span[2:])]
-    if reached < end:
-        won.append(Span(reached, end, Source.NONE))
-
-    after: list[Span] = []
-    for span in sorted(kept + [Span(low, high, *wanted[2:]) for low, high, _, _ in won]):
-        if after and after[-1].end_ms == span.start_ms and after[-1][2:] == span[2:]:
-            after[-1] = Span(after[-1].start_ms, *span[1:])
-        elif span.start_ms < span.end_ms:
-            after.append(span)
-    return won, after
+def reported_twice(ledger: Ledger, since: float, until: float) -> Iterator[str]:
+    """Yield a warning for each two hosts that reported one card for the same time in a range."""
+    start, end = round(since * 1000), round(until * 1000)
+    for host in ledger.devices.shared_between_hosts():
+        claims = Claims(ledger, host, start, end)
+        names, doubled = claims.devices.names, defaultdict(set)
+        held = {
+            device: Ranges.union(row[1:] for row in rows if row[0].observed).clip(start, end)
+            for device, rows in claims.held.items()
+        }
+        for device, own in held.items():
+            for twin in claims.devices.twins(names[device]) & held.keys():
+                if names[device].host == host < names[twin].host and own.minus(held[twin]) != own:
+                    doubled[names[twin].host].add(names[device].uuid or names[device].number)
+        for other, cards in sorted(doubled.items()):
+            more = f" and {len(cards) - 1} more" if len(cards) > 1 else ""
+            yield (
+                f"{host} and {other} both reported device {min(map(str, cards))}{more} for the "
+                "same time, which is billed once. Give the machine one name in every source."
+            )

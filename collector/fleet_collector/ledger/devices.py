@@ -1,61 +1,96 @@
-"""Device identity, shared by live samples and imported files."""
+"""Devices as their sources named them, and which of those names are of one card."""
 
+import sqlite3
+from collections import defaultdict
 from typing import NamedTuple
 
-from fleet_collector.ledger.store import Ledger
+# An id this long is a UUID. A shorter one, such as a TPU's, is unique only on its host and site.
+UUID_LENGTH = 32
 
-# An id this long is a UUID. A shorter one, such as a TPU's, is unique only within its site.
-_UUID_LENGTH = 32
+_MAX_CACHED_HOSTS = 50_000
+_RELATED = f"""
+SELECT * FROM devices WHERE host = ?1 COLLATE NOCASE UNION
+SELECT other.* FROM devices AS own JOIN devices AS other USING (uuid)
+WHERE own.host = ?1 COLLATE NOCASE AND length(uuid) >= {UUID_LENGTH}"""
 
 
-class _Known(NamedTuple):
-    id: int
+class DeviceName(NamedTuple):
+    """What a source says of a device. A file may give only a UUID or only an index, and no site."""
+
+    host: str
     site: str | None
     uuid: str | None
     number: int | None
-    name: str
+    accelerator: str
+
+    def __str__(self) -> str:
+        return str(self.uuid if self.number is None else self.number)
 
 
 class HostDevices:
-    """The devices that the ledger knows on one host. Use it inside one transaction."""
+    """Every name of one host's devices, those under other hosts included."""
 
-    def __init__(self, ledger: Ledger, host: str) -> None:
-        self._ledger = ledger
-        self._host = host
-        query = "SELECT id, site, uuid, number, name FROM devices WHERE host = ? ORDER BY id DESC"
-        self.known = list(map(_Known._make, ledger.db.execute(query, (host,))))
+    def __init__(self, host: str, names: dict[int, DeviceName]) -> None:
+        self.names = names
+        self.own = {n: name for n, name in names.items() if name.host.lower() == host.lower()}
+        self._alike: dict[str | int | None, list[int]] = defaultdict(list)
+        for number, name in names.items():
+            for key in {name.uuid, name.number if number in self.own else None} - {None}:
+                self._alike[key].append(number)
 
-    def id(self, uuid: str | None, number: int | None, name: str, site: str | None = None) -> int:
-        """Return a device's id, adding the device if it is new.
-
-        A file may give only a UUID or only an index, and no site. An index matches the newest
-        device with that index, of the same accelerator where there is a choice.
-        """
-        match = next((row for row in self.known if _same_uuid(row, uuid, site)), None)
-        if match is None and number is not None:
-            indexed = [
-                row for row in self.known if row.number == number and None in (uuid, row.uuid)
-            ]
-            match = min(indexed, key=lambda row: not self._alike(row.name, name), default=None)
-        if match is None:
-            insert = "INSERT INTO devices VALUES (NULL, ?, ?, ?, ?, ?)"
-            added = self._ledger.db.execute(insert, (self._host, site, uuid, number, name))
-            self.known.insert(0, _Known(added.lastrowid or 0, site, uuid, number, name))
-            return self.known[0].id
-        given = {"site": site, "uuid": uuid, "number": number}
-        learnt = _Known(**match._asdict() | {k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-        if learnt != match:
-            update = "UPDATE devices SET site = ?, uuid = ?, number = ? WHERE id = ?"
-            self._ledger.db.execute(update, (*learnt[1:4], match.id))
-            self.known[self.known.index(match)] = learnt
-        return match.id
-
-    def _alike(self, one: str, other: str) -> bool:
-        names = self._ledger.tariffs().terms.names
-        return names.get(one.casefold(), one) == names.get(other.casefold(), other)
+    def twins(self, device: DeviceName) -> set[int]:
+        """Return the ids that may be of a device. An index stands for every card that had it."""
+        alike = (*self._alike.get(device.uuid, ()), *self._alike.get(device.number, ()))
+        return {number for number in alike if _same(device, self.names[number])}
 
 
-def _same_uuid(row: _Known, uuid: str | None, site: str | None) -> bool:
-    if uuid is None or row.uuid != uuid:
-        return False
-    return len(uuid) >= _UUID_LENGTH or site is None or row.site in (None, site)
+def _same(one: DeviceName, other: DeviceName) -> bool:
+    same_site = one.site is None or other.site in (None, one.site)
+    if one.uuid is None or other.uuid is None:
+        return same_site
+    return one.uuid == other.uuid and (same_site or len(one.uuid) >= UUID_LENGTH)
+
+
+class Devices:
+    """The `devices` table. Names are never merged, so the order in which they come is no matter."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._hosts: dict[str, HostDevices] = {}
+        self._newest = 0
+
+    def id(self, name: DeviceName) -> int:
+        """Return a name's id, adding it if it is new."""
+        query = (
+            "SELECT id FROM devices WHERE host = ?1 COLLATE NOCASE AND host = ?1 "
+            "AND site IS ? AND uuid IS ? AND number IS ? AND name = ?"
+        )
+        if row := self._db.execute(query, name).fetchone():
+            return int(row[0])
+        return (
+            self._db.execute("INSERT INTO devices VALUES (NULL, ?, ?, ?, ?, ?)", name).lastrowid
+            or 0
+        )
+
+    def of(self, host: str) -> HostDevices:
+        """Return a host's devices."""
+        (newest,) = self._db.execute("SELECT max(id) FROM devices").fetchone()
+        if newest != self._newest or len(self._hosts) >= _MAX_CACHED_HOSTS:
+            self.forget()
+            self._newest = newest
+        if host not in self._hosts:
+            rows = self._db.execute(_RELATED, (host,))
+            self._hosts[host] = HostDevices(host, {r[0]: DeviceName._make(r[1:]) for r in rows})
+        return self._hosts[host]
+
+    def shared_between_hosts(self) -> list[str]:
+        """Return the hosts that have reported a UUID that another host has reported too."""
+        query = (
+            "SELECT DISTINCT host FROM devices WHERE uuid IN (SELECT uuid FROM devices "
+            f"WHERE length(uuid) >= {UUID_LENGTH} GROUP BY uuid HAVING min(host) != max(host))"
+        )
+        return sorted(host for (host,) in self._db.execute(query))
+
+    def forget(self) -> None:
+        """Empty the cache."""
+        self._hosts.clear()

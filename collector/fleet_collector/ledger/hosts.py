@@ -59,6 +59,11 @@ def save(ledger: Ledger, name: str, news: Details) -> None:
     )
 
 
+def set_presence(ledger: Ledger, name: str, state: str) -> None:
+    """Store what a host's agent last said of its connection."""
+    ledger.db.execute("UPDATE hosts SET presence = ? WHERE name = ?", (state, name))
+
+
 def retire(ledger: Ledger, name: str) -> None:
     """Retire a host. It comes back by itself if it reports again."""
     ledger.db.execute("UPDATE hosts SET retired = ? WHERE name = ?", (ledger.clock(), name))

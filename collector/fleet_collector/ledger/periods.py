@@ -1,7 +1,8 @@
-"""The ledger's grain: quarter hours, or whole UTC days once compacted."""
+"""The ledger's grain: quarter hours, or whole UTC days where the first release merged them."""
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from fleet_collector.ledger.schema import PERIOD
@@ -17,6 +18,7 @@ class Period(NamedTuple):
     terms: int  # the id of the Terms that it is priced under
     dirty: bool  # its books lag its usage or its terms
     latest: float  # when its last sample ended
+    live: float | None = None  # the same of agents' samples; None if only imports have opened it
 
     @property
     def end(self) -> int:
@@ -32,6 +34,37 @@ def floor(time: float, step: int = PERIOD) -> int:
 def ceiling(time: float, step: int = PERIOD) -> int:
     """Return the first start of a step at or after a time."""
     return math.ceil(time / step) * step
+
+
+def edges(ledger: Ledger, time: float) -> tuple[int, int]:
+    """Return the start and end of the period that holds a time, whether or not it is stored."""
+    if ledger.merged_days and (day := floor(time, DAY)) in ledger.merged_days:
+        return day, day + DAY
+    start = int(time // PERIOD) * PERIOD
+    return start, start + PERIOD
+
+
+def touch(ledger: Ledger, latest: Mapping[int, float], imported_under: int | None = None) -> None:
+    """Mark periods for pricing, by their starts, each with the end of its new data.
+
+    A new one takes the collector's terms, or in the past those of its import or of a reprice.
+    """
+    if not latest:
+        return
+    current, present = ledger.get("terms", 0), floor(ledger.clock())
+    repriced = json.loads(ledger.get("repriced", "[]"))
+    rows = []
+    for start, end in latest.items():
+        terms = next((terms for low, high, terms in repriced if low <= start < high), current)
+        if imported_under is not None and start < present:
+            terms = imported_under
+        end = min(end, edges(ledger, start)[1])
+        rows.append((start, PERIOD, terms, end, end if imported_under is None else None))
+    ledger.db.executemany(
+        "INSERT INTO periods VALUES (?, ?, ?, 1, ?, ?) ON CONFLICT DO UPDATE SET dirty = 1, "
+        "latest = max(latest, ?4), live = iif(?5 IS NULL, live, max(ifnull(live, 0), ?5))",
+        rows,
+    )
 
 
 def holding(ledger: Ledger, time: float) -> Period | None:

@@ -77,9 +77,23 @@ def by_account(
         entries = [
             (ledger.accounts[row[0]], Amounts._make(row[1:])) for row in ledger.db.execute(query)
         ]
+        fallen: set[Account] = set()
+        peaks: dict[Account, float] = defaultdict(float)
         for period in periods.within(ledger, since, until, dirty=True):
             fresh = books.price(ledger, period, ledger.tariffs(period.terms))
-            entries += books.changes(fresh, books.stored(ledger, period.start)).items()
+            old = books.stored(ledger, period.start)
+            entries += books.changes(fresh, old).items()
+            fallen |= books.lower_peaks(fresh, old)
+            for account, amounts in fresh.items():
+                peaks[account] = max(peaks[account], amounts.peak_memory_fraction)
+        if fallen:  # the rollups have them wrong until those periods are settled
+            entries = [(account, a._replace(peak_memory_fraction=0)) for account, a in entries]
+            query = (
+                f"SELECT account, max(peak_memory_fraction) FROM {parts[0][0]} JOIN periods "
+                "ON start = period WHERE period >= ? AND period < ? AND NOT dirty GROUP BY 1"
+            )
+            settled = [(ledger.accounts[n], p) for n, p in ledger.db.execute(query, (since, until))]
+            entries += [(a, Amounts(peak_memory_fraction=p)) for a, p in (*peaks.items(), *settled)]
         entries += silent_capacity(ledger, since, until, silence or ledger.tariffs())
     return _tidied(books.pool(entries) if pooled else merge(entries))
 

@@ -1,5 +1,6 @@
 """Applying corrected terms to the past."""
 
+import json
 from collections.abc import Callable
 
 from fleet_collector.ledger import books, periods, queries
@@ -16,7 +17,7 @@ def preview(
 ) -> tuple[Books, Books]:
     """Return a range's totals as they stand, and as they would be under `terms`."""
     tariffs = Tariffs(terms)
-    before = queries.by_account(ledger, since, until)
+    before = queries.by_account(ledger, since, until, silence=tariffs)
     after = merge(queries.silent_capacity(ledger, since, until, tariffs))
     stored = periods.within(ledger, since, until)
     for done, period in enumerate(stored, 1):
@@ -27,13 +28,15 @@ def preview(
 
 
 def apply(ledger: Ledger, terms: Terms, since: int, until: int) -> None:
-    """Put a range under `terms`, and make them the current ones.
+    """Put a range under `terms`. All other time keeps its own, and the collector its own.
 
     The first commit decides it: reports price what is not yet settled, so stopping later is safe.
     """
     with ledger.writing():
-        books.adopt(ledger, terms)
-        number = ledger.get("terms")
+        number = books.register(ledger, terms)
+        # For data that comes late, into a part of the range that has no period yet.
+        earlier = json.loads(ledger.get("repriced", "[]"))
+        ledger.put("repriced", json.dumps([(since, until, number), *earlier]))
         ledger.db.execute(
             "UPDATE periods SET terms = ?1, dirty = 1 "
             "WHERE start >= ? AND start < ? AND terms != ?1",

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 FILE = "ledger.db"
 PERIOD = 900
+# Ids of batches: of all that agents report, and of all imports made under format 1, if any were.
+AGENTS, FIRST_IMPORTS = 0, 1
+LONG_MS = 86_400_000  # coverage that is longer has an index of its own
 
 _USAGE = """
     busy_s REAL, idle_s REAL, unobserved_s REAL, measured_j REAL, measured_s REAL,
@@ -76,12 +79,63 @@ CREATE INDEX outbox_by_queue ON outbox (queue, id, points, size, queued);
 CREATE TABLE set_aside (id INTEGER PRIMARY KEY, time REAL, error TEXT, body BLOB)
 """
 
-_VERSION_2 = """
+_COLUMNS = ", ".join(column.split()[0] for column in _USAGE.split(","))
+_LABELS = """host, site, rack, team, accelerator, host_devices, workload, workload_team, model,
+    purpose, role, precision, unit, imported"""
+# `upgrade` fills these before the step below runs.
+UPGRADE_TABLES = f"""
+CREATE TABLE IF NOT EXISTS upgraded_days (day INTEGER PRIMARY KEY, books TEXT);
+CREATE TABLE IF NOT EXISTS upgraded_rows (
+    period INTEGER, series INTEGER, beyond INTEGER, inside INTEGER, {_USAGE},
+    PRIMARY KEY (period, series, inside)) WITHOUT ROWID"""
+
+_VERSION_2 = f"""
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
 ALTER TABLE series ADD COLUMN labels TEXT DEFAULT '[]';
 ALTER TABLE series ADD COLUMN workload_labels TEXT DEFAULT '[]';
+ALTER TABLE series ADD COLUMN beyond INTEGER DEFAULT 0;
 ALTER TABLE accounts ADD COLUMN simulated INTEGER DEFAULT 0;
-ALTER TABLE accounts ADD COLUMN labels TEXT DEFAULT '[]'
+ALTER TABLE accounts ADD COLUMN labels TEXT DEFAULT '[]';
+ALTER TABLE periods ADD COLUMN live REAL;
+UPDATE periods SET live = latest;
+INSERT INTO meta SELECT 'summed_until', max(start + seconds) FROM periods GROUP BY NULL;
+INSERT INTO meta SELECT 'collected', 1 FROM hosts LIMIT 1;
+INSERT INTO meta SELECT 'simulated_until', max(latest) FROM periods
+    WHERE EXISTS (SELECT 1 FROM counters WHERE name = 'simulated_samples') GROUP BY NULL;
+DROP INDEX devices_by_host;
+CREATE INDEX devices_by_host ON devices (host COLLATE NOCASE);
+CREATE INDEX devices_by_uuid ON devices (uuid);
+
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, state TEXT, precedence INTEGER, terms INTEGER, source TEXT,
+    format TEXT, began REAL, since REAL, until REAL, seconds REAL, cursor TEXT);
+INSERT INTO batches VALUES ({AGENTS}, 'booked', {2**62}, 0, 'agents', '', NULL, NULL, NULL, 0, '');
+INSERT INTO batches SELECT {FIRST_IMPORTS}, 'booked', -{FIRST_IMPORTS}, 0,
+    'all imports from before the upgrade', 'sums', NULL, min(start_ms) / 1e3, max(end_ms) / 1e3,
+    total(end_ms - start_ms) / 1e3, '' FROM coverage WHERE source = 2 GROUP BY NULL;
+INSERT INTO meta SELECT 'summed_imports', 1 FROM batches WHERE id = {FIRST_IMPORTS};
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, uses INTEGER, facts BLOB);
+CREATE TABLE facts (
+    period INTEGER, host TEXT, batch INTEGER, body INTEGER, gap INTEGER, start_ms INTEGER,
+    end_ms INTEGER, PRIMARY KEY (period, host, batch, body, gap)) WITHOUT ROWID;
+
+ALTER TABLE coverage RENAME TO coverage_1;
+CREATE TABLE coverage (
+    device INTEGER, batch INTEGER, gap INTEGER, start_ms INTEGER, end_ms INTEGER, series INTEGER,
+    PRIMARY KEY (device, end_ms, batch, gap, series)) WITHOUT ROWID;
+INSERT INTO coverage SELECT device, iif(source = 2, {FIRST_IMPORTS}, {AGENTS}), source = 1,
+    start_ms, end_ms, series FROM coverage_1;
+DROP TABLE coverage_1;
+CREATE INDEX long_coverage ON coverage (device, end_ms) WHERE end_ms - start_ms > {LONG_MS};
+{UPGRADE_TABLES};
+INSERT INTO series ({_LABELS}, beyond) SELECT DISTINCT {_LABELS}, upgraded_rows.beyond
+    FROM upgraded_rows JOIN series ON id = series;
+REPLACE INTO usage SELECT period, iif(inside, series, (
+    SELECT id FROM series WHERE ({_LABELS}, beyond) = (
+        SELECT {_LABELS}, upgraded_rows.beyond FROM series WHERE id = upgraded_rows.series))),
+    {_COLUMNS} FROM upgraded_rows;
+DROP TABLE upgraded_rows;
+DROP TABLE upgraded_days
 """
 
 STEPS = [_VERSION_1, _VERSION_2]

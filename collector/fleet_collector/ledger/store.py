@@ -1,6 +1,7 @@
 """Opening the ledger, its transactions, and its small tables."""
 
 import contextlib
+import functools
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +10,10 @@ from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
-from fleet_collector.ledger import schema
+from fleet_collector.ledger import files, schema
+from fleet_collector.ledger.devices import Devices
+from fleet_collector.ledger.upgrade import lock_for_upgrade, upgrade
 from fleet_core import database
-from fleet_core.errors import InputError
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import Account, Labels, Series
@@ -86,19 +88,24 @@ class Ledger:
         self.clock = clock
         self.series = Interned(db, "series", Series)
         self.accounts = Interned(db, "accounts", Account)
+        self.devices = Devices(db)
         self._tariffs: dict[int, Tariffs] = {}
         self._models: dict[str, str] = {}
 
     @classmethod
-    def open(cls, state_dir: Path, clock: Callable[[], float] = time.time) -> Self:
-        """Open a ledger for writing, creating or upgrading it as needed."""
-        path = state_dir / schema.FILE
-        try:
+    def open(
+        cls, state_dir: Path, clock: Callable[[], float] = time.time, *, locked: bool = False
+    ) -> Self:
+        """Open a ledger for writing, creating or upgrading it as needed.
+
+        An upgrade takes the collector's lock, unless the caller has `locked` the folder itself.
+        """
+        with files.explained(state_dir / schema.FILE), contextlib.ExitStack() as stack:
             state_dir.mkdir(parents=True, exist_ok=True)
-            db = database.connect(path)
-            database.migrate(db, "ledger", schema.STEPS)
-        except (OSError, sqlite3.DatabaseError) as error:
-            raise _unreadable(path, error) from None
+            db = database.connect(state_dir / schema.FILE)
+            if not locked and 0 < _version(db) < len(schema.STEPS):
+                stack.enter_context(lock_for_upgrade(state_dir))
+            upgrade(db, state_dir)
         db.execute("PRAGMA cache_size = -65536")
         # Each commit rewrites the same hot pages, which a later checkpoint copies only once.
         db.execute("PRAGMA wal_autocheckpoint = 12000")
@@ -107,21 +114,44 @@ class Ledger:
     @classmethod
     def read(cls, state_dir: Path, clock: Callable[[], float] = time.time) -> Self:
         """Open a ledger without changing it. One that does not exist yet reads as empty."""
-        path = state_dir / schema.FILE
-        try:
-            db = database.connect(path, read_only=True) if path.exists() else None
-            if db is None or database.stored_version(db, "ledger", len(schema.STEPS)) < len(
-                schema.STEPS
-            ):
-                # An older format is upgraded in a private copy, which leaves the file alone.
-                stored, db = db, sqlite3.connect("", isolation_level=None)
-                if stored:
+        with files.explained(path := state_dir / schema.FILE):
+            if path.exists():
+                if _version(db := database.connect(path, read_only=True)) == len(schema.STEPS):
+                    return cls(db, clock)
+                db.close()
+        return cls.copy(state_dir, clock)
+
+    @classmethod
+    def copy(cls, state_dir: Path | None, clock: Callable[[], float] = time.time) -> Self:
+        """Open a private copy of a ledger in today's format, or else an empty one."""
+        db = sqlite3.connect("", isolation_level=None)
+        path = (state_dir or Path()) / schema.FILE
+        with files.explained(path):
+            if state_dir and path.exists():
+                with contextlib.closing(database.connect(path, read_only=True)) as stored:
+                    _version(stored)
                     stored.backup(db)
-                    stored.close()
-                database.migrate(db, "ledger", schema.STEPS)
-        except (OSError, sqlite3.DatabaseError) as error:
-            raise _unreadable(path, error) from None
+            upgrade(db, None)
         return cls(db, clock)
+
+    def size(self) -> int:
+        """Return the bytes in use."""
+        pages, free, page = (
+            self.db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * page)
+
+    def release_space(self, pages: int = 8192) -> None:
+        """Give some free pages back to the file system, keeping enough for the outbox's churn."""
+        if self.db.execute("PRAGMA freelist_count").fetchone()[0] > 4 * pages:
+            self.db.executescript(f"PRAGMA incremental_vacuum({pages})")
+
+    @functools.cached_property
+    def merged_days(self) -> set[int]:
+        """The starts of the days that the first release merged into one period each."""
+        query = f"SELECT start FROM periods WHERE seconds > {schema.PERIOD}"
+        return {start for (start,) in self.db.execute(query)}
 
     def skip_syncing(self) -> None:
         """Commit without waiting for the disk, for a ledger of made-up data."""
@@ -147,6 +177,7 @@ class Ledger:
             # Ids that were handed out inside the transaction are gone with it.
             self.series.forget()
             self.accounts.forget()
+            self.devices.forget()
             self._tariffs.clear()
             self._models.clear()
             raise
@@ -197,9 +228,5 @@ class Ledger:
         return self._tariffs[number]
 
 
-def _unreadable(path: Path, error: Exception) -> InputError:
-    cause = error.strerror if isinstance(error, OSError) else str(error)
-    if "not a database" in str(error) or "malformed" in str(error):
-        return InputError(f"{path}: {cause}; move it aside, or run fleetctl restore")
-    fix = "check state_dir; reading takes the collector's group, and writing its user"
-    return InputError(f"{path}: {cause}; {fix}")
+def _version(db: sqlite3.Connection) -> int:
+    return database.stored_version(db, "ledger", len(schema.STEPS))

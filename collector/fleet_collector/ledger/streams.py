@@ -1,13 +1,12 @@
 """What the ledger remembers of each run of each agent."""
 
-import bisect
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
 
-from fleet_collector.ledger import coverage
-from fleet_collector.ledger.coverage import Source, Span
 from fleet_collector.ledger.store import Ledger
+from fleet_core.ranges import Ranges
 
 # A stream is silent once it is unheard for both this long and this many of its intervals.
 SILENT_SECONDS = 60.0
@@ -47,10 +46,7 @@ class Stream(Struct, array_like=True):
 
     def holds(self, seq: int) -> bool:
         """Tell whether a sequence was seen before."""
-        if not self.ranges or seq > self.ranges[-1][1]:
-            return False
-        at = bisect.bisect_left(self.ranges, (seq + 1, 0))
-        return at > 0 and seq <= self.ranges[at - 1][1]
+        return bool(self.ranges) and seq <= self.ranges[-1][1] and self._seen().holds(seq)
 
     def mark(self, seq: int, oldest: int) -> None:
         """Record a sequence, and close the holes that the agent can no longer fill."""
@@ -58,13 +54,12 @@ class Stream(Struct, array_like=True):
         if len(ranges) == 1 and ranges[0] == (1, seq - 1):
             ranges[0] = (1, seq)
             return
-        merged: list[tuple[int, int]] = []
-        for low, high in sorted([*ranges, (seq, seq), (1, oldest - 1)]):
-            if merged and low <= merged[-1][1] + 1:
-                merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
-            elif low <= high:
-                merged.append((low, high))
-        self.ranges = merged
+        seen = Ranges.union([*self._seen(), (seq, seq + 1), (1, oldest)])
+        self.ranges = [(low, end - 1) for low, end in seen]
+
+    def _seen(self) -> Ranges:
+        """Return `ranges`, whose ends are included as they are on the wire, as a set."""
+        return Ranges((low, high + 1) for low, high in self.ranges)
 
 
 _encode = msgspec.json.Encoder().encode
@@ -85,22 +80,16 @@ def save(ledger: Ledger, streams: list[tuple[str, Stream]]) -> None:
     )
 
 
-def close_run(ledger: Ledger, stream: Stream) -> None:
-    """Move a stream's run into the coverage table. The caller saves the stream."""
-    if run := stream.run:
-        for device in run.devices if run.start_ms < run.end_ms else ():
-            coverage.claim(ledger.db, device, Span(run.start_ms, run.end_ms, Source.LIVE))
-        stream.run = None
+def runs(ledger: Ledger) -> Iterator[tuple[str, Run]]:
+    """Yield every open run with its host."""
+    for host, state in ledger.db.execute("SELECT host, state FROM streams"):
+        if run := decode(state).run:
+            yield host, run
 
 
-def take_over(ledger: Ledger, host: str) -> None:
-    """Make a host's coverage complete for a writer other than intake, in its transaction."""
-    if streams := load(ledger, host):
-        for stream in streams:
-            close_run(ledger, stream)
-        save(ledger, [(host, stream) for stream in streams])
-    # Tells a running collector that what it has cached may be stale.
-    ledger.put("takeovers", ledger.get("takeovers", 0) + 1)
+def forget(ledger: Ledger, host: str, epoch: str) -> None:
+    """Delete a stream."""
+    ledger.db.execute("DELETE FROM streams WHERE host = ? AND epoch = ?", (host, epoch))
 
 
 def count_hosts(ledger: Ledger) -> tuple[int, int]:

@@ -10,20 +10,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
+from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.telemetry import Telemetry
-from fleet_collector.ledger import periods
+from fleet_collector.ledger import batches, periods
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.replay import books
+from fleet_collector.replay import past
 from fleet_collector.replay.player import Replay
-from fleet_collector.replay.rows import samples_of
 from fleet_collector.settings import CollectorSettings
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_cost.tables import Tables
 from fleet_rules.alerts import Alert
 from fleet_rules.kinds.threshold import Threshold
+from fleet_rules.metrics import IN_FACTS
 from fleet_rules.rule import Rule, SlowRule
 from fleet_rules.ruleset import RuleSet
 from fleet_rules.subjects import Host, Identity, Part
@@ -31,7 +32,7 @@ from fleet_rules.windows import Totals
 
 _WINDOW_KINDS = ("low_utilization", "rack_power")
 _FILE_KINDS = (*_WINDOW_KINDS, "agent_silent", "hosts_dark", "unpriced_devices")
-_FILE_METRICS = ("utilization", "power_watts", "memory_fraction", "host_watts")
+_FILE_METRICS = (*IN_FACTS, "host_watts")
 _TICK = 10  # seconds of stored history between two evaluations
 
 
@@ -77,7 +78,7 @@ def _result(ruleset: RuleSet, replay: Replay, since: float, until: float, grain:
 def over_file(
     ruleset: RuleSet, tables: Tables, telemetry: Telemetry, since: float, until: float
 ) -> Backtest:
-    """Replay a file's rows in a range, as if agents had sent them."""
+    """Import a file into a ledger of its own, and replay its facts in a range."""
 
     def can(rule: Rule[Any]) -> bool:
         if isinstance(rule, Threshold):
@@ -88,15 +89,17 @@ def over_file(
     until = max(since, min(until, telemetry.until))
     replay = _replay(ruleset, tables, since, can)
     tick = max(_TICK, telemetry.interval_ms / 1000)
-    samples = (each for each in samples_of(telemetry) if since <= each[1].start_ms / 1000 < until)
-    for end_ms, group in groupby(samples, key=lambda each: each[1].end_ms):
-        # The clock runs on through a gap, for the rules about silence.
-        silent_until = min(end_ms / 1000 - 1.5 * tick, now + max(HOUR, 5 * tick))
-        while now < silent_until:
-            now += tick
-            replay.step(now)
-        now = max(now, end_ms / 1000)
-        replay.step(now, (replay.reading(*each) for each in group))
+    with Ledger.copy(None) as ledger:
+        batch = batches.begin(ledger, telemetry.name, telemetry.format, tables.terms)
+        book_file(telemetry, ledger, batch)
+        batches.finish(ledger, batch)
+        for end, hosts in past.imported(ledger, since, until):
+            # The clock runs on through a gap, for the rules about silence.
+            silent_until = min(end - 1.5 * tick, now + max(HOUR, 5 * tick))
+            while now < silent_until:
+                now += tick
+                replay.step(now)
+            replay.step(now := max(now, end), hosts)
     return _result(ruleset, replay, since, until, telemetry.interval_ms / 1000)
 
 
@@ -113,7 +116,7 @@ def over_history(
         until = max(since, min(until, last + 2 * MINUTE))
         fine = any(history.workload_minutes(db, since, since + 2 * PERIOD))
         if not fine:
-            ruleset = RuleSet(tuple(map(books.for_means, ruleset.rules)), ruleset.options)
+            ruleset = RuleSet(tuple(map(past.for_means, ruleset.rules)), ruleset.options)
         replay = _replay(
             ruleset, tables, since, lambda r: r.kind in _WINDOW_KINDS or isinstance(r, SlowRule)
         )
@@ -134,9 +137,9 @@ def over_history(
                 ask_until(rows[0][0])
                 stored.show(rows)
         else:
-            for end, readings in books.readings_of(ledger, since, until):
+            for end, hosts in past.quarter_hours(ledger, since, until):
                 ask_until(end)
-                replay.step(end, readings)
+                replay.step(end, hosts)
         ask_until(math.inf)
     return _result(ruleset, replay, since, until, MINUTE if fine else PERIOD)
 

@@ -3,13 +3,8 @@
 from collections.abc import Iterable
 
 from fleet_collector.alerting.watch import Watch
-from fleet_collector.ingest.agents.slicing import slice_sample
-from fleet_collector.ingest.readings import Reading, Slice
-from fleet_core.messages import Sample
-from fleet_core.topics import Origin
+from fleet_collector.ingest.readings import HostUsage
 from fleet_cost.tables import Tables
-from fleet_cost.tariffs import Tariffs
-from fleet_cost.usage import Series
 from fleet_rules.engine import Engine
 from fleet_rules.machine import Episode
 from fleet_rules.paging import Pager
@@ -31,28 +26,15 @@ class Replay:
         self.told: set[Episode] = set()  # those that receivers would have heard of
         self.pages = 0  # messages that would have opened or added to an incident
         self._pager = Pager(ruleset, self.engine.machine, ())
-        self._tariffs = Tariffs(tables.terms)
         self._fired: dict[Episode, None] = {}
         self._now = start
         self._longest_wait = max(ruleset.options.group_wait, ruleset.options.group_interval)
 
-    def reading(self, origin: Origin, sample: Sample) -> Reading:
-        """Return a sample as intake would hand it over."""
-        time, tariffs = sample.start_ms / 1000, self._tariffs
-        slices = [
-            Slice(series, tariffs.of(series, time), usage, workload, devices)
-            for series, usage, workload, devices in slice_sample(
-                origin, sample, sample.devices, str
-            )
-        ]
-        place = tariffs.of(Series(origin.host, origin.site, sample.rack, sample.team), time)
-        return Reading(origin, place.account, sample, slices)
-
-    def step(self, now: float, readings: Iterable[Reading] = ()) -> None:
-        """Move the clock to `now`, take some samples, and evaluate."""
+    def step(self, now: float, hosts: Iterable[HostUsage] = ()) -> None:
+        """Move the clock to `now`, take what some hosts did, and evaluate."""
         self._send(now - 1e-6)
-        for reading in readings:
-            self.watch.take(reading, now)
+        for usage in hosts:
+            self.watch.show(usage, now)
         self.engine.evaluate(now)
         self._follow(now)
 

@@ -5,11 +5,10 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
-from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.replay import books
+from fleet_collector.replay import past
 from fleet_collector.replay.excursions import excursions
 from fleet_collector.replay.player import Replay
 from fleet_collector.settings import CollectorSettings
@@ -25,18 +24,16 @@ _KINDS = ("low_utilization", "rack_power", "cheaper_accelerator")
 def review(
     settings: CollectorSettings,
     tables: Tables,
+    ledger: Ledger,
     since: float,
     until: float,
-    telemetry: Telemetry | None = None,
+    *,
+    keep: bool = True,
 ) -> list[Alert]:
-    """Store and return what the rules find in a range, in place of any earlier review of it.
-
-    What only the rows of `telemetry` show is kept for good, since no later review can see it.
-    """
+    """Return what the rules find in a range, and `keep` it in place of any earlier review of it."""
     loaded = load_rules(settings.rules, settings.rules_encoding)
     retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
-    fine = excursions(loaded, tables, telemetry, retire_after)
-    rules = [books.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
+    rules = [past.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
     with store.reading(settings.state_dir) as db:
         # Earlier findings that the range cuts through will be replaced.
         since, until = store.reviewed_extent(db, since, until)
@@ -44,10 +41,11 @@ def review(
     start = since - max((rule.window for rule in rules if isinstance(rule, WindowRule)), default=0)
     replay = Replay(RuleSet(tuple(rules), loaded.options), tables, start)
     minutes, end = [], until
-    with Ledger.read(settings.state_dir) as ledger:
-        for end, readings in books.readings_of(ledger, start, until):
+    with ledger.reading():
+        fine = excursions(loaded, tables, ledger, since, until, retire_after)
+        for end, hosts in past.quarter_hours(ledger, start, until):
             replay.retire(end - retire_after)
-            replay.step(end, readings)
+            replay.step(end, hosts)
             racks = replay.engine.fleet.racks.values()
             minutes += [
                 (r, fine.sharpen(r, row)) for r in racks if (row := history.close_minute(r, end))
@@ -62,11 +60,12 @@ def review(
     brief = _unseen(fine.episodes, episodes)
     for episode in episodes + brief:
         _finish(episode, since, end)
-    with store.writing(settings.state_dir) as db:
-        store.delete_reviewed(db, since, until)
-        store.save_episodes(db, episodes, reviewed=store.IN_BOOKS)
-        store.save_episodes(db, brief, reviewed=store.IN_FILE)
-    history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
+    if keep:
+        with store.writing(settings.state_dir) as db:
+            store.delete_reviewed(db, since, until)
+            history.delete_filled_in(db, since, until)
+            store.save_episodes(db, episodes + brief, reviewed=store.IN_BOOKS)
+        history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
     best = {(e.alert.kind, e.key): e.alert for e in sorted(episodes + brief, key=_weight)}
     return sorted(best.values(), key=by_stake)
 
@@ -78,7 +77,7 @@ def _weight(episode: Episode) -> tuple[int, float]:
 
 
 def _unseen(fine: list[Episode], known: list[Episode]) -> list[Episode]:
-    """Return the episodes of a file's rows that its quarter hours do not show."""
+    """Return the episodes of imported facts that their quarter hours do not show."""
     spans = defaultdict(list)
     for each in known:
         spans[each.alert.id].append((each.since - PERIOD, each.held_at))

@@ -84,14 +84,10 @@ class InfluxSettings(Section):
 
 
 class LedgerSettings(Section):
-    """The ledger's growth, and what it accepts."""
+    """What the ledger accepts."""
 
-    compact_above: Size = Field(
-        2**30, description="Old days are compacted only while the ledger is bigger than this."
-    )
-    keep_detail: Duration = Field(
-        62 * DAY, ge=DAY, description="Days younger than this always keep their quarter hours."
-    )
+    compact_above: Size = Field(2**30, description="Has no effect: days are never merged.")
+    keep_detail: Duration = Field(62 * DAY, ge=DAY, description="Has no effect either.")
     max_age: Duration = Field(30 * DAY, gt=0, description="An older sample is refused.")
     max_ahead: Duration = Field(
         10 * MINUTE,

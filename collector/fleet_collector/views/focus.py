@@ -10,7 +10,7 @@ import msgspec
 from fleet_collector.analysis.figures import Figures, figures
 from fleet_collector.analysis.request import LABELS, Request, calendar, month_start
 from fleet_collector.analysis.slices import bounds, sums_between
-from fleet_collector.analysis.sources import Source
+from fleet_collector.analysis.sources import Source, simulated_share
 from fleet_collector.views.spreadsheet import Cell, write_rows
 from fleet_core.text import UNASSIGNED
 from fleet_core.units import format_time
@@ -72,7 +72,8 @@ def _rows(source: Source, terms: Terms, request: Request, account: str) -> Itera
     days = calendar(since, until, UTC, "day")
     edges = sorted({since, until, *(source.snap(start) for _, start, _ in days)})
     by = [name for name in LABELS if name in source.labels]
-    constant = _constant(account, source.currency(since, until), simulated=source.simulated())
+    simulated = simulated_share(source, since, source.entries(since, until)) != 0
+    constant = _constant(account, source.currency(since, until), simulated=simulated)
     unknown = {} if "plan" in by else {"PricingCategory": None}
     for start, end, found in sums_between(source, request, edges, by):
         shared = constant | _period(start, end)

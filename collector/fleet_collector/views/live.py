@@ -11,7 +11,7 @@ from fleet_collector.alerting.queries import current_alerts, workloads_at
 from fleet_collector.alerting.racks import RackReport, racks
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.figures import Figures, Sums, figures, ratio
-from fleet_collector.analysis.sources import Entry, LedgerSource
+from fleet_collector.analysis.sources import Entry, LedgerSource, simulated_share
 from fleet_collector.ledger import hosts, periods
 from fleet_collector.ledger.hosts import Host
 from fleet_collector.ledger.queries import Key, group
@@ -81,7 +81,10 @@ def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
         closed = source.entries(quarter - PERIOD, quarter)
         running = source.entries(quarter, present)
         earlier = source.entries(periods.floor(now, DAY), quarter, spend_only=True)
-        beat, simulated = self_monitoring.heartbeat(ledger), source.simulated()
+        beat = self_monitoring.heartbeat(ledger)
+        simulated = (
+            simulated_share(source, periods.floor(now, DAY), [*earlier, *closed, *running]) != 0
+        )
     heard = [host for host in known if host.state in ("reporting", "behind")]
     lag = MINUTE + min(max((host.interval for host in heard), default=0), PERIOD) + _SLACK
     latest = _utilizations(state_dir, now - lag)

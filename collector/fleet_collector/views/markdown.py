@@ -23,7 +23,7 @@ def _text(words: str) -> str:
 
 
 def _blocks(report: Report, limit: int) -> Iterator[str]:
-    yield f"# {'SIMULATED fleet' if report.simulated else 'Fleet cost'}"
+    yield f"# {wording.heading(report)}"
     yield _text(wording.title(report))
     yield from (f"> {_text(note)}" for note in report.notes)
     if spend := spend_table(report, limit):

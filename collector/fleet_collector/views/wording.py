@@ -18,6 +18,15 @@ def title(report: Report) -> str:
     return f"{since} to {until} ({report.tz}){filters}"
 
 
+def heading(report: Report) -> str:
+    """Return what a report is of, and how much of it is simulated."""
+    if not report.simulated:
+        return "Fleet cost"
+    if (share := report.simulated_fraction) is None or share == 1:
+        return "SIMULATED fleet" if share else "Fleet cost, partly or wholly SIMULATED"
+    return f"Fleet cost, {percent(min(share, 0.99))} of it SIMULATED"
+
+
 def change(fraction: float | None) -> str:
     """Return '+12%', or a dash."""
     return UNKNOWN if fraction is None else f"{fraction:+.0%}".replace("-0%", "+0%")

@@ -104,7 +104,8 @@ class Threshold(Rule[Host | Part]):
             name = f"{workload} on {host}" if workload else host
             hourly = None if hourly is None else hourly * subject.size
             if len(values) > 1:
-                which = f" on device {subject.devices[values.index(worst)].index}"
+                names = [str(device.index) for device in subject.devices] or list(subject.facts)
+                which = f" on device {names[values.index(worst)]}"
         others = f" {len(breaches)} of {len(values)} devices are." if len(breaches) > 1 else ""
         summary = f"{name}: {self.metric}{which} is {show(worst)}, {limit}.{others} {self.summary}"
         return Finding(

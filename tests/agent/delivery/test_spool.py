@@ -5,10 +5,7 @@ import resource
 import sqlite3
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from fleet_agent.delivery.ranges import Ranges
 from fleet_agent.delivery.spool import MEMORY_BYTES, Spool
 from fleet_agent.delivery.store import Entry, Key
 from fleet_core.errors import InputError
@@ -47,20 +44,6 @@ def full_disk():
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 30), st.integers(0, 5))))
-def test_ranges_act_as_a_set(steps):
-    ranges, model = Ranges(), set()
-    for adding, low, extra in steps:
-        numbers = set(range(low, low + extra + 1))
-        if adding:
-            ranges.add(low, low + extra)
-        else:
-            removed = ranges.remove(low, low + extra)
-            assert {n for a, b in removed for n in range(a, b + 1)} == model & numbers
-        model = model | numbers if adding else model - numbers
-        assert (list(ranges.above(-1)), len(ranges)) == (sorted(model), len(model))
 
 
 async def test_a_restart_finds_what_was_not_released_and_the_last_state(tmp_path):

@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 
-from fleet_collector.ingest.files.merge import book
+from fleet_collector.app.imports import Importer, unknown_accelerators
+from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import open_telemetry
-from fleet_collector.ledger import queries
+from fleet_collector.ledger import batches, queries
 from fleet_collector.ledger.store import Ledger
-from fleet_cost.tables import load_tables
+from fleet_collector.settings import CollectorSettings
 from fleet_cost.usage import AMOUNT_FIELDS, NOTHING
 
 START = 1_772_323_200  # 2026-03-01
@@ -35,7 +36,8 @@ class Books:
     def __init__(self, folder, prices=PRICES):
         self.folder = folder
         (folder / "prices.csv").write_text(prices)
-        self.tables = load_tables(prices=folder / "prices.csv")
+        self.settings = CollectorSettings(state_dir=folder / "state", prices=folder / "prices.csv")
+        self.tables = self.settings.tables()
         self.ledger = Ledger.open(folder / "state")
         self.ledger.db.execute("PRAGMA synchronous = OFF")
         self.warnings = []
@@ -44,9 +46,14 @@ class Books:
         """Import a file's text, or rows under the usual header."""
         path = self.folder / "rows.csv"
         path.write_text(content if isinstance(content, str) else "\n".join([COLUMNS, *content]))
-        with open_telemetry(path, self.tables.catalogue, Options(**options)) as self.telemetry:
-            outcome = book(self.telemetry, self.ledger, self.tables.terms, self.tables.catalogue)
-        self.warnings = self.telemetry.warnings + outcome.warnings
+        with (
+            open_telemetry(path, self.tables.catalogue, Options(**options)) as self.telemetry,
+            batches.whole_or_not(self.ledger, "rows.csv", "", self.tables.terms) as batch,
+        ):
+            outcome = book_file(self.telemetry, self.ledger, batch)
+        change = Importer(self.settings).finish(self.ledger, batch)
+        unknown = unknown_accelerators(self.tables, (s.accelerator for s in self.telemetry.labels))
+        self.warnings = [*self.telemetry.warnings, *unknown, *change.warnings]
         return outcome
 
     def by(self, *dimensions, since=0, until=2**31):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_collector.ingest.files import merge, ranges, reader, staging
+from fleet_collector.ingest.files import merge, reader, staging
 from fleet_cost.usage import Usage
 from tests.collector.importing.books import Books, row
 
@@ -82,7 +82,7 @@ def test_order_repeats_and_batch_sizes_change_nothing(
     with pytest.MonkeyPatch.context() as sizes:
         sizes.setattr(reader, "_ROWS_AT_ONCE", 3)
         sizes.setattr(staging, "_ROWS_IN_MEMORY", 7)
-        sizes.setattr(merge, "_ROWS_PER_BATCH", 2)
+        sizes.setattr(merge, "_ROWS_PER_STRETCH", 2)
         sizes.setattr(merge, "_ROWS_PER_TRANSACTION", 5)
         assert outcome(tmp_path_factory, [messy, rows], **options) == pytest.approx(expected)
 
@@ -100,16 +100,3 @@ def test_overlapping_files_count_nothing_twice(tmp_path_factory, fleet, interval
     expected = outcome(tmp_path_factory, [whole], interval=interval)
     for files in ([*parts, whole], [whole, *parts]):
         assert outcome(tmp_path_factory, files, interval=interval) == pytest.approx(expected)
-
-
-SETS = st.sets(st.integers(0, 30))
-
-
-@given(SETS, SETS)
-def test_ranges_behave_as_sets(one, other):
-    def joined(points):
-        return ranges.union((point, point + 1) for point in sorted(points))
-
-    assert ranges.minus(joined(one), joined(other)) == joined(one - other)
-    assert ranges.clip(joined(one), 10, 20) == joined(one & set(range(10, 20)))
-    assert ranges.length(joined(one)) == len(one)

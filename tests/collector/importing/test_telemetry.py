@@ -6,8 +6,6 @@ from zoneinfo import ZoneInfo
 import pytest
 from pytest import approx
 
-from fleet_collector.ingest.files.records import Options
-from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_core.errors import InputError
 from tests.collector.importing.books import COLUMNS, START, Books, minutes, row
 
@@ -238,15 +236,6 @@ def test_a_file_that_leaves_doubt_is_refused(books, content, message):
 def test_a_likely_slip_is_pointed_out(books, rows, interval, warning):
     books.take(rows, interval=interval)
     assert warning in books.warnings[0]
-
-
-def test_rows_are_offered_in_order_of_time(books, tmp_path):
-    rows = minutes(0, 200, (0, 1), host="b") + minutes(0, 200)
-    (tmp_path / "rows.csv").write_text("\n".join([COLUMNS, *reversed(rows), *rows]))
-    with open_telemetry(tmp_path / "rows.csv", books.tables.catalogue, Options()) as telemetry:
-        seen = [(r.start_ms, host, r.end_ms - r.start_ms) for host, r in telemetry.rows()]
-    starts = range(START * 1000, (START + 200 * 60) * 1000, 60_000)
-    assert seen == [(start, host, 60_000) for start in starts for host in "abb"]
 
 
 def test_holes_in_the_counts_are_pointed_out_but_counts_on_one_device_are_not(books):

@@ -1,4 +1,4 @@
-"""Gaps, backfill, repricing, retirement and compaction."""
+"""Gaps, backfill, repricing and retirement."""
 
 import sqlite3
 
@@ -9,7 +9,7 @@ from fleet_collector.ledger import books as books_module
 from fleet_collector.ledger import hosts, periods
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, gpu, price_list, serving
+from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, gpu, price_list
 from tests.support.processes import fleetctl, fleetctl_json
 
 SINCE = ("--since", "2026-03-01")
@@ -126,24 +126,12 @@ def test_a_silent_host_retires_unless_it_is_prepaid_and_returns_if_it_reports(op
     assert fleetctl_json("hosts", *config)["hosts"][0]["state"] == "retired"
 
 
-def test_compaction_keeps_totals_and_late_data_and_repricing_still_work(open_books):
+def test_old_days_keep_their_quarter_hours(open_books):
     books = open_books(prices=ONE_DOLLAR, toml='[ledger]\ncompact_above = 0\nkeep_detail = "1d"')
-    host = Host()
-    messages = [host.sample(6 * HOUR, [gpu(owner=0)], [serving()]) for _ in range(8)]
-    books.send(messages[0], *messages[2:])
+    books.send(Host().sample(DAY))
     books.settle()
-    before = books.total()
     books.pipeline.maintain()
-    assert [p.seconds for p in periods.within(books.ledger, T0, T0 + DAY + 1)] == [DAY, 900]
-    assert books.total() == approx(before)
-    assert "compacted" in books.report(since="2026-03-02").notes[0]
-    assert books.report(since="2026-03-02T06:00").since == "2026-03-02T00:00:00+00:00"
-
-    books.send(messages[1])
-    assert (hours(books), books.total()["output_tokens"]) == ([24, 24, 0], 8000)
-    books.write_tables(prices=price_list("H100-SXM,2,device-hour"))
-    fleetctl("reprice", "--config", books.config, *SINCE)
-    assert books.total()["cost"] == approx(96)
+    assert books.total(since="2026-03-02T06:00")["cost"] == approx(18)
 
 
 def test_a_newer_format_is_refused_and_left_alone(open_books):

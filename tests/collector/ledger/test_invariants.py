@@ -11,9 +11,7 @@ from pytest import approx
 from fleet_collector.analysis.influx_source import InfluxSource
 from fleet_collector.analysis.report import build_report
 from fleet_collector.analysis.request import CALENDAR, LABELS, Request
-from fleet_collector.ledger import coverage, repricing
-from fleet_collector.ledger.coverage import Span
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger import repricing
 from fleet_core.messages import Owner
 from fleet_core.units import format_time
 from tests.support.books import DAY, HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
@@ -160,20 +158,3 @@ def test_influxdb_agrees_with_the_ledger_and_nothing_is_overwritten(influx, hist
             return {tuple(row.values())[:3]: sums([row]) for row in rows}
 
         assert by_key(rows) == {key: close_to(row) for key, row in by_key(expected.rows).items()}
-
-
-claims = st.tuples(st.integers(0, 30), st.integers(1, 12), st.integers(1, 3), st.integers(0, 1))
-
-
-@given(st.lists(claims, max_size=12))
-def test_coverage_keeps_the_best_source_of_each_millisecond(claims):
-    with Ledger.read(Path("/nonexistent")) as ledger:
-        best = {}
-        for start, length, source, series in claims:
-            won = coverage.claim(ledger.db, 1, Span(start, start + length, source, series))
-            beaten = {t: best.get(t, (0, 0)) for t in range(start, start + length)}
-            beaten = {t: was for t, was in beaten.items() if was[0] < source}
-            assert {t: span[2:] for span in won for t in range(*span[:2])} == beaten
-            best |= dict.fromkeys(beaten, (source, series))
-        held = coverage.held(ledger.db, 1, 0, 99)
-        assert [(t, span[2:]) for span in held for t in range(*span[:2])] == sorted(best.items())

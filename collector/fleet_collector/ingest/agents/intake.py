@@ -1,12 +1,15 @@
 """Validating payloads, dropping duplicates and committing them in batches."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fleet_collector.ingest.agents.acks import Acknowledger
-from fleet_collector.ingest.agents.batch import Batch
+from fleet_collector.ingest.agents.commit import Commit
 from fleet_collector.ingest.agents.roster import HostState
 from fleet_collector.ingest.readings import Reading
+from fleet_collector.ledger import hosts, outbox
+from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.latency import Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Stream
@@ -44,7 +47,6 @@ class Intake:
         self._also_write = also_write
         self._hosts: dict[str, HostState] = {}
         self._latency = Recorder(ledger)
-        self._takeovers = 0
         self._complaints = Throttle()
         self._booked: list[tuple[Origin, Stream, bool]] = []
         self._answers: list[tuple[Origin, str, Refusal | None]] = []
@@ -55,25 +57,50 @@ class Intake:
 
         If this raises, nothing was booked or acknowledged, and the agents send it all again.
         """
+        try:
+            return self._commit(payloads)
+        except StorageError:
+            raise
+        except (
+            Exception
+        ) as error:  # a fault of ours, which one message must not turn into an outage
+            if len(payloads) == 1:
+                return self._set_aside(*payloads[0], error)
+        half = len(payloads) // 2
+        first, second = self.commit(payloads[:half]), self.commit(payloads[half:])
+        return Committed(first.readings + second.readings, first.presences + second.presences)
+
+    def _set_aside(self, topic: str, payload: bytes, error: Exception) -> Committed:
+        """Keep a message that cannot be booked for an operator to look at, and refuse it."""
+        if self._complaints.allows(type(error)):
+            log.error("cannot book a message", topic=topic[:200], exc_info=error)
+        refusal = RefusedError("unbookable", f"{error!r}; the collector has set it aside")
+        with self._ledger.writing():
+            outbox.set_aside(self._ledger, f"{topic}: {error!r}", payload)
+        return self._commit([(topic, payload)], refusal)
+
+    def _commit(
+        self, payloads: list[tuple[str, bytes]], refusal: RefusedError | None = None
+    ) -> Committed:
         ledger, now = self._ledger, self._ledger.clock()
         presences: list[tuple[Origin, Presence]] = []
         self._booked, self._answers = [], []
         try:
             with ledger.writing():
-                if (takeovers := ledger.get("takeovers", 0)) != self._takeovers:
-                    self._takeovers = takeovers
-                    self._hosts.clear()
-                batch = Batch(ledger, self._latency, self._limits.new_series_per_hour, now)
+                limit, states = self._limits.new_series_per_hour, partial(self._host, now=now)
+                commit = Commit(ledger, self._latency, states, limit, now)
                 for topic, payload in payloads:
                     origin, kind = topics.parse(topic) or (None, "")
-                    if origin and kind == topics.SAMPLES:
-                        self._take_sample(batch, origin, payload, now)
+                    if origin and refusal:
+                        self._refuse(commit, origin, payload, refusal, now)
+                    elif origin and kind == topics.SAMPLES:
+                        self._take_sample(commit, origin, payload, now)
                     elif origin and kind == topics.PRESENCE:
-                        presences += self._take_presence(batch, origin, payload, now)
+                        presences += self._take_presence(commit, origin, payload, now)
                     else:
-                        self._complain(batch, topic[:200], RefusedError("topic", "not ours"))
-                batch.flush()
-                self._also_write(batch.readings)
+                        self._complain(commit, topic[:200], RefusedError("topic", "not ours"))
+                commit.flush()
+                self._also_write(commit.readings)
         except BaseException:
             self._hosts.clear()
             self._latency = Recorder(ledger)
@@ -81,9 +108,9 @@ class Intake:
             raise
         for origin, stream, replayed in self._booked:
             self.acks.booked(origin, stream, now, replayed=replayed)
-        for origin, epoch, refusal in self._answers:
-            self.acks.answer(origin, epoch, now, refusal)
-        return Committed(batch.readings, presences)
+        for origin, epoch, answer in self._answers:
+            self.acks.answer(origin, epoch, now, answer)
+        return Committed(commit.readings, presences)
 
     def _host(self, name: str, now: float) -> HostState:
         if (host := self._hosts.get(name)) is None:
@@ -92,25 +119,30 @@ class Intake:
             host = self._hosts[name] = HostState(self._ledger, name, now)
         return host
 
-    def _take_sample(self, batch: Batch, origin: Origin, payload: bytes, now: float) -> None:
+    def _take_sample(self, commit: Commit, origin: Origin, payload: bytes, now: float) -> None:
         try:
-            self._book(batch, origin, messages.decode_sample(payload), now)
+            self._book(commit, origin, messages.decode_sample(payload), now)
         except RefusedError as error:
-            envelope = messages.read_envelope(payload)
-            if envelope.probe:
-                self._answers.append((origin, envelope.epoch, None))
-                return
-            self._complain(batch, origin.host, error)
-            self._host(origin.host, now).note_refusal(error, now)
-            if envelope.epoch:
-                refusal = Refusal(envelope.seq, error.reason, error.detail, error.retry)
-                self._answers.append((origin, envelope.epoch, refusal))
+            self._refuse(commit, origin, payload, error, now)
 
-    def _book(self, batch: Batch, origin: Origin, sample: Sample, now: float) -> None:
+    def _refuse(
+        self, commit: Commit, origin: Origin, payload: bytes, error: RefusedError, now: float
+    ) -> None:
+        envelope = messages.read_envelope(payload)
+        if envelope.probe:
+            self._answers.append((origin, envelope.epoch, None))
+            return
+        self._complain(commit, origin.host, error)
+        self._host(origin.host, now).note_refusal(error, now)
+        if envelope.epoch:
+            refusal = Refusal(envelope.seq, error.reason, error.detail, error.retry)
+            self._answers.append((origin, envelope.epoch, refusal))
+
+    def _book(self, commit: Commit, origin: Origin, sample: Sample, now: float) -> None:
         host = self._host(origin.host, now)
         stream = host.streams.get(sample.epoch)
         if stream and stream.holds(sample.seq):
-            batch.counts["duplicates"] += 1
+            commit.counts["duplicates"] += 1
             self._booked.append((origin, stream, True))
             return
         self._check_time(host, sample, now)
@@ -119,10 +151,10 @@ class Intake:
         if full and sample.seq > sample.oldest and not stream.holds(sample.seq - 1):
             raise RefusedError("too_many_holes", "replay older samples first", retry=True)
         replayed = bool(host.leader and sample.end_ms < host.leader.last_ms)
-        batch.book(origin, host, stream, sample)
-        batch.counts["samples"] += 1
+        commit.book(origin, host, stream, sample)
+        commit.counts["samples"] += 1
         if sample.simulated:
-            batch.counts["simulated_samples"] += 1
+            commit.counts["simulated_samples"] += 1
         # An agent holds its backlog back until it has heard from us.
         resuming = sample.backlog > 0 and stream.ranges[-1][0] == sample.seq
         self._booked.append((origin, stream, replayed or resuming))
@@ -143,12 +175,12 @@ class Intake:
         raise RefusedError(reason, detail, retry=ours)
 
     def _take_presence(
-        self, batch: Batch, origin: Origin, payload: bytes, now: float
+        self, commit: Commit, origin: Origin, payload: bytes, now: float
     ) -> list[tuple[Origin, Presence]]:
         try:
             presence = messages.decode_presence(payload[:1024])
         except messages.DECODE_ERRORS as error:
-            self._complain(batch, origin.host, RefusedError("malformed", f"presence: {error}"))
+            self._complain(commit, origin.host, RefusedError("malformed", f"presence: {error}"))
             return []
         host = self._host(origin.host, now)
         superseded = (
@@ -156,11 +188,10 @@ class Intake:
         )
         if superseded and presence.state != "online":
             return []  # the will of an earlier run, or of a second agent
-        update = "UPDATE hosts SET presence = ? WHERE name = ?"
-        self._ledger.db.execute(update, (presence.state, origin.host))
+        hosts.set_presence(self._ledger, origin.host, presence.state)
         return [(origin, presence)]
 
-    def _complain(self, batch: Batch, sender: str, error: RefusedError) -> None:
-        batch.counts[refusal_counter(error.reason)] += 1
+    def _complain(self, commit: Commit, sender: str, error: RefusedError) -> None:
+        commit.counts[refusal_counter(error.reason)] += 1
         if self._complaints.allows((sender, error.reason)):
             log.warning("message refused", host=sender, reason=error.reason, detail=error.detail)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from fleet_collector.ledger import hosts, streams
-from fleet_collector.ledger.devices import HostDevices
+from fleet_collector.ledger import coverage, hosts, streams
+from fleet_collector.ledger.devices import DeviceName
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Stream
 from fleet_core.messages import RefusedError, Sample
@@ -72,12 +72,18 @@ class HostState:
         """Return the ledger's id for each of a sample's devices, and last for the host itself."""
         inventory = [site, *[device.id for device in sample.devices]]
         if inventory != self._inventory:
-            known = HostDevices(self._ledger, self.name)
-            if len({row.uuid for row in known.known} | {*inventory[1:]}) > MAX_KNOWN_DEVICES:
+            known = self._ledger.devices
+            if (
+                len({row.uuid for row in known.of(self.name).own.values()} | {*inventory[1:]})
+                > MAX_KNOWN_DEVICES
+            ):
                 detail = f"{self.name} has reported over {MAX_KNOWN_DEVICES} different device ids"
                 raise RefusedError("too_many_devices", detail)
-            ids = [known.id(d.id or f"#{d.index}", d.index, d.name, site) for d in sample.devices]
-            self._device_ids = [*ids, known.id(_HOST_ITSELF, None, "", site)]
+            names = [(d.id or f"#{d.index}", d.index, d.name) for d in sample.devices]
+            self._device_ids = [
+                known.id(DeviceName(self.name, site, *name))
+                for name in (*names, (_HOST_ITSELF, None, ""))
+            ]
             self._inventory = inventory
             self._accelerators = dict(Counter(device.name for device in sample.devices))
         return self._device_ids
@@ -99,7 +105,7 @@ class HostState:
         """Complete the host's coverage table. Return the streams that changed."""
         running = [stream for stream in self.streams.values() if stream.run]
         for stream in running:
-            streams.close_run(self._ledger, stream)
+            coverage.close_run(self._ledger, stream)
         return running
 
     def _save(self, details: hosts.Details) -> None:
@@ -111,7 +117,6 @@ class HostState:
         # Coverage still catches a duplicate from a stream that is forgotten.
         others = (stream for stream in self.streams.values() if stream is not self.leader)
         oldest = min(others, key=lambda stream: stream.heard)
-        streams.close_run(self._ledger, oldest)
+        coverage.close_run(self._ledger, oldest)
         del self.streams[oldest.epoch]
-        delete = "DELETE FROM streams WHERE host = ? AND epoch = ?"
-        self._ledger.db.execute(delete, (self.name, oldest.epoch))
+        streams.forget(self._ledger, self.name, oldest.epoch)

@@ -4,18 +4,13 @@ from bisect import bisect_right
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from fleet_collector.ingest.files import ranges
-from fleet_collector.ingest.files.records import Device
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ingest.files.timeline import FOREVER
-from fleet_collector.ledger import coverage, streams
-from fleet_collector.ledger.booking import Booking
-from fleet_collector.ledger.devices import HostDevices
+from fleet_collector.ledger.coverage import Claims
+from fleet_collector.ledger.devices import UUID_LENGTH, DeviceName
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
-from fleet_cost.usage import Usage
-
-_UUID_LENGTH = 32
+from fleet_core.ranges import Ranges
 
 
 class Inventory(NamedTuple):
@@ -25,43 +20,16 @@ class Inventory(NamedTuple):
     sizes: list[tuple[int, int, int]]  # all time, as start, end and the number of devices
 
 
-def take_inventory(telemetry: Telemetry, ledger: Ledger, host: str) -> Inventory:
-    """Return a host's inventory. Raises InputError if its devices cannot be told apart."""
+def take_inventory(telemetry: Telemetry, host: str) -> Inventory:
+    """Return a host's inventory."""
     tenures = _tenures(telemetry, host)
-    others = _others(telemetry, ledger, host, tenures)
-    spans = [*tenures.values(), *others]
+    spans = tenures.values()
     edges = sorted({0, FOREVER, *(edge for span in spans for edge in span)})
     sizes = [
         (start, end, telemetry.options.devices or sum(a <= start < b for a, b in spans) or 1)
         for start, end in pairwise(edges)
     ]
     return Inventory(tenures, sizes)
-
-
-def correct_sizes(ledger: Ledger, host: str, inventory: Inventory) -> None:
-    """Rebook earlier imports that saw fewer of a host's devices than are now known.
-
-    A host-hour price is divided by that number, so they would otherwise pay more than their part.
-    """
-    query = "SELECT id FROM series WHERE host = ? AND imported AND host_devices < ?"
-    most = max(size for *_, size in inventory.sizes)
-    if not (small := ledger.db.execute(query, (host, most)).fetchall()):
-        return
-    starts, ends = zip(*inventory.tenures.values(), strict=True)
-    since, until = min(starts), max(ends)
-    where = "FROM usage WHERE period = ? AND series = ?"
-    with ledger.writing():
-        booking = Booking(ledger)
-        for period, low, high in booking.pieces(since, until):
-            size = min(size for start, end, size in inventory.sizes if start < high and end > low)
-            for (number,) in small:
-                series = ledger.series[number]
-                row = ledger.db.execute(f"SELECT * {where}", (period, number)).fetchone()
-                if row and series.host_devices < size:
-                    ledger.db.execute(f"DELETE {where}", (period, number))
-                    corrected = ledger.series.id(series._replace(host_devices=size))
-                    booking.add(corrected, Usage._make(row[2:]), low, low + 1)
-        booking.flush()
 
 
 def _tenures(telemetry: Telemetry, host: str) -> dict[int, tuple[int, int]]:
@@ -71,8 +39,11 @@ def _tenures(telemetry: Telemetry, host: str) -> dict[int, tuple[int, int]]:
     starts, ends = zip(*seen.values(), strict=True)
     if max(max(starts) - min(starts), max(ends) - min(ends)) < interval / 2:
         return dict.fromkeys(seen, (min(starts), max(ends)))
-    rows = ((r.start_ms, r.start_ms + interval) for each in telemetry.buckets(host) for r in each)
-    up = ranges.union(rows, max(interval * telemetry.jitter, telemetry.options.bill_gaps * 1000))
+    bridge, up = max(interval * telemetry.jitter, telemetry.options.bill_gaps * 1000), Ranges()
+    for bucket in telemetry.buckets(host):
+        up[-1:] = Ranges.union(
+            [*up[-1:], *((r.start_ms, r.start_ms + interval) for r in bucket)], bridge
+        )
 
     def run_at(time: int) -> tuple[int, int]:
         return up[bisect_right(up, (time, FOREVER)) - 1]
@@ -86,47 +57,37 @@ def _tenures(telemetry: Telemetry, host: str) -> dict[int, tuple[int, int]]:
     return tenures
 
 
-def _others(
-    telemetry: Telemetry, ledger: Ledger, host: str, tenures: dict[int, tuple[int, int]]
-) -> list[tuple[int, int]]:
-    """Return when the ledger has devices on the host that the file does not name."""
-    known = {
-        row.id: Device(row.number, row.uuid, row.name)
-        for row in HostDevices(ledger, host).known
-        if row.name  # the host itself is listed too, without one
+def device_names(telemetry: Telemetry, host: str) -> dict[int, DeviceName]:
+    """Return what the ledger calls each of a host's devices in a file."""
+    return {
+        n: DeviceName(host, None, d.uuid, d.number, telemetry.labels[first.labels].accelerator)
+        for n, first in telemetry.hosts[host].first.items()
+        for d in [telemetry.devices[n]]
     }
-    ours = {telemetry.devices[number]: tenure for number, tenure in tenures.items()}
-    new = [device for device in ours if not any(_same(device, other) for other in known.values())]
-    since, until = min(low for low, _ in ours.values()), max(high for _, high in ours.values())
-    runs = [stream.run for stream in streams.load(ledger, host) if stream.run]
-    found = []
-    for number, other in known.items():
-        if any(_same(device, other) for device in ours):
-            continue
-        spans = [span[:2] for span in coverage.held(ledger.db, number, since, until)]
-        spans += [(run.start_ms, run.end_ms) for run in runs if number in run.devices]
-        held = ranges.clip(ranges.union(sorted(spans)), since, until)
-        for device in new:
-            if ranges.clip(held, *ours[device]) and not _differ(device, other):
+
+
+def check_names(telemetry: Telemetry, ledger: Ledger, host: str, inventory: Inventory) -> None:
+    """Refuse a device that the ledger may hold under another kind of name for the same time."""
+    starts, ends = zip(*inventory.tenures.values(), strict=True)
+    claims, ours = Claims(ledger, host, min(starts), max(ends)), device_names(telemetry, host)
+    twins = {n: claims.devices.twins(name) & claims.held.keys() for n, name in ours.items()}
+    others = (claims.held.keys() & claims.devices.own.keys()).difference(*twins.values())
+    for number in sorted(others):
+        other, held = claims.devices.own[number], claims.of(number, claims.present)
+        for n, name in ours.items():
+            if not twins[n] and not _differ(name, other) and held.clip(*inventory.tenures[n]):
                 raise InputError(
-                    f"{telemetry.name}: the ledger has device {other} on {host} at the same time, "
-                    f"which may be this file's device {device}; name devices the same way in "
-                    "both, by index or by UUID, and check the host's name"
+                    f"{telemetry.name}: the ledger has device {other.uuid or other.number} on "
+                    f"{host} at the same time, which may be this file's device "
+                    f"{telemetry.devices[n]}; name devices the same way in both, by index or by "
+                    "UUID, and check the host's name"
                 )
-        found += [(held[0][0], held[-1][1])] if held else []
-    return found
 
 
-def _same(one: Device, other: Device) -> bool:
-    if one.uuid and other.uuid:
-        return one.uuid == other.uuid
-    return one.number is not None and one.number == other.number
-
-
-def _differ(one: Device, other: Device) -> bool:
+def _differ(one: DeviceName, other: DeviceName) -> bool:
     """Tell whether two devices that do not match are certainly two."""
-    if one.number is not None and other.number is not None:
-        return one.number != other.number
+    if other.uuid == "" or (one.number is not None and other.number is not None):
+        return True  # the host itself is listed too, with an empty id
     if one.uuid and other.uuid:  # a bus id and a UUID can be of one card
-        return (len(one.uuid) >= _UUID_LENGTH) == (len(other.uuid) >= _UUID_LENGTH)
+        return (len(one.uuid) >= UUID_LENGTH) == (len(other.uuid) >= UUID_LENGTH)
     return False

@@ -1,36 +1,27 @@
-"""Booking a checked file, in transactions short enough for a running collector to wait out."""
+"""Booking a checked file's rows as facts, in transactions short enough for intake to wait out."""
 
-import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from fleet_collector.ingest.files import ranges
-from fleet_collector.ingest.files.batches import Batch, batches, entries_of
-from fleet_collector.ingest.files.inventory import correct_sizes, take_inventory
-from fleet_collector.ingest.files.ranges import Ranges
-from fleet_collector.ingest.files.sums import cut
+from fleet_collector.ingest.booking import Booking
+from fleet_collector.ingest.files.inventory import check_names, device_names, take_inventory
+from fleet_collector.ingest.files.stretches import Stretch, stretches
 from fleet_collector.ingest.files.telemetry import Progress, Telemetry, quiet
-from fleet_collector.ingest.files.timeline import START
-from fleet_collector.ledger import books, coverage, periods, repricing, streams
-from fleet_collector.ledger.booking import Booking
-from fleet_collector.ledger.coverage import Source
-from fleet_collector.ledger.devices import HostDevices
+from fleet_collector.ledger import books
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_core.errors import InputError
-from fleet_core.units import format_time
-from fleet_cost.catalogue import Catalogue
-from fleet_cost.terms import Terms
+from fleet_cost.facts import Fact
 from fleet_cost.usage import Series
 
-_ROWS_PER_BATCH = 10_000
-# A transaction ends once it has this many rows, or this many things to write.
-_ROWS_PER_TRANSACTION = 30_000
-_WRITES_PER_TRANSACTION = 2_000
+_ROWS_PER_STRETCH = 10_000
+_ROWS_PER_TRANSACTION = 20_000
+_ROWS_LIKE_A_PERIOD = 10  # each period that a stretch touches takes as long to write
 
 
 @dataclass
-class Outcome:
-    """What an import changed. Seconds are device-seconds, except those of silences."""
+class FileOutcome:
+    """What a file added. Seconds are device-seconds, except those of silences."""
 
     booked_s: float = 0.0
     already_held_s: float = 0.0
@@ -38,152 +29,92 @@ class Outcome:
     silences: int = 0
     silent_host_s: float = 0.0
     longest_silence_s: float = 0.0
-    warnings: list[str] = field(default_factory=list)
 
 
-def book(
-    telemetry: Telemetry,
-    ledger: Ledger,
-    terms: Terms,
-    catalogue: Catalogue,
-    progress: Progress = quiet,
-) -> Outcome:
-    """Book the time that the ledger lacks, and price it. A refusal comes before any change.
-
-    Each transaction books usage together with its coverage, so an import that is stopped can be
-    run again.
-    """
-    with ledger.reading():
-        inventories = {host: take_inventory(telemetry, ledger, host) for host in telemetry.hosts}
-    merger = _Merger(telemetry, ledger)
-    prepared = (
-        batch
-        for host, inventory in inventories.items()
-        for batch in batches(telemetry, host, inventory, _ROWS_PER_BATCH)
-    )
+def book_file(
+    telemetry: Telemetry, ledger: Ledger, batch: int, progress: Progress = quiet
+) -> FileOutcome:
+    """Book a file under a batch. Raises InputError if its devices cannot be told apart."""
+    merger = _Merger(telemetry, ledger, batch)
     rows, done = sum(survey.rows for survey in telemetry.hosts.values()), 0
-    try:
-        books.adopt(ledger, terms)
-        for host, inventory in inventories.items():
-            correct_sizes(ledger, host, inventory)
-        for group in _transactions(prepared):
-            if done:
-                books.let_others_write()
-            merger.commit(group)
-            done += sum(len(batch.records) for batch in group)
-            progress("booking", done / rows)
-        progress("pricing", 0)
-        books.settle(ledger)
-    except sqlite3.OperationalError as error:
-        raise InputError(
-            f"cannot write the ledger ({error}); put that right and import the file again, "
-            "which adds only what is missing"
-        ) from None
-    merger.outcome.warnings += _doubts(telemetry, ledger, terms, catalogue)
+    for group in _transactions(merger.prepare()):
+        if done:
+            books.let_others_write()
+        merger.commit(group)
+        done += sum(len(stretch.records) for stretch in group)
+        progress("booking", done / rows)
     return merger.outcome
 
 
-def _transactions(prepared: Iterable[Batch]) -> Iterator[list[Batch]]:
-    group: list[Batch] = []
-    rows = writes = 0
-    for batch in prepared:
-        group.append(batch)
-        rows += len(batch.records)
-        writes += len(batch.entries) + len(batch.gaps) + sum(map(len, batch.covered.values()))
-        if rows >= _ROWS_PER_TRANSACTION or writes >= _WRITES_PER_TRANSACTION:
+def _transactions(prepared: Iterable[Stretch]) -> Iterator[list[Stretch]]:
+    group: list[Stretch] = []
+    work = 0.0
+    for stretch in prepared:
+        group.append(stretch)
+        rows = stretch.records
+        length_ms = rows[-1].end_ms - rows[0].start_ms if rows else 0
+        work += len(rows) + len(stretch.gaps) + _ROWS_LIKE_A_PERIOD * length_ms / 1000 / PERIOD
+        if work >= _ROWS_PER_TRANSACTION:
             yield group
-            group, rows, writes = [], 0, 0
+            group, work = [], 0
     if group:
         yield group
 
 
-def _doubts(
-    telemetry: Telemetry, ledger: Ledger, terms: Terms, catalogue: Catalogue
-) -> Iterator[str]:
-    for name in sorted({labels.accelerator for labels in telemetry.labels}):
-        if name.casefold() not in terms.names:
-            yield f"{name!r} is not in the catalogue or the price tables{catalogue.hint(name)}"
-    since, until = periods.floor(telemetry.since), periods.ceiling(telemetry.until)
-    if (stale := repricing.stale_since(ledger, terms, since, until)) is not None:
-        yield (
-            "some of this time was first booked under other tables, and keeps their prices; "
-            f"to apply today's, run: fleetctl reprice --since {format_time(stale)}"
-        )
-
-
 class _Merger:
-    """Writes batches, and keeps the score."""
+    """Turns rows into facts, books them, and keeps the score."""
 
-    def __init__(self, telemetry: Telemetry, ledger: Ledger) -> None:
+    def __init__(self, telemetry: Telemetry, ledger: Ledger, batch: int) -> None:
         self._telemetry = telemetry
         self._ledger = ledger
+        self._batch = batch
         self._serving = {labels for host in telemetry.hosts.values() for labels in host.serving}
-        self.outcome = Outcome()
+        self.outcome = FileOutcome()
 
-    def commit(self, group: list[Batch]) -> None:
+    def prepare(self) -> Iterator[Stretch]:
+        telemetry = self._telemetry
+        for host, survey in telemetry.hosts.items():
+            inventory = take_inventory(telemetry, host)
+            with self._ledger.reading():
+                check_names(telemetry, self._ledger, host, inventory)
+            periods_a_row = telemetry.interval_ms / 1000 / PERIOD / len(survey.first)
+            size = _ROWS_PER_STRETCH / (1 + _ROWS_LIKE_A_PERIOD * periods_a_row)
+            yield from stretches(telemetry, host, inventory, max(1, round(size)))
+
+    def commit(self, group: list[Stretch]) -> None:
         with self._ledger.writing():
-            booking = Booking(self._ledger)
-            for batch in group:
-                self._book(booking, batch)
+            booking = Booking(self._ledger, self._batch)
+            for stretch in group:
+                self._book(booking, stretch)
             booking.flush()
 
-    def _book(self, booking: Booking, batch: Batch) -> None:
-        ledger, outcome = self._ledger, self.outcome
-        end = max((spans[-1][1] for spans in batch.covered.values()), default=0)
-        if any(s.run and s.run.start_ms < end for s in streams.load(ledger, batch.host)):
-            streams.take_over(ledger, batch.host)
-        ids = self._ids(batch)
-        won: dict[int, Ranges] = {}
-        for device, spans in batch.covered.items():
-            own, *twins = ids[device]
-            free = ranges.minus(spans, self._held(twins, spans, Source.IMPORTED))
-            won[device] = [r for span in free for r in booking.claim(own, *span, Source.IMPORTED)]
-            outcome.booked_s += ranges.length(won[device]) / 1000
-            outcome.already_held_s += (ranges.length(spans) - ranges.length(won[device])) / 1000
-        entries = batch.entries
-        if won != batch.covered:
-            live = {n: self._held(ids[n], spans, Source.LIVE) for n, spans in batch.covered.items()}
-            new = [
-                part
-                for r in batch.records
-                if (parts := ranges.clip(won[r.device], r.start_ms, r.end_ms))
-                for part in cut(
-                    r, parts, by_live=bool(ranges.clip(live[r.device], r.start_ms, r.end_ms))
-                )
-            ]
-            entries = entries_of(sorted(new, key=START), batch.inventory)
-        for entry in entries:
-            series = self._series(batch.host, entry.labels, entry.host_devices)
-            booking.add(ledger.series.id(series), entry.usage, entry.start_ms, entry.end_ms)
-        self._bill_gaps(booking, batch, ids)
+    def _book(self, booking: Booking, stretch: Stretch) -> None:
+        host, outcome = stretch.host, self.outcome
+        names = device_names(self._telemetry, host)
+        ids = {number: self._ledger.devices.id(name) for number, name in names.items()}
+        read: dict[tuple[int, int], list[Fact]] = defaultdict(list)
+        for size, records in stretch.by_size():
+            for r in records:
+                seconds = (r.end_ms - r.start_ms) * r.share / 1000
+                fact = Fact(
+                    r.start_ms, r.end_ms, ids[r.device], seconds,
+                    r.utilization, r.power_watts, r.memory_fraction, r.host_share_watts,
+                    _whole(r.output_tokens), _whole(r.input_tokens),
+                    _whole(r.requests), _whole(r.cached_tokens),
+                )  # fmt: skip
+                read[r.labels, size].append(fact)
+        booked = booking.book(host, [(self._series(host, *key), f) for key, f in read.items()])
+        outcome.booked_s += booked.won_s
+        outcome.already_held_s += booked.lost_s
 
-    def _ids(self, batch: Batch) -> dict[int, list[int]]:
-        """Return each device's id in the ledger, then those of other cards that had its index."""
-        known = HostDevices(self._ledger, batch.host)
-        ids = {}
-        for number, first in self._telemetry.hosts[batch.host].first.items():
-            index, uuid, _ = self._telemetry.devices[number]
-            own = known.id(uuid, index, self._telemetry.labels[first.labels].accelerator)
-            twins = [row.id for row in known.known if not uuid and row.number == index]
-            ids[number] = [own, *(twin for twin in twins if twin != own)]
-        return ids
-
-    def _held(self, devices: list[int], spans: Ranges, least: Source) -> Ranges:
-        found = (
-            coverage.held(self._ledger.db, each, spans[0][0], spans[-1][1]) for each in devices
-        )
-        return ranges.union(sorted(s[:2] for held in found for s in held if s.source >= least))
-
-    def _bill_gaps(self, booking: Booking, batch: Batch, ids: dict[int, list[int]]) -> None:
-        outcome = self.outcome
-        for gap in batch.gaps:
-            series = self._series(batch.host, gap.labels, gap.host_devices)
-            nobody = series._replace(workload="", model="", purpose="")
-            own, *twins = ids[gap.device]
-            spans = [(gap.start_ms, gap.end_ms)]
-            for span in ranges.minus(spans, self._held(twins, spans, Source.GAP)):
-                outcome.gaps_billed_s += booking.bill_gap(own, nobody, *span) / 1000
-        for start, end in batch.silences:
+        gaps: dict[Series, list[Fact]] = defaultdict(list)
+        for device, labels, size, start, end in stretch.gaps:
+            nobody = self._series(host, labels, size)._replace(
+                workload="", workload_team="", workload_labels=(), model="", purpose=""
+            )
+            gaps[nobody].append(Fact(start, end, ids[device], (end - start) / 1000))
+        outcome.gaps_billed_s += booking.book(host, list(gaps.items()), gap=True).won_s
+        for start, end in stretch.silences:
             outcome.silences += 1
             outcome.silent_host_s += (end - start) / 1000
             outcome.longest_silence_s = max(outcome.longest_silence_s, (end - start) / 1000)
@@ -206,3 +137,7 @@ class _Merger:
             labels=labels.labels,
             workload_labels=labels.workload_labels,
         )
+
+
+def _whole(count: float | None) -> int | None:
+    return None if count is None else round(count)

@@ -1,6 +1,5 @@
 """A whole file, checked and put in order. Nothing here touches the ledger."""
 
-import heapq
 import shutil
 import sys
 import tempfile
@@ -90,14 +89,6 @@ class Telemetry:
     def windows(self, host: str, size: int) -> Iterator[Window]:
         """Yield a host's complete rows in order, about `size` at a time."""
         return windows(self.buckets(host), self.interval_ms, self.jitter, size, self._horizon_ms)
-
-    def rows(self) -> Iterator[tuple[str, Record]]:
-        """Yield every distinct row with its host, by start time and then by host."""
-
-        def of(host: str) -> Iterator[tuple[str, Record]]:
-            return ((host, record) for each in self.windows(host, 1) for record in each.records)
-
-        return heapq.merge(*map(of, self.hosts), key=lambda row: row[1].start_ms)
 
     def _survey(self, progress: Progress) -> dict[str, HostSurvey]:
         names = self._staging.hosts()

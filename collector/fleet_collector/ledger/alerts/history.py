@@ -118,6 +118,7 @@ class History:
         inside = (row.time - seconds, row.time, self._id("rack", rack, now))
         if not self._db.execute(query, inside).fetchone():
             self._racks.append((rack, row))
+            self._db.execute("REPLACE INTO filled_in VALUES (?, ?)", inside[1:])
 
     def write(self, now: float) -> None:
         """Write the gathered rows, inside the caller's transaction."""
@@ -152,6 +153,7 @@ class History:
             self._db.execute(f"DELETE FROM {scope}_minutes WHERE time <= ?", (horizon,))
             stale = (scope, now - keep - 2 * DAY)
             self._db.execute("DELETE FROM subjects WHERE scope = ? AND seen < ?", stale)
+        self._db.execute("DELETE FROM filled_in WHERE time <= ?", (now - KEEP["rack"],))
         return True
 
     def _horizon(self, table: str, expiry: float) -> float:
@@ -180,6 +182,15 @@ def fill_in_racks(state_dir: Path, rows: list[tuple[Rack, RackMinute]], seconds:
             for rack, row in rows[at : at + _FILL_ROWS]:
                 writer.fill_in(rack, row, seconds, now)
             writer.write(now)
+
+
+def delete_filled_in(db: AlertsDb, since: float, until: float) -> None:
+    """Delete the rows that `fill_in_racks` stored for a range."""
+    rows = "FROM filled_in WHERE time > ? AND time <= ?"
+    db.execute(
+        f"DELETE FROM rack_minutes WHERE (time, subject) IN (SELECT * {rows})", (since, until)
+    )
+    db.execute(f"DELETE {rows}", (since, until))
 
 
 def subjects(db: AlertsDb, scope: str) -> dict[int, tuple[str, dict[str, str]]]:

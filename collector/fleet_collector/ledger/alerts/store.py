@@ -22,8 +22,8 @@ AlertsDb = sqlite3.Connection
 FILE = "alerts.db"
 KEEP_ALERTS = 400 * DAY
 MAX_ALERTS = 200_000
-# Values of `reviewed`: where an episode was found.
-LIVE, IN_BOOKS, IN_FILE = range(3)
+# Values of `reviewed`: where an episode was found. Format 1 also has 2, for a file's rows.
+LIVE, IN_BOOKS = range(2)
 _REVIEWED_IN_RANGE = f"reviewed = {IN_BOOKS} AND since < ? AND resolved > ?"
 
 _VERSION_1 = """
@@ -46,12 +46,14 @@ CREATE TABLE rack_minutes (
     device_s REAL, throttled_s REAL, thermal_s REAL, hosts INTEGER, silent_hosts INTEGER,
     host_watts REAL, PRIMARY KEY (time, subject)) WITHOUT ROWID
 """
+# filled_in lists the rows of rack_minutes that a review wrote, for a later one to take back.
 _VERSION_2 = """
 CREATE TABLE workload_hours (
     time REAL, subject INTEGER, last REAL, peak REAL, seconds REAL, device_s REAL, busy_s REAL,
     idle_s REAL, busy_cost REAL, idle_cost REAL, priced_s REAL, memory REAL, memory_s REAL,
     work REAL, work_s REAL, joules REAL, limit_joules REAL, kv_cache REAL, kv_cache_s REAL,
-    queue REAL, sm_activity REAL, sm_activity_s REAL, PRIMARY KEY (time, subject)) WITHOUT ROWID
+    queue REAL, sm_activity REAL, sm_activity_s REAL, PRIMARY KEY (time, subject)) WITHOUT ROWID;
+CREATE TABLE filled_in (time REAL, subject INTEGER, PRIMARY KEY (time, subject)) WITHOUT ROWID
 """
 _STEPS = [_VERSION_1, _VERSION_2]
 

@@ -1,27 +1,37 @@
 """Booking valid samples inside one transaction."""
 
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Callable
 
 from fleet_collector.ingest.agents.roster import HostState
-from fleet_collector.ingest.agents.slicing import Part, slice_sample
+from fleet_collector.ingest.agents.slicing import SamplePart, series_of, slice_sample
+from fleet_collector.ingest.booking import Booked, Booking
 from fleet_collector.ingest.readings import Reading, Slice
 from fleet_collector.ledger import coverage, streams
-from fleet_collector.ledger.booking import Booking
+from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.latency import Metric, Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Run, Stream
-from fleet_core.messages import Sample
+from fleet_core.messages import Sample, Workload
 from fleet_core.topics import Origin
-from fleet_cost.usage import Series, portion
+from fleet_cost.facts import Fact
+from fleet_cost.usage import Account, Usage
 
 
-class Batch:
-    """The samples of one commit."""
+class Commit:
+    """The samples of one transaction. `hosts` gives any host's state by its name."""
 
-    def __init__(self, ledger: Ledger, latency: Recorder, series_limit: int, now: float) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        latency: Recorder,
+        hosts: Callable[[str], HostState],
+        series_limit: int,
+        now: float,
+    ) -> None:
         self._ledger = ledger
         self._latency = latency
+        self._hosts = hosts
         self._series_limit = series_limit
         self._now = now
         self._booking = Booking(ledger)
@@ -32,24 +42,26 @@ class Batch:
 
     def book(self, origin: Origin, host: HostState, stream: Stream, sample: Sample) -> None:
         """Book the time in a sample that is new. A refusal is raised before anything is booked."""
-        ledger = self._ledger
+        ledger, booking = self._ledger, self._booking
         host.check_lead(stream, sample, self._now)
-        parts = slice_sample(origin, sample, sample.devices, ledger.spelling)
-        if unknown := [part for part in parts if ledger.series.find(part[0]) is None]:
-            host.allow_series(len(unknown), self._series_limit, self._now)
         devices = host.device_ids(origin.site, sample)
+        parts = slice_sample(origin, sample, devices, ledger.spelling)
+        if unknown := [part for part in parts if ledger.series.find(part.series) is None]:
+            host.allow_series(len(unknown), self._series_limit, self._now)
 
-        slices: list[Slice] | None
+        labelled = [part[:2] for part in parts]
         run = stream.run
         if run and run.end_ms == sample.start_ms and run.devices == devices:
             run.end_ms = sample.end_ms
-            slices = self._add(sample, parts, None)
+            booked = booking.book(host.name, labelled, new=True)
         else:
-            slices = self._book_with_care(origin, host, stream, sample, devices, parts)
+            booked = self._book_with_care(origin, host, stream, sample, devices, labelled)
+        if booked.lost_s:
+            self.counts["overlapping_samples"] += 1
         self._advance(origin, host, stream, sample)
-        if slices is not None:
-            itself = Series(origin.host, origin.site, sample.rack, sample.team)
-            place = self._tariffs.of(itself, sample.start_ms / 1000).account
+        slices = self._slices(sample, parts, booked.usages, timed=not booked.lost_s)
+        if slices or not booked.lost_s:
+            place = self._tariffs.of(series_of(origin, sample), sample.start_ms / 1000).account
             self.readings.append(Reading(origin, place, sample, slices))
 
     def flush(self) -> None:
@@ -85,29 +97,20 @@ class Batch:
         stream: Stream,
         sample: Sample,
         devices: list[int],
-        parts: list[Part],
-    ) -> list[Slice] | None:
-        """Book a sample that does not simply follow the last. Return None if nothing was new."""
-        start, end = sample.start_ms, sample.end_ms
-        for closed in host.close_runs():
-            self._changed[host.name, closed.epoch] = (host, closed)
+        labelled: Labelled,
+    ) -> Booked:
+        """Book a sample that does not simply follow the last, and start a run if it is newest."""
+        known = self._ledger.devices.of(host.name)
+        twins = {twin for device in devices for twin in known.twins(known.names[device])}
+        # Another host's agent may be reporting the same cards.
+        for each in map(self._hosts, {known.names[twin].host for twin in twins}):
+            for closed in each.close_runs():
+                self._changed[each.name, closed.epoch] = (each, closed)
         self._bill_gap(origin, host, sample, devices)
-        won = [self._booking.claim(device, start, end, coverage.Source.LIVE) for device in devices]
-        if not any(coverage.reaches_past(self._ledger.db, device, end) for device in devices):
-            stream.run = Run(end, end, devices)
-        if all(ranges == [(start, end)] for ranges in won):
-            return self._add(sample, parts, None)
-
-        self.counts["overlapping_samples"] += 1
-        slices: list[Slice] | None = None
-        for low, high in pairwise(sorted({edge for ranges in won for r in ranges for edge in r})):
-            *new, host_is_new = [any(a <= low < b for a, b in ranges) for ranges in won]
-            fresh = [device for device, is_new in zip(sample.devices, new, strict=True) if is_new]
-            work = host_is_new or (bool(new) and all(new))
-            if fresh or work:
-                parts = slice_sample(origin, sample, fresh, self._ledger.spelling, work=work)
-                slices = (slices or []) + self._add(sample, parts, (low, high))
-        return slices
+        booked = self._booking.book(host.name, labelled)
+        if not coverage.live_after(self._ledger, twins, sample.end_ms):
+            stream.run = Run(sample.end_ms, sample.end_ms, devices)
+        return booked
 
     def _bill_gap(
         self, origin: Origin, host: HostState, sample: Sample, devices: list[int]
@@ -130,37 +133,36 @@ class Batch:
         else:
             return
         before, after = uptimes
-        if before is not None and after is not None and after - before < (gap[1] - gap[0]) / 2000:
+        seconds = (gap[1] - gap[0]) / 1000
+        if before is not None and after is not None and after - before < seconds / 2:
             self.counts["clock_jumps"] += 1  # the clock moved, but that much time did not pass
             return
-        place = (origin.host, origin.site, sample.rack, sample.team)
-        for number, device in zip(devices, sample.devices, strict=False):
-            series = Series(*place, device.name or "unknown", len(sample.devices))
-            self._booking.bill_gap(number, series, *gap)
+        labelled = [
+            (series_of(origin, sample, device.name or "unknown"), [Fact(*gap, number, seconds)])
+            for number, device in zip(devices, sample.devices, strict=False)
+        ]
+        self._booking.book(host.name, labelled, gap=True)
 
-    def _add(self, sample: Sample, parts: list[Part], only: tuple[int, int] | None) -> list[Slice]:
-        start, end = sample.start_ms, sample.end_ms
-        slices = []
-        timed: set[int] = set()
-        for series, usage, workload, devices in parts:
-            self._booking.add(self._ledger.series.id(series), usage, start, end, only)
-            tariff = self._tariffs.of(series, start / 1000)
-            if only:
-                usage = portion(usage, *((edge - start) / (end - start) for edge in only))
-            elif workload and id(workload) not in timed:
-                timed.add(id(workload))
-                shift = Metric.FRONTEND_TTFT if workload.role == "frontend" else 0
-                time = (end - 1) / 1000
-                if workload.ttft_seconds and workload.role != "decode":
-                    self._latency.add(
-                        time, tariff.account, shift + Metric.TTFT, workload.ttft_seconds
-                    )
-                if workload.itl_seconds and workload.role != "prefill":
-                    self._latency.add(
-                        time, tariff.account, shift + Metric.ITL, workload.itl_seconds
-                    )
-            slices.append(Slice(series, tariff, usage, workload, devices))
+    def _slices(
+        self, sample: Sample, parts: list[SamplePart], usages: list[Usage], *, timed: bool
+    ) -> list[Slice]:
+        """Return the parts of which something was booked, and if `timed` record their latency."""
+        slices, start, previous = [], sample.start_ms / 1000, None
+        for (series, _, workload, devices), usage in zip(parts, usages, strict=True):
+            if timed or any(usage):
+                tariff = self._tariffs.of(series, start)
+                slices.append(Slice(series, tariff, usage, workload, devices))
+                if timed and workload and workload is not previous:
+                    self._record_latency((sample.end_ms - 1) / 1000, tariff.account, workload)
+            previous = workload
         return slices
+
+    def _record_latency(self, time: float, account: Account, workload: Workload) -> None:
+        shift = Metric.FRONTEND_TTFT if workload.role == "frontend" else 0
+        if workload.ttft_seconds and workload.role != "decode":
+            self._latency.add(time, account, shift + Metric.TTFT, workload.ttft_seconds)
+        if workload.itl_seconds and workload.role != "prefill":
+            self._latency.add(time, account, shift + Metric.ITL, workload.itl_seconds)
 
 
 def _uptime_at_start(sample: Sample) -> float | None:

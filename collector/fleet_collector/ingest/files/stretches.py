@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleet_collector.ingest.files import ranges
 from fleet_collector.ingest.files.inventory import Inventory
-from fleet_collector.ingest.files.ranges import Ranges
 from fleet_collector.ingest.files.records import Record
-from fleet_collector.ingest.files.sums import Entry, add_up
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ingest.files.timeline import SPAN, START, Window
+from fleet_core.ranges import Ranges
 
 
 class Gap(NamedTuple):
@@ -27,58 +25,52 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class Batch:
-    """A window of one host, ready to be claimed and booked."""
+class Stretch:
+    """A window of one host's rows, with the time that they leave out."""
 
     host: str
     inventory: Inventory
     records: list[Record]
-    covered: dict[int, Ranges]  # by device
-    entries: list[Entry]  # what to book if the ledger has none of that time
     gaps: list[Gap]
     silences: Ranges  # of the whole host, which are not billed
 
+    def by_size(self) -> Iterator[tuple[int, list[Record]]]:
+        """Yield the rows, with the number of devices that the host had when they were taken."""
+        for start, end, size in self.inventory.sizes:
+            yield size, _starting_in(self.records, start, end)
 
-def batches(telemetry: Telemetry, host: str, inventory: Inventory, size: int) -> Iterator[Batch]:
-    """Yield a host's batches in order of time."""
+
+def stretches(
+    telemetry: Telemetry, host: str, inventory: Inventory, size: int
+) -> Iterator[Stretch]:
+    """Yield a host's stretches in order of time."""
     last_labels = {number: first.labels for number, first in telemetry.hosts[host].first.items()}
     # Devices are read one after another, so their first and last rows never quite line up.
     ragged = telemetry.interval_ms * (1 - telemetry.jitter)
     for window in telemetry.windows(host, size):
-        up = ranges.union(map(SPAN, window.context), telemetry.options.bill_gaps * 1000)
+        up = Ranges.union(map(SPAN, window.context), telemetry.options.bill_gaps * 1000)
         by_device: dict[int, list[Record]] = defaultdict(list)
         for record in window.context:
             by_device[record.device].append(record)
-        covered, gaps = {}, []
+        gaps = []
         edges = {edge for run in up for edge in run}
         for device, tenure in inventory.tenures.items():
             rows = by_device[device]
-            spans = ranges.union(map(SPAN, rows))
-            if own := _starting_in(rows, window.start_ms, window.end_ms):
-                covered[device] = ranges.clip(spans, own[0].start_ms, own[-1].end_ms)
-            missing = [
+            spans = Ranges.union(map(SPAN, rows))
+            own = _starting_in(rows, window.start_ms, window.end_ms)
+            missing = Ranges(
                 (start, end)
-                for start, end in ranges.minus(ranges.clip(up, *tenure), spans)
+                for start, end in up.clip(*tenure).minus(spans)
                 if end - start >= ragged or not edges & {start, end}
-            ]
+            )
             for size_then, start, end in _by_size(missing, window, inventory):
                 before = bisect_left(rows, start, key=START)
                 labels = rows[before - 1].labels if before else last_labels[device]
                 gaps.append(Gap(device, labels, size_then, start, end))
             last_labels[device] = own[-1].labels if own else last_labels[device]
-        holes = [(earlier[1], later[0]) for earlier, later in pairwise(up)]
-        silences = ranges.clip(holes, window.start_ms, window.end_ms)
-        entries = entries_of(window.records, inventory)
-        yield Batch(host, inventory, window.records, covered, entries, gaps, silences)
-
-
-def entries_of(records: list[Record], inventory: Inventory) -> list[Entry]:
-    """Return the sums of rows that are in order of time."""
-    return [
-        entry
-        for start, end, size in inventory.sizes
-        for entry in add_up(_starting_in(records, start, end), size)
-    ]
+        holes = Ranges((earlier[1], later[0]) for earlier, later in pairwise(up))
+        silences = holes.clip(window.start_ms, window.end_ms)
+        yield Stretch(host, inventory, window.records, gaps, silences)
 
 
 def _starting_in(records: list[Record], start: int, end: int) -> list[Record]:
@@ -86,7 +78,7 @@ def _starting_in(records: list[Record], start: int, end: int) -> list[Record]:
 
 
 def _by_size(times: Ranges, window: Window, inventory: Inventory) -> Iterator[tuple[int, int, int]]:
-    inside = ranges.clip(times, window.start_ms, window.end_ms)
+    inside = times.clip(window.start_ms, window.end_ms)
     for start, end, size in inventory.sizes if inside else ():
-        for low, high in ranges.clip(inside, start, end):
+        for low, high in inside.clip(start, end):
             yield size, low, high

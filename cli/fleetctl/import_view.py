@@ -1,0 +1,72 @@
+"""What an import or an undo did, in words."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet_collector.app.imports import BatchChange, FileSummary
+from fleet_collector.ingest.files.survey import spell
+from fleet_core.text import count, money, plural
+from fleet_core.units import MINUTE, format_duration
+
+_FINDINGS_SHOWN = 5
+
+
+def _range(change: BatchChange) -> tuple[str, str]:
+    return change.since.replace(":00+00:00", "Z"), change.until.replace(":00+00:00", "Z")
+
+
+def change_in_words(change: BatchChange) -> str:
+    """Return how the spend moved."""
+    since, until = _range(change)
+    spend = f"The spend from {since} to {until}"
+    if (amount := change.cost_change) is None:
+        return f"{spend} is priced in more than one currency, so no change can be given."
+    if abs(amount) < 0.00005:
+        return f"{spend} {'would stay' if change.dry_run else 'stays'} as it was."
+    verb = "rise" if amount > 0 else "fall"
+    moves = f"would {verb}" if change.dry_run else f"{verb}s"
+    return f"{spend} {moves} by {money(abs(amount), change.currency)}."
+
+
+def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
+    """Yield the summary of a file's import."""
+    since, until = _range(s)
+    where = f" --config {shlex.quote(str(config))}" if config else ""
+    step = spell(round(s.interval_seconds * 1000)) + (" (inferred)" if s.interval_inferred else "")
+    yield f"Read {plural(s.rows, 'row')} of {s.file} ({s.format}), each covering {step}."
+    yield f"{plural(s.devices, 'device')} on {plural(s.hosts, 'host')}, from {since} to {until}."
+    hours = f"{count(s.booked_device_hours)} device-hours"
+    yield f"Would book {hours}." if s.dry_run else f"Booked {hours} as batch {s.batch}."
+    if s.already_booked_device_hours:
+        yield (
+            f"Skipped {count(s.already_booked_device_hours)} device-hours already booked. "
+            "With --replace a file wins over earlier imports, but never over agents."
+        )
+    if s.duplicate_rows:
+        yield f"Skipped {plural(s.duplicate_rows, 'repeated row')}."
+    if s.gap_device_hours:
+        yield f"Billed {count(s.gap_device_hours)} device-hours without rows as unobserved."
+    if s.unbilled_gaps:
+        longest = s.longest_unbilled_gap_seconds
+        yield (
+            f"Left out {count(s.unbilled_host_hours)} host-hours in "
+            f"{plural(s.unbilled_gaps, 'gap')} of a whole host, "
+            f"the longest {format_duration(longest)}."
+        )
+        enough = math.ceil(longest / MINUTE)
+        yield f"  If the hosts were paid for meanwhile, import again with --bill-gaps {enough}m."
+    yield change_in_words(s)
+    if s.findings:
+        yield ""
+        yield f"{plural(len(s.findings), 'finding')}:"
+        yield from (f"  {each.subject}: {each.summary}" for each in s.findings[:_FINDINGS_SHOWN])
+        if len(s.findings) > _FINDINGS_SHOWN:
+            yield f"  and {len(s.findings) - _FINDINGS_SHOWN} more in the report"
+    yield ""
+    if s.dry_run:
+        yield "Dry run: nothing was changed."
+    else:
+        yield f"Next: fleetctl report{where} --since {since} --until {until}"
+        yield f"To take it back: fleetctl imports undo {s.batch}{where}"

@@ -1,0 +1,132 @@
+"""The one way into the ledger, for every source's facts."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from fleet_collector.ledger import batches, coverage, facts, periods, usage
+from fleet_collector.ledger.coverage import LIVE, Claim, Claims
+from fleet_collector.ledger.facts import Labelled
+from fleet_collector.ledger.schema import AGENTS
+from fleet_collector.ledger.store import Ledger
+from fleet_core.errors import InputError
+from fleet_core.ranges import Ranges
+from fleet_cost.facts import Fact, add_up, cut, outside
+from fleet_cost.usage import Series, Usage, add
+
+
+class Booked(NamedTuple):
+    """What came of some facts. Seconds are device-seconds, and are not counted for `new` time."""
+
+    usages: list[Usage]  # for agents' readings, what each list of facts added
+    won_s: float = 0.0
+    lost_s: float = 0.0  # to a better source, or because this one had given that time before
+
+
+class Booking:
+    """Books one source's facts inside one transaction. End it with `flush`.
+
+    Agents' readings are summed at once, since nothing displaces them. All other facts are stored
+    as they are, so that later data can take exactly the device and time that it covers.
+    """
+
+    def __init__(self, ledger: Ledger, batch: int = AGENTS) -> None:
+        self._ledger = ledger
+        self._batch = batches.get(ledger, batch)
+        if self._batch.state == "undone":
+            raise InputError(f"batch {batch} was undone meanwhile, so nothing is booked")
+        self._sums: dict[tuple[int, int], Usage] = {}
+        self._latest: dict[int, float] = {}
+
+    def book(
+        self, host: str, labelled: Labelled, *, gap: bool = False, new: bool = False
+    ) -> Booked:
+        """Book facts about one host.
+
+        `gap` marks time that is billed without having been observed. `new` promises that the time
+        is new to the ledger, and that the caller records its coverage.
+        """
+        claim = LIVE if new else self._batch.claim(gap=gap)
+        labelled, won_s, lost_s = (
+            (labelled, 0.0, 0.0) if new else self._claim(host, labelled, claim)
+        )
+        if claim == LIVE:
+            return Booked([self._sum(series, each) for series, each in labelled], won_s, lost_s)
+        self._store(host, labelled, claim)
+        return Booked([], won_s, lost_s)
+
+    def flush(self) -> None:
+        """Write what was gathered, and mark its periods for pricing."""
+        usage.add(self._ledger, self._sums)
+        if self._batch.state == "booked":
+            terms = None if self._batch.id == AGENTS else self._batch.terms
+            periods.touch(self._ledger, self._latest, imported_under=terms)
+        self._sums, self._latest = {}, {}
+
+    def _claim(self, host: str, labelled: Labelled, claim: Claim) -> tuple[Labelled, float, float]:
+        """Record coverage. Return the facts that are new from this source, and the score."""
+        spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for _, each in labelled:
+            for fact in each:
+                spans[fact.device].append((fact.start_ms, fact.end_ms))
+        if not (wanted := {device: Ranges.union(each) for device, each in spans.items()}):
+            return labelled, 0.0, 0.0
+        start, end = min(r[0][0] for r in wanted.values()), max(r[-1][1] for r in wanted.values())
+        ledger, imported = self._ledger, claim.batch != AGENTS
+        claims = Claims(ledger, host, start, end, also=claim.batch, runs=imported)
+        before = {device: claims.of(device, {claim}) for device in wanted}
+        better, won_ms = claims.above(claim), 0
+        for device, ranges in wanted.items():
+            coverage.add(ledger, device, claim, ranges)
+            won_ms += ranges.minus(before[device]).minus(claims.of(device, better)).size
+        given_ms = sum(ranges.size for ranges in wanted.values())
+        if imported:
+            fresh_ms = sum(ranges.minus(before[device]).size for device, ranges in wanted.items())
+            seconds = fresh_ms / 1000 * claim.observed
+            batches.extend(ledger, claim.batch, start / 1000, end / 1000, seconds)
+        if any(before.values()):
+            labelled = [
+                (series, [part for fact in each for part in outside(fact, before[fact.device])])
+                for series, each in labelled
+            ]
+        return labelled, won_ms / 1000, (given_ms - won_ms) / 1000
+
+    def _sum(self, series: Series, given: list[Fact]) -> Usage:
+        whole, number = add_up(given), self._ledger.series.id(series)
+        for (start, end), touching in self._by_period(given).items():
+            part = whole
+            if touching is not given:
+                edges = Ranges([(start * 1000, end * 1000)])
+                part = add_up(p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms)))
+            key = (start, number)
+            self._sums[key] = add(self._sums[key], part) if key in self._sums else part
+        return whole
+
+    def _store(self, host: str, labelled: Labelled, claim: Claim) -> None:
+        by_period: dict[int, Labelled] = defaultdict(list)
+        for series, given in labelled:
+            for (start, _), touching in self._by_period(given).items():
+                by_period[start].append((series, touching))
+        for start, touching_it in by_period.items():
+            facts.store(self._ledger, start, host, claim, touching_it)
+
+    def _by_period(self, given: list[Fact]) -> dict[tuple[int, int], list[Fact]]:
+        """Return the facts that touch each period, by its edges. If all fit in one, `given`."""
+        if not given:
+            return {}
+        last_ms = max([fact.end_ms for fact in given])
+        start, end = periods.edges(self._ledger, min([fact.start_ms for fact in given]) / 1000)
+        if last_ms <= end * 1000:
+            self._latest[start] = max(self._latest.get(start, 0), last_ms / 1000)
+            return {(start, end): given}
+        found: dict[tuple[int, int], list[Fact]] = defaultdict(list)
+        for fact in given:
+            if not start * 1000 <= fact.start_ms < end * 1000:
+                start, end = periods.edges(self._ledger, fact.start_ms / 1000)
+            found[start, end].append(fact)
+            while fact.end_ms > end * 1000:
+                start, end = periods.edges(self._ledger, end)
+                found[start, end].append(fact)
+        for (start, _), touching in found.items():
+            last = max([fact.end_ms for fact in touching]) / 1000
+            self._latest[start] = max(self._latest.get(start, 0), last)
+        return found

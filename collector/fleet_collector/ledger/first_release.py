@@ -1,0 +1,68 @@
+"""The imports and gaps of ledger format 1, which were stored as sums and not as facts."""
+
+from collections import defaultdict
+
+from fleet_collector.ledger.coverage import LIVE, Claim, Claims
+from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.schema import FIRST_IMPORTS
+from fleet_collector.ledger.store import Ledger
+from fleet_cost.usage import Series, Usage, portion, tidy
+
+Rows = list[tuple[Series, Usage]]
+
+_IMPORTS = Claim(True, -FIRST_IMPORTS, FIRST_IMPORTS)
+_GAPS = LIVE._replace(observed=False)
+_SPANS = """
+SELECT device, gap, series, max(start_ms, :start), min(end_ms, :end) FROM devices
+JOIN coverage ON device = id WHERE host = :host COLLATE NOCASE AND host = :host
+AND (series OR batch = :imports) AND end_ms > :start AND start_ms < :end
+"""
+
+
+def displace(ledger: Ledger, period: Period, rows: Rows) -> Rows:
+    """Return a period's sums, less the time that better claims have taken from them since.
+
+    The sums do not say which device was whose, so all of a host's shrink by the same fraction.
+    """
+    if period.start >= ledger.get("summed_until", 0):
+        return rows
+    query = f"SELECT 1 FROM batches WHERE id = {FIRST_IMPORTS} AND state = 'undone'"
+    if ledger.get("summed_imports") and ledger.db.execute(query).fetchone():
+        live = {name for (name,) in ledger.db.execute("SELECT name FROM hosts")}
+        rows = [row for row in rows if not row[0].imported and row[0].host in live]
+    hosts: dict[str, Rows] = defaultdict(list)
+    for series, usage in rows:
+        hosts[series.host].append((series, usage))
+    return [row for host, own in hosts.items() for row in _of_host(ledger, period, host, own)]
+
+
+def _of_host(ledger: Ledger, period: Period, host: str, rows: Rows) -> Rows:
+    start, end = period.start * 1000, period.end * 1000
+    if not any(series.imported or usage.unobserved_s for series, usage in rows):
+        return rows
+    claims = Claims(ledger, host, start, end)
+    lost: dict[Series | None, float] = defaultdict(float)  # by a gap's series; None is imports
+    imports = FIRST_IMPORTS if ledger.get("summed_imports") else None
+    spans = ledger.db.execute(
+        _SPANS, {"host": host, "start": start, "end": end, "imports": imports}
+    )
+    for device, gap, number, low, high in spans:
+        taken = claims.of(device, claims.above(_GAPS if gap else _IMPORTS))
+        lost[ledger.series[number] if gap else None] += taken.clip(low, high).size / 1000
+    for key, seconds in lost.items():
+        alike = [s._replace(beyond=0) == key if key else bool(s.imported) for s, _ in rows]
+        held = [u.unobserved_s if key else u.billed_s for _, u in rows]
+        whole = sum(each for each, hit in zip(held, alike, strict=True) if hit)
+        if seconds and whole:
+            gone = min(1.0, seconds / whole)
+            rows = [
+                (series, tidy(_less(usage, gone, gap=bool(key))) if hit else usage)
+                for (series, usage), hit in zip(rows, alike, strict=True)
+            ]
+    return rows
+
+
+def _less(usage: Usage, gone: float, *, gap: bool) -> Usage:
+    if gap:
+        return usage._replace(unobserved_s=usage.unobserved_s * (1 - gone))
+    return portion(usage, gone, 1.0)

@@ -1,0 +1,134 @@
+"""Bringing a ledger up to today's format.
+
+The slow part only fills side tables, a day at a time, so it can resume and the earlier release can
+still use the file. One transaction then changes the format.
+"""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from fleet_collector.ledger import schema
+from fleet_core import database
+from fleet_core.errors import InputError
+from fleet_core.logs import get_logger
+from fleet_core.service import lock_state
+from fleet_core.units import DAY, HOUR
+from fleet_cost.tariffs import Tariffs
+from fleet_cost.terms import Terms
+from fleet_cost.usage import Account, Series, Usage, portion
+
+log = get_logger(__name__)
+
+_SPARE_BYTES = 16 * 2**20
+_BYTES_PER_ROW = 600  # in the file and in its write-ahead log
+_MERGED_DAYS = f"""
+SELECT start, terms, (SELECT terms || ' ' || count(*) || ' ' || total(busy_cost + 2 * idle_cost +
+    3 * unobserved_cost + busy_s + output_tokens) FROM books WHERE period = start)
+FROM periods WHERE seconds = {DAY}"""
+
+
+def upgrade(db: sqlite3.Connection, folder: Path | None) -> None:
+    """Upgrade a database. `folder` holds it, unless it is a private copy."""
+    if database.stored_version(db, "ledger", len(schema.STEPS)) == 1:
+        days = db.execute(_MERGED_DAYS).fetchall()
+        if folder:
+            _check_room(db, folder)
+            log.info("upgrading the ledger", merged_days=len(days))
+        for statement in schema.UPGRADE_TABLES.split(";"):
+            db.execute(statement)
+        done, said = dict(db.execute("SELECT * FROM upgraded_days")), time.monotonic()
+        for number, (day, terms, books) in enumerate(days, 1):
+            if done.get(day) != books:
+                _split_day(db, day, terms, books)
+            if folder and (time.monotonic() - said > 2 or number == len(days)):
+                said = time.monotonic()
+                log.info("upgrading the ledger", done=number, merged_days=len(days))
+    database.migrate(db, "ledger", schema.STEPS)
+
+
+@contextlib.contextmanager
+def lock_for_upgrade(folder: Path) -> Iterator[None]:
+    """Refuse to change the format under a collector of the earlier release."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(lock_state(folder, "collector"))
+        except InputError as error:
+            raise InputError(
+                f"the ledger needs upgrading first, which a restart of the collector does ({error})"
+            ) from None
+        yield
+
+
+def _check_room(db: sqlite3.Connection, folder: Path) -> None:
+    (rows,) = db.execute(
+        "SELECT (SELECT count(*) FROM coverage) + 2 * (SELECT count(*) FROM usage "
+        f"WHERE period IN (SELECT start FROM periods WHERE seconds = {DAY}))"
+    ).fetchone()
+    needed, free = _SPARE_BYTES + rows * _BYTES_PER_ROW, shutil.disk_usage(folder).free
+    if free < needed:
+        raise InputError(
+            f"{folder}: upgrading the ledger may take {needed / 2**20:,.0f} MiB, and "
+            f"{free / 2**20:,.0f} MiB is free; make room. The ledger is unchanged"
+        )
+
+
+def _split_day(db: sqlite3.Connection, day: int, terms: int, books: str) -> None:
+    with database.transaction(db):
+        db.execute("DELETE FROM upgraded_rows WHERE period = ?", (day,))
+        db.executemany(
+            f"INSERT INTO upgraded_rows VALUES ({schema.placeholders(4 + len(Usage._fields))})",
+            list(_overflow(db, day, terms)),
+        )
+        db.execute("REPLACE INTO upgraded_days VALUES (?, ?)", (day, books))
+
+
+def _overflow(db: sqlite3.Connection, day: int, terms: int) -> Iterator[tuple[float, ...]]:
+    """Split each row of a merged day into what prepaid capacity covered and what went beyond it.
+
+    Only the day's books still know. Priced from its sums, the busy hours' overflow would seem to
+    fit in the quiet hours' spare capacity.
+    """
+    (json,) = db.execute("SELECT json FROM terms WHERE id = ?", (terms,)).fetchone() or (b"{}",)
+    tariffs = Tariffs(msgspec.json.decode(json, type=Terms))
+    if not tariffs.terms.capacity:
+        return
+    paid: dict[tuple[str, ...], tuple[float, float]] = {}
+    for *key, seconds, prepaid in db.execute(
+        "SELECT host, workload, accelerator, plan, total(busy_s + idle_s + unobserved_s), "
+        "total(prepaid_cost) FROM books JOIN accounts ON id = account WHERE period = ? "
+        "GROUP BY 1, 2, 3, 4",
+        (day,),
+    ):
+        paid[tuple(key)] = (seconds, prepaid)
+    rows = defaultdict(list)
+    width = len(Usage._fields)
+    query = "SELECT * FROM usage JOIN series ON id = series WHERE period = ?"
+    for row in db.execute(query, (day,)).fetchall():
+        tariff = tariffs.of(Series(*row[width + 3 :]), day)
+        if tariff.pools:
+            rows[_payer(tariff.account)].append((row[1], tariff, Usage._make(row[2 : width + 2])))
+    for payer, same in rows.items():
+        tariff, billed_s = same[0][1], sum(usage.billed_s for _, _, usage in same)
+        pools = [tariffs.terms.capacity[number] for number in tariff.pools]
+        seconds, prepaid = paid.get((*payer, tariff.plan), (0.0, 0.0))
+        if pool := next((each for each in pools if each.plan == tariff.plan), None):
+            # The plan does not tell the two rates apart, but what was paid does.
+            rate = pool.hourly + pool.hosting_hourly
+            extra = (tariff.rate or 0) - rate
+            seconds = (prepaid * HOUR - rate * seconds) / extra if extra else 0.0
+        if billed_s and (inside := max(0.0, 1 - seconds / billed_s)) < 1 - 1e-9:
+            count = sum(pool.count for pool in pools)
+            for number, _, usage in same:
+                yield day, number, count, True, *portion(usage, 0, inside)
+                yield day, number, count, False, *portion(usage, inside, 1)
+
+
+def _payer(account: Account) -> tuple[str, ...]:
+    return account.host, account.workload, account.accelerator

@@ -1,0 +1,33 @@
+"""What was used in a period: agents' sums, and the stored facts that count."""
+
+from collections.abc import Mapping
+
+from fleet_collector.ledger import facts, first_release, schema
+from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.store import Ledger
+from fleet_cost.facts import add_up
+from fleet_cost.usage import Series, Usage
+
+_ADD = schema.adding("usage", 2, Usage._fields)
+
+
+def add(ledger: Ledger, sums: Mapping[tuple[int, int], Usage]) -> None:
+    """Add to agents' sums, by period and series id. Nothing ever displaces them."""
+    ledger.db.executemany(_ADD, [(*key, *usage) for key, usage in sorted(sums.items())])
+
+
+def of(ledger: Ledger, period: Period, *, prune: bool = False) -> list[tuple[Series, Usage]]:
+    """Return all of a period's usage. `prune` is as for `facts.within`."""
+    stored = ledger.db.execute("SELECT * FROM usage WHERE period = ?", (period.start,))
+    summed = [(ledger.series[row[1]], Usage._make(row[2:])) for row in stored]
+    summed = first_release.displace(ledger, period, summed)
+    rows, sizes = [], {}
+    for host, labelled, live_devices in facts.within(ledger, period, prune=prune):
+        rows += [(series, add_up(each)) for series, each in labelled]
+        if live_devices:
+            sizes[host] = live_devices
+    for series, usage in summed:
+        if sizes and sizes.get(series.host, 0) > series.host_devices:
+            series = series._replace(host_devices=sizes[series.host])
+        rows.append((series, usage))
+    return rows
