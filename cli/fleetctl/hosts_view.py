@@ -4,31 +4,38 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.table import Table
+from rich.text import Text
 
 from fleet_collector.ledger.hosts import Host
 from fleet_core.text import UNKNOWN
 from fleet_core.units import format_duration
 from fleetctl.terminal import console, plain, table
 
+NEVER_REPORTED = "in hosts.csv, but never reported"
+
 _MAX_NAMES = 3
 # Where room is short these columns go, in this order, so that no row wraps.
 _DISPENSABLE = ("team", "site", "rack", "devices")
 
 
-def print_hosts(found: list[Host], now: float) -> None:
+def print_hosts(found: list[Host], never_reported: list[str], now: float) -> None:
     """Print hosts as a table, and under it each problem once, with the hosts that have it."""
     out = console()
-    if not found:
-        out.print("No host has reported yet.")
-        return
-    out.print(host_table(found, now, out.width))
+    out.print(host_table(found, now, out.width) if found else "No host has reported yet.")
     troubled: dict[str, list[str]] = defaultdict(list)
     for host in found:
         for text in _problems(host, now) if host.state != "retired" else ():
             troubled[text].append(host.host)
+    if never_reported:
+        troubled[NEVER_REPORTED] = never_reported
     for text, names in troubled.items():
-        more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-        out.print(plain(f"{', '.join(names[:_MAX_NAMES])}{more}: {text}", "yellow"))
+        out.print(host_problem(names, text))
+
+
+def host_problem(names: list[str], problem: str) -> Text:
+    """Return a problem after the first few hosts that have it."""
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return plain(f"{', '.join(names[:_MAX_NAMES])}{more}: {problem}", "yellow")
 
 
 def host_table(found: list[Host], now: float, width: int) -> Table:

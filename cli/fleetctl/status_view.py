@@ -10,7 +10,7 @@ from fleet_collector.views.status import Coverage, Status
 from fleet_core.messages import refusals
 from fleet_core.text import count, percent, plural
 from fleet_core.units import format_duration
-from fleetctl.hosts_view import host_table
+from fleetctl.hosts_view import NEVER_REPORTED, host_problem, host_table
 from fleetctl.terminal import console, plain
 
 _MAX_HOSTS = 10
@@ -43,6 +43,8 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
     yield "Collector", _collector(status)
     yield from (("Problem", plain(problem, "red")) for problem in status.problems)
     yield "Hosts", tally(status.hosts, "none has reported yet")
+    if status.never_reported:
+        yield "", host_problem(status.never_reported, NEVER_REPORTED)
     if any(status.devices.values()):
         yield "Devices", tally(status.devices, "")
     yield "Last 24h", _coverage(status.coverage)

@@ -13,6 +13,7 @@ from fleet_rules.kinds.heartbeat import Heartbeat
 from fleet_rules.kinds.hosts_dark import HostsDark
 from fleet_rules.kinds.latency_target import LatencyTarget
 from fleet_rules.kinds.low_utilization import LowUtilization
+from fleet_rules.kinds.never_reported import NeverReported
 from fleet_rules.kinds.rack_power import RackPower
 from fleet_rules.kinds.threshold import Threshold
 from fleet_rules.kinds.unpriced_devices import UnpricedDevices
@@ -26,6 +27,7 @@ _CLASSES: tuple[type[Rule[Any]], ...] = (
     CheaperAccelerator,
     AgentSilent,
     HostsDark,
+    NeverReported,
     DeviceLost,
     HardwareError,
     LatencyTarget,

@@ -94,6 +94,9 @@ rules:
     severity: info
     delivery: digest
 
+  - name: HostNeverReported
+    kind: never_reported
+
   - {name: RackDark, kind: hosts_dark, per: rack, when: [lost, timeout]}
   - {name: SiteDark, kind: hosts_dark, per: site, when: [lost, timeout]}
   - {name: FleetDark, kind: hosts_dark, per: fleet, when: [lost, timeout]}

@@ -145,6 +145,14 @@ tests:
         alerts: [{rule: AgentSilent, subject: crashed}, {rule: AgentSilent, subject: hung}]
       - {at: 17m, alerts: [{rule: AgentStopped, subject: stopped}]}
 
+  - name: A listed host that has never reported is raised until it does
+    interval: 5m
+    listed: {gpu-1: search, gpu-2: ads}
+    hosts: [{host: gpu-1}, {host: gpu-2, series: {agent: downx1h up}}]
+    expect:
+      - {at: 1h, alerts: [{rule: HostNeverReported, subject: gpu-2, labels: {team: ads}}]}
+      - {at: 1h10m, alerts: []}
+
   - name: A dark rack is one page
     hosts:
       - {host: gpu-1, site: ams, rack: r1, series: {agent: upx5m down}}

@@ -159,3 +159,20 @@ def test_a_running_collector_obeys_silences_and_sighup(tmp_path, mosquitto):
             reload("rules: [{kind: nonsense}]", "the old ones still run")
             fleetctl("silence", "expire", made["id"], "--config", config)
             assert wait_for(lambda: paged()[1:]) == [("firing", "muted")]
+
+
+def test_a_listed_host_that_never_reported_is_raised_and_no_other(tmp_path):
+    rows = ["Live.example.com,,", "imported,,", "ghost,,", "gone,,2020-01-01", "coming,2100-01-01,"]
+    listed = "\n".join(["host,from,until", *rows])
+    c = Collector(tmp_path, interval=60, start=time.time() - 900, hosts=listed)
+    times = (f"2026-01-01T00:0{minute}:00Z,imported,0,H100-SXM" for minute in range(3))
+    (tmp_path / "old.csv").write_text("\n".join(["time,host,device,accelerator", *times]))
+    fleetctl("import", tmp_path / "old.csv", "--config", c.config)
+    c.add("live", utilization=0.9)
+    c.run("5m")
+    c.pipeline.finish()
+    assert c.firing() == [("HostNeverReported", "ghost")]
+    c.pipeline.close()
+    for command in ("hosts", "status"):
+        assert fleetctl_json(command, "--config", c.config)["never_reported"] == ["ghost"]
+        assert "ghost: in hosts.csv, but never" in fleetctl(command, "--config", c.config).stdout

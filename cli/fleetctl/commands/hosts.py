@@ -24,12 +24,12 @@ def list_hosts(
     token_file: TokenFileOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """List the hosts that have reported, and what each cannot read."""
+    """List the hosts, what each cannot read, and those of hosts.csv that never reported."""
     found = inherit(context, config, url, token_file).ask(AskHosts())
     if output is Format.JSON:
         print_json(found)
     else:
-        print_hosts(found.hosts, found.now)
+        print_hosts(found.hosts, found.never_reported, found.now)
 
 
 @app.callback(invoke_without_command=True)

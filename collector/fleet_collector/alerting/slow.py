@@ -10,7 +10,7 @@ from fleet_collector.analysis.advising import service as advising
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import Spent, forecast
 from fleet_collector.analysis.sources import SPEND_FIELDS
-from fleet_collector.ledger import periods, queries
+from fleet_collector.ledger import hosts, periods, queries
 from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -147,11 +147,23 @@ def _advice(question: Question) -> Answer:
     )
 
 
+def _unreported(question: Question) -> Answer:
+    rows = hosts.never_reported(question.ledger, question.settings.sites_served, question.until)
+    return Answer(
+        [
+            Computed(r.host, present(site=r.site, rack=r.rack, host=r.host, team=r.team), None)
+            for r in rows
+            if r.since <= question.since
+        ]
+    )
+
+
 _SOURCES: dict[str, Callable[[Question], Answer]] = {
     "cheaper_accelerator": _advice,
     "cost_regression": _spends,
     "budget_overrun": _outlooks,
     "unused_capacity": _unused,
+    "never_reported": _unreported,
 }
 
 

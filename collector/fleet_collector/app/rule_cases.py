@@ -187,6 +187,7 @@ class Case(Section):
     prices: dict[str, str] = Field({}, description="Per device-hour. Default: list prices.")
     budgets: dict[str, str] = Field({}, description="A month, by team.")
     capacity: str = Field("", description="The text of a capacity.csv.")
+    listed: dict[str, str] = Field({}, description="The rows of hosts.csv: a team by host.")
     hosts: tuple[CaseHost, ...] = ()
     collector: Annotated[dict[str, str], _only(("broker", "influxdb"))] = Field({})
     expect: tuple[Moment, ...] = Field(min_length=1)

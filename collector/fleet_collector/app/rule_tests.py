@@ -29,6 +29,7 @@ _HEADERS = {
     "racks": ["rack", "budget_watts"],
     "prices": ["accelerator", "price", "per"],
     "budgets": ["team", "monthly_budget"],
+    "hosts": ["host", "team"],
 }
 
 
@@ -83,7 +84,7 @@ def _write_tables(case: Case, folder: Path) -> dict[str, Any]:
         paths["capacity"] = folder / "capacity"
         paths["capacity"].write_text(case.capacity, encoding="utf-8")
     for name, header in _HEADERS.items():
-        if rows := getattr(case, name):
+        if rows := getattr(case, "listed" if name == "hosts" else name):
             paths[name] = folder / name
             with paths[name].open("w", newline="", encoding="utf-8") as file:
                 extra = ["device-hour"] * (len(header) - 2)

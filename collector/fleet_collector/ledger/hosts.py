@@ -1,10 +1,14 @@
 """The hosts that have reported, and their retirement."""
 
+from collections.abc import Collection
+
 import msgspec
 from msgspec import Struct
 
 from fleet_collector.ledger import streams
 from fleet_collector.ledger.store import Ledger
+from fleet_cost.names import HostNames
+from fleet_cost.terms import Placement
 from fleet_cost.usage import Series
 
 
@@ -115,6 +119,20 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
             )
         )
     return found
+
+
+def never_reported(ledger: Ledger, sites: Collection[str], at: float) -> list[Placement]:
+    """Return the rows of hosts.csv that hold at a time, and whose host no source has reported.
+
+    With `sites`, other sites' rows are left out, since their hosts report to another collector.
+    """
+    rows = [row for row in ledger.tariffs().terms.placements if row.holds(at)]
+    names = HostNames(row.host for row in rows)
+    query = "SELECT host FROM devices UNION SELECT host FROM streams"
+    seen = {name for (host,) in ledger.db.execute(query) for name in names.matching(host)}
+    latest = {row.host.casefold(): row for row in sorted(rows, key=lambda row: row.since)}
+    unseen = (latest[name] for name in sorted(latest.keys() - seen))
+    return [row for row in unseen if not sites or row.site in sites]
 
 
 def _state(stream: streams.Stream, now: float) -> str:

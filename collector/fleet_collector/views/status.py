@@ -60,6 +60,7 @@ class Status(Struct, kw_only=True):
     alerts: dict[str, int]  # firing, by severity
     counters: dict[str, float]  # over the ledger's life
     ledger_bytes: int
+    never_reported: list[str] = []  # hosts of hosts.csv
 
 
 def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
@@ -72,6 +73,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
             ledger.counters(),
         )
         known, coverage = hosts.listing(ledger), _coverage(ledger)
+        unseen = hosts.never_reported(ledger, settings.sites_served, now)
     with store.reading(settings.state_dir) as db:
         receivers = read_status(db, now)
     running = is_running(beat, now)
@@ -102,6 +104,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         alerts={severity: severities[severity] for severity in reversed(SEVERITIES)},
         counters={name: float(value) for name, value in counters.items()},
         ledger_bytes=int(gauges["ledger_bytes"]),
+        never_reported=[row.host for row in unseen],
     )
 
 

@@ -122,10 +122,11 @@ class AskExport(ReportQuestion[Document], kw_only=True):
 
 
 class Hosts(Struct):
-    """Every host that has reported."""
+    """Every host that has reported, and those that should have."""
 
     now: float
     hosts: list[hosts.Host]
+    never_reported: list[str] = []  # hosts of hosts.csv
 
 
 class AskHosts(Question[Hosts]):
@@ -137,7 +138,8 @@ class AskHosts(Question[Hosts]):
     def answer(self, settings: CollectorSettings, now: float) -> Hosts:
         """Return the hosts by name."""
         with Ledger.read(settings.state_dir, lambda: now) as ledger:
-            return Hosts(now, hosts.listing(ledger))
+            unseen = hosts.never_reported(ledger, settings.sites_served, now)
+            return Hosts(now, hosts.listing(ledger), [row.host for row in unseen])
 
 
 class AskStatus(Question[Status]):

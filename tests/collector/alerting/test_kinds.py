@@ -203,3 +203,13 @@ def test_devices_that_two_engines_of_one_workload_take_up_are_no_longer_unassign
     host.set(utilization=0.9)
     c.run("6m")
     assert c.firing() == []
+
+
+def test_a_host_is_not_missed_by_another_sites_collector_nor_just_after_its_date(collector):
+    listed = "host,site,from\nnew,ams,2026-06-01\nfar,sin,\nunplaced,,\n"
+    c = collector("rules: [{kind: never_reported}]", hosts=listed)
+    c.settings = c.settings.model_copy(update={"sites_served": ["ams"]})
+    for down, firing in (("59m", []), ("2m", [("never_reported", "new")])):
+        c.crash(down)
+        c.pipeline.finish()
+        assert c.firing() == firing
