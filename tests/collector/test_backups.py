@@ -1,13 +1,15 @@
 """Backing up a running collector, and restoring it."""
 
+import shutil
 import threading
 
 import pytest
 from pytest import approx
 
 from fleet_collector.app import backups
-from fleet_collector.ledger import queries, streams
+from fleet_collector.ledger import lineage, queries, streams
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.views.status import read_fleet_status
 from fleet_core import service
 from fleet_core.errors import InputError
 from fleet_cost.usage import usage_of
@@ -71,6 +73,40 @@ def test_influxdb_equals_the_ledger_after_each_restore(open_books, influx, tmp_p
     restore("first")
     agree(2, 2000)
     assert len(list(books.settings.state_dir.glob("replaced-*/ledger.db"))) == 3
+    assert lineage.rollback(books.ledger) == ""
+
+
+def copy_state(books, copy, *, back=False):
+    """Copy the state folder as a snapshot does, or put the copy back."""
+    books.pipeline.close()
+    source, target = (copy, books.settings.state_dir)[:: 1 if back else -1]
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target)
+    books.open()
+
+
+def test_a_file_copy_put_back_is_noticed_in_influxdb_and_healed(open_books, influx, tmp_path):
+    database = influx.new_database()
+    books = open_books(prices=ONE_DOLLAR, toml=influx_toml(influx.url, database, "raw = false"))
+    host = Host()
+    books.send(work(host))
+    books.ship()
+    copy_state(books, tmp_path / "copy")
+    books.send(work(host), work(host))
+    books.ship()
+    assert read_fleet_status(books.settings, books.ledger).problems == []
+
+    for hours in (4, 5):  # the same copy may be put back twice
+        copy_state(books, tmp_path / "copy", back=True)
+        books.send(work(host))
+        assert books.ship()
+        assert (books.total()["cost"], books.total()["output_tokens"]) == approx((hours, 2000))
+        for name in ("cost", "cost_hourly"):
+            (row,) = influx.query(database, f"SELECT sum(cost), sum(output_tokens) FROM {name}")
+            assert (row["sum"], row["sum_1"]) == approx((hours, 2000))
+        assert books.counters()["state_rollbacks"] == 1
+    (problem,) = read_fleet_status(books.settings, books.ledger).problems
+    assert "older copy: InfluxDB has later entries" in problem
 
 
 def test_a_restore_destroys_nothing(open_books, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fleet_agent.threads import Lane
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx.server import InfluxError, InfluxServer
+from fleet_collector.ledger import lineage
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.settings import CollectorSettings, InfluxSettings
@@ -25,7 +26,7 @@ _EDIT = "correct the file"
 
 async def check_collector(settings: CollectorSettings, timeout: float) -> list[Check]:
     """Check everything that the collector reads or talks to. Nothing is changed."""
-    (running,) = _guarded("ledger", READABLE, lambda: [_ledger(settings)])
+    running, *history = _guarded("ledger", READABLE, lambda: _ledger(settings))
     if running.status == "ok":
         detail = "no answer, as is right if the broker's ACL keeps the collector from publishing"
         silence = Check("round trip", "warning", detail, "run `fleetctl doctor` on an agent's host")
@@ -35,6 +36,7 @@ async def check_collector(settings: CollectorSettings, timeout: float) -> list[C
     return [
         check_state_dir(settings.state_dir),
         running,
+        *history,
         *_guarded("tables", _EDIT, lambda: _tables(settings)),
         *_guarded("rules", _EDIT, lambda: _rules(settings)),
         *_guarded("notify", READABLE, lambda: _receivers(settings)),
@@ -51,9 +53,17 @@ def _guarded(name: str, fix: str, check: Callable[[], list[Check]]) -> list[Chec
         return [from_message(name, "failed", str(error), fix)]
 
 
-def _ledger(settings: CollectorSettings) -> Check:
+def _ledger(settings: CollectorSettings) -> list[Check]:
     with contextlib.closing(Ledger.read(settings.state_dir)) as ledger:
-        beat = self_monitoring.heartbeat(ledger)
+        checks = [_writer(settings, ledger)]
+        if rollback := lineage.rollback(ledger):
+            fix = "import the missing time, or restore a later backup if there is one"
+            checks.append(Check("history", "warning", rollback, fix))
+    return checks
+
+
+def _writer(settings: CollectorSettings, ledger: Ledger) -> Check:
+    beat = self_monitoring.heartbeat(ledger)
     if beat is None or not is_running(beat, time.time()):
         return Check("ledger", "warning", "no collector is writing to it", _START)
     if beat.health.ledger_error:

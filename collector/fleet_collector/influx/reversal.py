@@ -8,7 +8,34 @@ from collections.abc import Mapping
 
 from fleet_collector.influx import lines
 from fleet_collector.influx.entries import FIELDS, MEASUREMENTS, TAGS, select_sums
-from fleet_collector.influx.server import InfluxServer
+from fleet_collector.influx.server import InfluxError, InfluxServer
+from fleet_core.logs import get_logger
+from fleet_core.units import DAY
+
+log = get_logger(__name__)
+
+
+def last_revisions(server: InfluxServer, family: str, latest: float) -> dict[str, float]:
+    """Return the last revision in InfluxDB of each id in a family, or nothing if it will not say.
+
+    Where all time is too much to read, the two days before `latest` and all after it will do.
+    """
+    for since in (0, max(0, int(latest) - 2 * DAY)) if server.version().major else ():
+        query = f"WHERE ledger =~ /^{family}/ AND time >= {since}s GROUP BY ledger"
+        try:
+            rows = [
+                row
+                for name in MEASUREMENTS.values()
+                for row in server.query(f"SELECT max(revision) AS last FROM {name} {query}")
+            ]
+        except InfluxError as error:
+            if since and error.status in (None, 429, 502, 503, 504):
+                raise
+            if since:
+                log.warning("cannot compare InfluxDB's entries with the ledger", error=str(error))
+        else:
+            return dict(sorted((row["ledger"], row["last"]) for row in rows))
+    return {}
 
 
 def reversing_entries(
@@ -35,7 +62,7 @@ def reversing_entries(
         for number, condition in enumerate(conditions, 1)
         for row in server.query(
             select_sums(
-                measurement, FIELDS, f"{condition} AND time <= now() + 1h", f"time({seconds}s)"
+                measurement, FIELDS, f"{condition} AND time <= now() + 25h", f"time({seconds}s)"
             )
             + " fill(none)"
         )

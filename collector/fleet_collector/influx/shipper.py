@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from fleet_collector.influx import entries
 from fleet_collector.influx.delivery import deliver
-from fleet_collector.influx.reversal import reversing_entries
+from fleet_collector.influx.reversal import last_revisions, reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
-from fleet_collector.ledger import books, lineage, outbox
+from fleet_collector.ledger import books, lineage, outbox, periods
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.outbox import Batch, Queue
 from fleet_collector.ledger.store import Ledger
@@ -34,6 +34,7 @@ class Shipper:
         self._ledger = ledger
         self._server = InfluxServer(settings)
         self._provisioned = False
+        self._compared = False
         self._seal_at = 0.0
         self._backoffs = {queue: Backoff() for queue in Queue}
         self._not_before = dict.fromkeys(Queue, 0.0)
@@ -62,15 +63,17 @@ class Shipper:
         while await self.send_some():
             self._seal_at = 0.0
         self._server.close()
-        return not outbox.depth(self._ledger).points
+        return not outbox.depth(self._ledger).points and not self.failure
 
     async def send_some(self) -> bool:
         """Send one batch of each queue. Return whether more may be ready."""
         busy = not books.export_history(self._ledger)
         if not outbox.depth(self._ledger, Queue.COST).points:
+            self._compared = self._compared or await self._compare()
+            due = self._compared and time.monotonic() >= self._seal_at
             if self._ledger.get("restored"):
                 busy |= await self._reverse()
-            elif time.monotonic() >= self._seal_at and (sealed := entries.seal(self._ledger)):
+            elif due and (sealed := entries.seal(self._ledger)):
                 busy = True
                 if sealed < entries.ROWS_AT_ONCE:
                     self._seal_at = time.monotonic() + _SEAL_SECONDS
@@ -101,6 +104,20 @@ class Shipper:
         self._backoffs[queue].reset()
         self._failures.pop(queue, None)
         return result
+
+    async def _compare(self) -> bool:
+        """Before any revision is used, find out whether a later state of this ledger used it."""
+        ledger = self._ledger
+        _, latest = periods.extent(ledger) or (0, ledger.clock())
+        request = partial(last_revisions, self._server, lineage.family(ledger), latest)
+        if (written := await self._try(Queue.COST, request)) is None:
+            return False
+        with ledger.writing():
+            ahead = written.pop(ledger.get("id"), 0) > ledger.get("revision", 0)
+            # Only a restore makes other ids, so a ledger that knows of none should find none.
+            if ahead or (written and not lineage.ancestors(ledger)):
+                lineage.note_rollback(ledger, "InfluxDB has later entries than the ledger")
+        return True
 
     async def _reverse(self) -> bool:
         ledger = self._ledger

@@ -4,6 +4,10 @@ import json
 import secrets
 
 from fleet_collector.ledger.store import Ledger
+from fleet_core.logs import get_logger
+from fleet_core.units import DAY, format_duration
+
+log = get_logger(__name__)
 
 
 def family(ledger: Ledger) -> str:
@@ -27,3 +31,23 @@ def renew(ledger: Ledger) -> None:
     ledger.put("ancestors", json.dumps(earlier))
     ledger.put("id", new_id(ledger))
     ledger.put("restored", 1)
+    ledger.put("renewed_at", ledger.clock())
+
+
+def note_rollback(ledger: Ledger, evidence: str) -> None:
+    """Treat as restored a ledger that turns out to be an older copy of itself."""
+    log.error("the state folder was put back from an older copy", evidence=evidence)
+    renew(ledger)
+    ledger.put("rollback", json.dumps([ledger.clock(), evidence]))
+    ledger.count({"state_rollbacks": 1})
+
+
+def rollback(ledger: Ledger) -> str:
+    """Describe a rollback that was noticed in the last day, if there was one."""
+    time, evidence = json.loads(ledger.get("rollback", '[0, ""]'))
+    if (age := abs(ledger.clock() - time)) >= DAY:
+        return ""
+    return (
+        f"The state folder was put back from an older copy: {evidence}. It was treated as a "
+        f"restore {format_duration(age)} ago, and lacks what was booked after the copy"
+    )

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.analysis import self_monitoring
-from fleet_collector.ledger import hosts, periods, queries
+from fleet_collector.ledger import hosts, lineage, periods, queries
 from fleet_collector.ledger.alerts import store
 from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status
 from fleet_collector.ledger.hosts import Host
@@ -79,6 +79,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     running = is_running(beat, now)
     problems = _problems(beat.health, now) if beat and running else []
     problems += [f"Cannot notify {each.name}: {each.error}" for each in receivers if each.error]
+    problems += filter(None, [lineage.rollback(ledger)])
     states = Counter(host.state for host in known)
     severities = Counter(alert.severity for alert in current_alerts(settings.state_dir))
     late = [host for host in known if host.state in ("silent", "behind")]

@@ -1,0 +1,51 @@
+"""Readings that no hardware could give. They become unknown, and the rest of the sample stands."""
+
+from fleet_core.messages import Sample
+
+MAX_DEVICE_WATTS = 50e3
+MAX_METER_WATTS = {"host": 1e6, "rack": 1e7}
+MAX_COUNT_PER_SECOND = 1e8  # of one workload's tokens, requests or units
+MAX_UPTIME_SECONDS = 50 * 365 * 86400
+# Counters are not read at the instant of a sample's end, and some move in steps.
+SLACK_SECONDS = 60
+
+_COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units")
+
+
+def forget_implausible(sample: Sample) -> list[str]:
+    """Make each reading that is past its limit unknown. Return them, as 'name value'."""
+    found: list[str] = []
+
+    def check(record: object, limit: float, *names: str) -> None:
+        for name in names:
+            if (value := getattr(record, name)) and value > limit:
+                found.append(f"{name} {value:.3g}")
+                setattr(record, name, None)
+
+    seconds = sample.elapsed + SLACK_SECONDS
+    joules, count = MAX_DEVICE_WATTS * seconds, MAX_COUNT_PER_SECOND * seconds
+    # The conditions only repeat the checks, to spare a sound sample the calls.
+    for device in sample.devices:
+        if (device.observed_seconds or 0) > seconds:
+            check(device, seconds, "observed_seconds")
+            device.utilization = None  # a mean over nobody knows what time
+        if (
+            (device.energy_joules or 0.0) > joules
+            or (device.power_watts or 0.0) > MAX_DEVICE_WATTS
+            or (device.power_limit_watts or 0.0) > MAX_DEVICE_WATTS
+            or (device.power_throttled_seconds or 0.0) > seconds
+            or (device.thermal_throttled_seconds or 0.0) > seconds
+        ):
+            check(device, joules, "energy_joules")
+            check(device, MAX_DEVICE_WATTS, "power_watts", "power_limit_watts")
+            check(device, seconds, "power_throttled_seconds", "thermal_throttled_seconds")
+    for workload in sample.workloads:
+        check(workload, count, *_COUNTS, "queue_depth")
+        for name in ("ttft_seconds", "itl_seconds"):
+            if (histogram := getattr(workload, name)) and (most := max(histogram.counts)) > count:
+                found.append(f"{name} count {most:.3g}")
+                setattr(workload, name, None)
+    for meter in sample.meters:
+        check(meter, MAX_METER_WATTS[meter.scope], "watts")
+    check(sample, MAX_UPTIME_SECONDS, "uptime_seconds")
+    return found
