@@ -68,5 +68,6 @@ def _cells(host: Host, now: float) -> dict[str, str]:
 def _problems(host: Host, now: float) -> Iterator[str]:
     yield from (f"{source}: {text}" for source, text in host.problems.items())
     yield from (f"dropped {count:,} ({cause})" for cause, count in host.dropped.items() if count)
+    yield from (notice.text for notice in host.notices.values())
     if host.refused_at:
         yield f"refused {format_duration(max(0, now - host.refused_at))} ago, {host.refusal}"

@@ -82,6 +82,9 @@ def _samples(counters: dict[str, float]) -> Text:
     refused = {reason: n for reason, n in refusals(counters).items() if n}
     line = plain(f"{counters.get('samples', 0):,.0f} booked")
     line += plain(f", {plural(counters.get('duplicates', 0), 'duplicate')} dropped")
+    for kind in ("redated", "overlapping", "copied", "implausible"):
+        number = counters.get(f"{kind}_samples")
+        line += plain(f", {number:,.0f} {kind}" if number else "", "yellow")
     if refused:
         reasons = ", ".join(f"{n:,.0f} {reason}" for reason, n in refused.items())
         line += plain("; ") + plain(f"refused {reasons}", "yellow")

@@ -131,3 +131,27 @@ def test_a_path_that_cannot_be_examined_is_named(tmp_path):
         backups.back_up(bad, tmp_path / "copy")
     with pytest.raises(InputError, match="File name too long"):
         backups.restore(bad, tmp_path / "state")
+
+
+@pytest.mark.parametrize(
+    ("accident", "noticed"), [("copy", True), ("restore", False), ("overflow", False), ("", False)]
+)
+def test_agents_show_a_file_copy_without_influxdb(open_books, tmp_path, accident, noticed):
+    books, hosts = open_books(now=T0 + 120), [Host("a"), Host("b")]
+    state = books.settings.state_dir
+    books.send(*(host.sample(60) for host in hosts))
+    copy_state(books, tmp_path / "copy")
+    second = [host.sample(60) for host in hosts]
+    if accident != "overflow":
+        books.send(*second)
+    if accident == "restore":
+        books.pipeline.close()
+        backups.restore(tmp_path / "copy", state, replace=True)
+        books.open()
+    copy_state(books, tmp_path / "copy", back=accident == "copy")
+    books.now += 60
+    dropped = {"spool_overflow": 1} if accident == "overflow" else {}
+    books.send(*(host.sample(60, oldest=3, dropped=dropped) for host in hosts))
+    assert books.counters().get("state_rollbacks", 0) == noticed
+    assert ("a had samples acknowledged" in lineage.rollback(books.ledger)) == noticed
+    assert len(lineage.ancestors(books.ledger)) == (accident in ("copy", "restore"))

@@ -7,9 +7,17 @@ from msgspec import Struct
 
 from fleet_collector.ledger import streams
 from fleet_collector.ledger.store import Ledger
+from fleet_core.units import DAY
 from fleet_cost.names import HostNames
 from fleet_cost.terms import Placement
 from fleet_cost.usage import Series
+
+
+class Notice(Struct):
+    """Something that intake did to a host's samples, and when it last did."""
+
+    text: str
+    time: float
 
 
 class Details(Struct, omit_defaults=True):
@@ -23,6 +31,7 @@ class Details(Struct, omit_defaults=True):
     dropped: dict[str, int] = {}
     refusal: str = ""
     refused_at: float | None = None
+    notices: dict[str, Notice] = {}  # by the name of the counter that rose
 
 
 class Host(Struct):
@@ -43,6 +52,7 @@ class Host(Struct):
     dropped: dict[str, int]
     refusal: str
     refused_at: float | None
+    notices: dict[str, Notice] = {}  # those of the last day
 
 
 _decode = msgspec.json.Decoder(Details).decode
@@ -116,6 +126,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
                 dropped=said.dropped,
                 refusal=said.refusal,
                 refused_at=said.refused_at,
+                notices={k: v for k, v in said.notices.items() if abs(now - v.time) < DAY},
             )
         )
     return found

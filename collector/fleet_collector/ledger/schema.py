@@ -90,6 +90,7 @@ CREATE TABLE IF NOT EXISTS upgraded_rows (
     PRIMARY KEY (period, series, inside)) WITHOUT ROWID"""
 
 _VERSION_2 = f"""
+CREATE INDEX streams_by_epoch ON streams (epoch);
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
 ALTER TABLE series ADD COLUMN labels TEXT DEFAULT '[]';
 ALTER TABLE series ADD COLUMN workload_labels TEXT DEFAULT '[]';

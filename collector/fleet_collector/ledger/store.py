@@ -22,6 +22,7 @@ LabelsT = TypeVar("LabelsT", Series, Account)
 
 _MAX_CACHED_LABELS = 500_000
 _MAX_CACHED_TERMS = 8
+_MAX_MODELS = 100_000
 
 _decode_labels = msgspec.json.Decoder(Labels).decode
 
@@ -211,9 +212,14 @@ class Ledger:
         """Return a model's name as it was first seen: some frontends change its letter case."""
         if (known := self._models.get(model)) is None:
             folded = model.casefold()
-            self.db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (folded, model))
+            room = f"NOT EXISTS (SELECT 1 FROM models WHERE rowid = {_MAX_MODELS})"
+            self.db.execute(
+                f"INSERT OR IGNORE INTO models SELECT ?, ? WHERE {room}", (folded, model)
+            )
             query = "SELECT spelling FROM models WHERE folded = ?"
-            known = self._models[model] = self.db.execute(query, (folded,)).fetchone()[0]
+            (known,) = self.db.execute(query, (folded,)).fetchone() or (model,)
+            if len(self._models) < _MAX_MODELS:
+                self._models[model] = known
         return known
 
     def tariffs(self, terms_id: int | None = None) -> Tariffs:

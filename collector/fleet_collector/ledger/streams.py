@@ -11,6 +11,10 @@ from fleet_core.ranges import Ranges
 # A stream is silent once it is unheard for both this long and this many of its intervals.
 SILENT_SECONDS = 60.0
 SILENT_INTERVALS = 3
+LONGEST_INTERVAL = 3600.0  # that an agent can be set to; a longer sample spans its downtime
+
+FORK = "\x1f"  # after it, a clone's epoch names the clone's first device
+_MAX_HOLES = 16
 
 
 class Run(Struct, array_like=True):
@@ -38,11 +42,34 @@ class Stream(Struct, array_like=True):
     heard: float = 0.0
     ranges: list[tuple[int, int]] = []  # of the sequences that need not be sent again
     run: Run | None = None
+    shift_ms: int = 0  # how far its newest sample was moved from the host's clock
+    # Uptime that a backlog may yet fill: from, until, and what to add to it to get the time.
+    holes: list[tuple[int, int, int]] = []
+    device: str = ""  # the first in its newest sample
+    device_since: int = 0  # the sequence from which that has been so
+
+    @property
+    def agent_epoch(self) -> str:
+        """The epoch as the agent knows it."""
+        return self.epoch.partition(FORK)[0]
+
+    @property
+    def last_seq(self) -> int:
+        """The highest sequence seen."""
+        return self.ranges[-1][1] if self.ranges else 0
 
     @property
     def patience(self) -> float:
         """The seconds after which it counts as silent."""
-        return max(SILENT_SECONDS, SILENT_INTERVALS * self.interval)
+        return max(SILENT_SECONDS, SILENT_INTERVALS * min(self.interval, LONGEST_INTERVAL))
+
+    def note_hole(self, since_ms: int, until_ms: int, offset_ms: int) -> None:
+        """Remember where in time a range of uptime lies, if the range is not empty."""
+        if since_ms < until_ms:
+            if self.holes and self.holes[-1][2] == offset_ms:
+                low, high, _ = self.holes.pop()
+                since_ms, until_ms = min(low, since_ms), max(high, until_ms)
+            self.holes = [*self.holes, (since_ms, until_ms, offset_ms)][-_MAX_HOLES:]
 
     def holds(self, seq: int) -> bool:
         """Tell whether a sequence was seen before."""
@@ -87,6 +114,12 @@ def runs(ledger: Ledger) -> Iterator[tuple[str, Run]]:
             yield host, run
 
 
+def hosts_of(ledger: Ledger, epoch: str) -> list[str]:
+    """Return the first few hosts that have sent an epoch."""
+    query = "SELECT host FROM streams WHERE epoch = ? LIMIT 8"
+    return [host for (host,) in ledger.db.execute(query, (epoch,))]
+
+
 def forget(ledger: Ledger, host: str, epoch: str) -> None:
     """Delete a stream."""
     ledger.db.execute("DELETE FROM streams WHERE host = ? AND epoch = ?", (host, epoch))
@@ -95,11 +128,11 @@ def forget(ledger: Ledger, host: str, epoch: str) -> None:
 def count_hosts(ledger: Ledger) -> tuple[int, int]:
     """Return how many live hosts are not retired, and how many of those are reporting."""
     query = (
-        "SELECT count(*), total(heard >= ? - max(?, ? * interval)) FROM ("
+        "SELECT count(*), total(heard >= ? - max(?, ? * min(interval, ?))) FROM ("
         "SELECT max(heard) AS heard, interval, retired "
         "FROM streams JOIN hosts ON name = host GROUP BY host"
         ") WHERE retired IS NULL OR retired < heard"
     )
-    limits = (ledger.clock(), SILENT_SECONDS, SILENT_INTERVALS)
+    limits = (ledger.clock(), SILENT_SECONDS, SILENT_INTERVALS, LONGEST_INTERVAL)
     known, reporting = ledger.db.execute(query, limits).fetchone()
     return known, int(reporting)

@@ -23,6 +23,13 @@ HOST_STATES = ("reporting", "behind", "silent", "retired")
 # A running collector leaves word every two seconds.
 _STOPPED_AFTER = 30
 _MAX_LISTED = 100
+_NOTICES = {
+    "redated_samples": "with a wrong clock",
+    "overlapping_samples": "with time reported twice",
+    "copied_samples": "with another host's backlog",
+    "implausible_samples": "with impossible readings",
+    "folded_series": "with labels folded into other",
+}
 _COVERAGE_FIELDS = ("busy_s", "idle_s", "unobserved_s", "unpriced_s", "list_priced_s")
 
 
@@ -145,4 +152,7 @@ def _host_problems(known: list[Host], now: float) -> list[str]:
             now - (host.refused_at or 0) < HOUR for host in present
         ),
     }
+    for counter, what in _NOTICES.items():
+        noticed = (host.notices[counter] for host in present if counter in host.notices)
+        counts[f"{what} in the last hour"] = sum(now - each.time < HOUR for each in noticed)
     return [f"{plural(n, 'host')} {what}; see fleetctl hosts" for what, n in counts.items() if n]

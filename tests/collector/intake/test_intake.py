@@ -124,20 +124,6 @@ def test_a_topic_that_no_agent_would_write_is_refused(open_books, topic):
     assert books.counters() == {"refused_topic": 1}
 
 
-def test_a_flood_of_new_labels_is_held_back_and_not_lost(open_books):
-    books, host = open_books(toml="[ledger]\nnew_series_per_hour = 2"), Host()
-    messages = [host.sample(60, [gpu(owner=0)], [serving(f"job-{n}")]) for n in range(3)]
-    (ack,) = books.send(*messages)
-    assert (ack.ranges, ack.refused[0].reason, ack.refused[0].retry) == (
-        ((1, 2),),
-        "too_many_series",
-        True,
-    )
-    books.now += HOUR
-    books.send(messages[2])
-    assert books.total()["output_tokens"] == 3000
-
-
 def test_a_second_agent_under_one_name_adds_nothing(open_books):
     """https://github.com/opencost/opencost/issues/1465"""
     books = open_books(prices=ONE_DOLLAR, now=T0)

@@ -15,7 +15,7 @@ from fleet_collector.ledger.streams import Run, Stream
 from fleet_core.messages import Sample, Workload
 from fleet_core.topics import Origin
 from fleet_cost.facts import Fact
-from fleet_cost.usage import Account, Usage
+from fleet_cost.usage import Account, Series, Usage
 
 
 class Commit:
@@ -46,8 +46,9 @@ class Commit:
         host.check_lead(stream, sample, self._now)
         devices = host.device_ids(origin.site, sample)
         parts = slice_sample(origin, sample, devices, ledger.spelling)
-        if unknown := [part for part in parts if ledger.series.find(part.series) is None]:
-            host.allow_series(len(unknown), self._series_limit, self._now)
+        for at, part in enumerate(parts):
+            if ledger.series.find(part.series) is None:
+                parts[at] = part._replace(series=self._admit(host, part.series, sample))
 
         labelled = [part[:2] for part in parts]
         run = stream.run
@@ -57,7 +58,9 @@ class Commit:
         else:
             booked = self._book_with_care(origin, host, stream, sample, devices, labelled)
         if booked.lost_s:
-            self.counts["overlapping_samples"] += 1
+            text = "samples repeat time that is booked already, which counts once"
+            fix = "check its clock, and that one agent reads its devices"
+            host.notice("overlapping_samples", f"{text}; {fix}", self._now)
         self._advance(origin, host, stream, sample)
         slices = self._slices(sample, parts, booked.usages, timed=not booked.lost_s)
         if slices or not booked.lost_s:
@@ -72,6 +75,9 @@ class Commit:
         kept = [(host.name, stream) for host, stream in changed if stream.epoch in host.streams]
         streams.save(self._ledger, kept)
         self._ledger.count(self.counts)
+
+    def _admit(self, host: HostState, series: Series, sample: Sample) -> Series:
+        return host.admit(series, self._series_limit, sample, self._now)
 
     def _advance(self, origin: Origin, host: HostState, stream: Stream, sample: Sample) -> None:
         if sample.start_ms <= stream.first_ms or not stream.last_ms:
@@ -137,10 +143,10 @@ class Commit:
         if before is not None and after is not None and after - before < seconds / 2:
             self.counts["clock_jumps"] += 1  # the clock moved, but that much time did not pass
             return
-        labelled = [
-            (series_of(origin, sample, device.name or "unknown"), [Fact(*gap, number, seconds)])
-            for number, device in zip(devices, sample.devices, strict=False)
-        ]
+        labelled = []
+        for number, device in zip(devices, sample.devices, strict=False):
+            series = self._admit(host, series_of(origin, sample, device.name or "unknown"), sample)
+            labelled.append((series, [Fact(*gap, number, seconds)]))
         self._booking.book(host.name, labelled, gap=True)
 
     def _slices(

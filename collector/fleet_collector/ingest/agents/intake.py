@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fleet_collector.ingest.agents import clones
 from fleet_collector.ingest.agents.acks import Acknowledger
 from fleet_collector.ingest.agents.commit import Commit
+from fleet_collector.ingest.agents.dating import AGREE_MS, Dating
 from fleet_collector.ingest.agents.roster import HostState
 from fleet_collector.ingest.readings import Reading
-from fleet_collector.ledger import hosts, outbox
+from fleet_collector.ledger import hosts, lineage, outbox, streams
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.latency import Recorder
 from fleet_collector.ledger.store import Ledger
@@ -17,6 +19,7 @@ from fleet_collector.settings import LedgerSettings
 from fleet_core import messages, topics
 from fleet_core.logs import Throttle, get_logger
 from fleet_core.messages import Presence, Refusal, RefusedError, Sample, refusal_counter
+from fleet_core.plausibility import forget_implausible
 from fleet_core.topics import Origin
 from fleet_core.units import format_duration
 
@@ -47,8 +50,9 @@ class Intake:
         self._also_write = also_write
         self._hosts: dict[str, HostState] = {}
         self._latency = Recorder(ledger)
+        self._dating = Dating(limits)
         self._complaints = Throttle()
-        self._booked: list[tuple[Origin, Stream, bool]] = []
+        self._booked: list[tuple[Origin, HostState, Stream, bool]] = []
         self._answers: list[tuple[Origin, str, Refusal | None]] = []
         self.acks = Acknowledger()
 
@@ -106,8 +110,9 @@ class Intake:
             self._latency = Recorder(ledger)
             self.acks.clear()
             raise
-        for origin, stream, replayed in self._booked:
-            self.acks.booked(origin, stream, now, replayed=replayed)
+        for origin, host, stream, replayed in self._booked:
+            held = clones.safe_to_delete(host, stream, now)
+            self.acks.booked(origin, held, now, replayed=replayed)
         for origin, epoch, answer in self._answers:
             self.acks.answer(origin, epoch, now, answer)
         return Committed(commit.readings, presences)
@@ -138,41 +143,70 @@ class Intake:
             refusal = Refusal(envelope.seq, error.reason, error.detail, error.retry)
             self._answers.append((origin, envelope.epoch, refusal))
 
-    def _book(self, commit: Commit, origin: Origin, sample: Sample, now: float) -> None:
-        host = self._host(origin.host, now)
-        stream = host.streams.get(sample.epoch)
-        if stream and stream.holds(sample.seq):
+    def _book(self, commit: Commit, sender: Origin, sample: Sample, now: float) -> None:
+        origin, host, epoch = sender, self._host(sender.host, now), sample.epoch
+        stream, device = host.streams.get(epoch), clones.first_device(sample)
+        forked = traceable = False
+        if not stream or sample.seq != stream.last_seq + 1 or device != stream.device:
+            if traceable := clones.is_traceable(sample):
+                host = clones.owner(self._ledger, host, sample, lambda name: self._host(name, now))
+            if host.name != sender.host:
+                text = f"sends the backlog of {host.name}, which is booked once, under that name"
+                self._host(sender.host, now).notice("copied_samples", text, now)
+                origin = Origin(host.details.site, host.name)
+                sample.oldest = 1  # the other may hold what this one has lost
+            forked = clones.separate(host, sample)
+            stream = host.stream(sample)
+        if stream.holds(sample.seq):
             commit.counts["duplicates"] += 1
-            self._booked.append((origin, stream, True))
+            self._booked.append((sender, host, stream, True))
             return
-        self._check_time(host, sample, now)
-        stream = stream or host.stream(sample)
         full = len(stream.ranges) > MAX_HOLES and sample.oldest <= stream.ranges[1][0]
         if full and sample.seq > sample.oldest and not stream.holds(sample.seq - 1):
             raise RefusedError("too_many_holes", "replay older samples first", retry=True)
+
+        newest, begins = sample.seq > stream.last_seq, not stream.last_ms
+        self._correct(commit, host, stream, sample, now)
+        if host.lost_acknowledged(stream, sample):
+            evidence = f"{host.name} had samples acknowledged that the ledger lacks"
+            lineage.note_rollback(self._ledger, evidence)
         replayed = bool(host.leader and sample.end_ms < host.leader.last_ms)
+        if newest and device != stream.device:
+            stream.device, stream.device_since = device, sample.seq
         commit.book(origin, host, stream, sample)
         commit.counts["samples"] += 1
         if sample.simulated:
             commit.counts["simulated_samples"] += 1
+        if begins and traceable:  # a copy may come in this same commit
+            streams.save(self._ledger, [(host.name, stream)])
+        if forked and host.note_refusal(error := _cloned(host.name), now):
+            self._complain(commit, host.name, error)
+            self._answers.append(
+                (sender, epoch, Refusal(sample.seq, "conflict", error.detail, True))
+            )
         # An agent holds its backlog back until it has heard from us.
         resuming = sample.backlog > 0 and stream.ranges[-1][0] == sample.seq
-        self._booked.append((origin, stream, replayed or resuming))
+        self._booked.append((sender, host, stream, replayed or resuming))
 
-    def _check_time(self, host: HostState, sample: Sample, now: float) -> None:
-        age, limits = now - sample.end_ms / 1000, self._limits
-        if -age > limits.max_ahead:
-            reason = "future"
-            detail = f"dated {format_duration(-age)} ahead of the collector; check both clocks"
-        elif age > limits.max_age:
-            reason = "too_old"
-            detail = f"{format_duration(age)} old; check the clock, or raise ledger.max_age"
-        else:
-            return
-        # If the host's clock has not moved, ours may have, and that must not cost the fleet's data.
-        newest = host.leader is not None and sample.end_ms > host.leader.last_ms
-        ours = (age < 0 or newest) and host.keeps_time(sample, limits.max_ahead)
-        raise RefusedError(reason, detail, retry=ours)
+    def _correct(
+        self, commit: Commit, host: HostState, stream: Stream, sample: Sample, now: float
+    ) -> None:
+        """Take the impossible readings out of a sample, and give it its true times."""
+        implausible = forget_implausible(sample)
+        shift = self._dating.date(host, stream, sample, now)
+        if not stream.last_ms:
+            stream.first_ms = sample.start_ms
+        if sample.seq > stream.last_seq:
+            if abs(shift - stream.shift_ms) > AGREE_MS:
+                commit.counts["clock_jumps"] += 1
+            stream.shift_ms = shift
+        if abs(shift) > AGREE_MS:
+            way = f"{format_duration(abs(shift) / 1000)} {'behind' if shift > 0 else 'ahead'}"
+            text = f"its clock was {way}, so samples are booked at their true times; check NTP"
+            host.notice("redated_samples", text, now)
+        if implausible:
+            text = f"impossible readings are booked as unknown: {', '.join(implausible[:3])}"
+            host.notice("implausible_samples", text, now)
 
     def _take_presence(
         self, commit: Commit, origin: Origin, payload: bytes, now: float
@@ -183,9 +217,8 @@ class Intake:
             self._complain(commit, origin.host, RefusedError("malformed", f"presence: {error}"))
             return []
         host = self._host(origin.host, now)
-        superseded = (
-            presence.epoch in host.streams and host.streams[presence.epoch] is not host.leader
-        )
+        leading = host.leader and host.leader.agent_epoch
+        superseded = presence.epoch in host.streams and presence.epoch != leading
         if superseded and presence.state != "online":
             return []  # the will of an earlier run, or of a second agent
         hosts.set_presence(self._ledger, origin.host, presence.state)
@@ -195,3 +228,8 @@ class Intake:
         commit.counts[refusal_counter(error.reason)] += 1
         if self._complaints.allows((sender, error.reason)):
             log.warning("message refused", host=sender, reason=error.reason, detail=error.detail)
+
+
+def _cloned(name: str) -> RefusedError:
+    detail = f"a clone of {name} runs on other devices; both are booked, but give it its own name"
+    return RefusedError("conflict", f"{detail} and restart its agent", retry=True)

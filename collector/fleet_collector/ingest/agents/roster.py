@@ -2,15 +2,24 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from fleet_collector.ledger import coverage, hosts, streams
 from fleet_collector.ledger.devices import DeviceName
 from fleet_collector.ledger.store import Ledger
-from fleet_collector.ledger.streams import Stream
+from fleet_collector.ledger.streams import FORK, Stream
+from fleet_core.logs import get_logger
 from fleet_core.messages import RefusedError, Sample
 from fleet_core.units import HOUR
+from fleet_cost.folding import foldings
+from fleet_cost.usage import Series
+
+log = get_logger(__name__)
 
 MAX_STREAMS = 256
 MAX_KNOWN_DEVICES = 2048
+_LEAST_FOLDED_SERIES = 8  # that each step of folding may add in an hour
+_NOTICE_SECONDS = 600
 # Covers the host's engines that hold no device.
 _HOST_ITSELF = ""
 
@@ -22,14 +31,16 @@ class HostState:
         self._ledger = ledger
         self.name = name
         self.streams = {stream.epoch: stream for stream in streams.load(ledger, name)}
-        self.details = hosts.details(ledger, name)
+        stored = hosts.details(ledger, name)
+        self.details, self._listed = stored or hosts.Details(), bool(stored)
+        self.forked = any(FORK in epoch for epoch in self.streams)
         self.leader = max(self.streams.values(), key=lambda stream: stream.last_ms, default=None)
         self._loaded = now
         self._inventory: list[str] = []
         self._device_ids: list[int] = []
         self._accelerators: dict[str, int] = {}
-        self._hour = 0
-        self._new_series = 0
+        self._as_stored = bool(self.leader)  # nothing newer has come since it was loaded
+        self._new_series: Counter[int] = Counter()  # by the samples' hour
 
     def stream(self, sample: Sample) -> Stream:
         """Return a sample's stream, starting it if it is new."""
@@ -37,6 +48,7 @@ class HostState:
             if len(self.streams) >= MAX_STREAMS:
                 self._forget_oldest()
             stream = self.streams[sample.epoch] = Stream(sample.epoch, sample.boot, sample.start_ms)
+            self.forked |= FORK in sample.epoch
         return stream
 
     def check_lead(self, stream: Stream, sample: Sample, now: float) -> None:
@@ -47,26 +59,43 @@ class HostState:
         leader = self.leader
         if leader and leader is not stream and stream.first_ms < leader.last_ms < sample.end_ms:
             quiet = now - max(leader.heard, self._loaded)
-            if quiet < leader.patience:
+            if quiet < leader.patience and leader.agent_epoch != stream.agent_epoch:
                 detail = f"another agent reports as {self.name}; give each host its own name"
                 raise RefusedError("conflict", detail, retry=True)
 
-    def keeps_time(self, sample: Sample, seconds: float) -> bool:
-        """Tell whether a sample's date follows from the last one booked and the host's uptime."""
-        leader = self.leader
-        if leader is None or leader.last_uptime is None or sample.uptime_seconds is None:
-            return False
-        expected = leader.last_ms / 1000 + sample.uptime_seconds - leader.last_uptime
-        return sample.boot == leader.boot and abs(sample.end_ms / 1000 - expected) < seconds
+    def admit(self, series: Series, limit: int, sample: Sample, now: float) -> Series:
+        """Return a series, or what it is folded into once the sample's hour has had its share."""
+        ledger, hour = self._ledger, int(sample.start_ms // 1000 // HOUR)
+        if ledger.series.find(series) is not None:
+            return series
+        for step, folded in enumerate(foldings(series, ledger.tariffs().terms.names)):
+            if ledger.series.find(folded) is not None:
+                break
+            if self._new_series[hour] < limit + step * max(limit, _LEAST_FOLDED_SERIES):
+                self._new_series[hour] += 1
+                break
+        ledger.series.id(folded)
+        if folded != series:
+            text = f"over {limit} new sets of labels in an hour, so the rest are booked as other"
+            self.notice("folded_series", f"{text}; keep ids out of names and labels", now)
+        return folded
 
-    def allow_series(self, count: int, limit: int, now: float) -> None:
-        """Count new sets of labels against the host's hourly limit."""
-        if (hour := int(now // HOUR)) != self._hour:
-            self._hour, self._new_series = hour, 0
-        if self._new_series + count > limit:
-            detail = f"over {limit} new sets of labels in an hour; keep ids out of workload names"
-            raise RefusedError("too_many_series", detail, retry=True)
-        self._new_series += count
+    def rewind(self, time_ms: int) -> None:
+        """Go on from a time, although later ones were booked."""
+        self.close_runs()
+        booked = [stream for stream in self.streams.values() if stream.last_ms]
+        for stream in booked:
+            stream.first_ms = min(stream.first_ms, time_ms)
+            stream.last_ms = min(stream.last_ms, time_ms)
+        streams.save(self._ledger, [(self.name, stream) for stream in booked])
+
+    def lost_acknowledged(self, stream: Stream, sample: Sample) -> bool:
+        """Tell whether the first new sample shows acknowledgements that the stored state lacks."""
+        if not (self._as_stored and self.leader and sample.end_ms > self.leader.last_ms):
+            return False
+        self._as_stored = False
+        skipped = sample.oldest > stream.last_seq + 1 and sample.dropped == self.details.dropped
+        return skipped and self.leader.heard > self._ledger.get("renewed_at", 0)
 
     def device_ids(self, site: str, sample: Sample) -> list[int]:
         """Return the ledger's id for each of a sample's devices, and last for the host itself."""
@@ -90,16 +119,26 @@ class HostState:
 
     def describe(self, site: str, sample: Sample) -> None:
         """Store what the newest sample says about the host, if that changed."""
-        old = self.details or hosts.Details()
+        old = self.details
         said = (site, sample.rack, sample.team, self._accelerators, sample.problems, sample.dropped)
-        self._save(hosts.Details(*said, old.refusal, old.refused_at))
+        self._save(hosts.Details(*said, old.refusal, old.refused_at, old.notices))
 
-    def note_refusal(self, error: RefusedError, now: float) -> None:
-        """Keep the last refusal for operators to see."""
-        old = self.details or hosts.Details()
-        if not old.refusal.startswith(error.reason) or now - (old.refused_at or 0) > 60:
-            said = (old.site, old.rack, old.team, old.accelerators, old.problems, old.dropped)
-            self._save(hosts.Details(*said, f"{error.reason}: {error.detail}", now))
+    def note_refusal(self, error: RefusedError, now: float) -> bool:
+        """Keep the last refusal for operators to see. Return whether it is news."""
+        old = self.details
+        news = not old.refusal.startswith(error.reason) or abs(now - (old.refused_at or 0)) > 60
+        if news:
+            self._save(replace(old, refusal=f"{error.reason}: {error.detail}", refused_at=now))
+        return news
+
+    def notice(self, counter: str, text: str, now: float) -> None:
+        """Count something that was done to a sample, and show it to operators."""
+        self._ledger.count({counter: 1})
+        last = self.details.notices.get(counter)
+        if last is None or abs(now - last.time) > _NOTICE_SECONDS:
+            log.warning(text, host=self.name, counter=counter)
+            notices = self.details.notices | {counter: hosts.Notice(text, now)}
+            self._save(replace(self.details, notices=notices))
 
     def close_runs(self) -> list[Stream]:
         """Complete the host's coverage table. Return the streams that changed."""
@@ -109,8 +148,8 @@ class HostState:
         return running
 
     def _save(self, details: hosts.Details) -> None:
-        if details != self.details:
-            self.details = details
+        if details != self.details or not self._listed:
+            self.details, self._listed = details, True
             hosts.save(self._ledger, self.name, details)
 
     def _forget_oldest(self) -> None:

@@ -1,0 +1,173 @@
+"""Giving each sample its true times, before anything books it.
+
+A host's wall clock only says where a boot lies. From there its uptime, or failing that its
+sequence numbers, place every sample, so a step of that clock neither repeats nor skips time.
+"""
+
+from dataclasses import dataclass
+
+from fleet_collector.ingest.agents.roster import HostState
+from fleet_collector.ledger.streams import Stream
+from fleet_collector.settings import LedgerSettings
+from fleet_core.messages import RefusedError, Sample
+from fleet_core.units import DAY, HOUR, MINUTE, format_duration
+
+AGREE_MS = 60_000  # clocks this close tell the same time
+_SLEW = 0.05  # the part of its length by which a sample may be stretched or squeezed
+_ALWAYS_SLEWED_MS = 300_000  # agents slew as much themselves
+_JITTER_SECONDS = 6
+_DOUBT_SECONDS = 5 * MINUTE
+_MAX_PACES = 100_000
+
+
+@dataclass(slots=True)
+class _Pace:
+    """The newest samples of a stream. Only live ones arrive as fast as its uptime grows."""
+
+    first_heard: float
+    booted: float = 0.0  # by our clock, if they are live
+    since_uptime: float = 0.0
+    uptime: float = 0.0
+    count: int = 0
+
+    def shows_live(self, uptime: float, now: float) -> bool:
+        if uptime <= self.uptime:
+            return False
+        if abs(now - uptime - self.booted) > _JITTER_SECONDS:
+            self.booted, self.since_uptime, self.count = now - uptime, uptime, 0
+        self.uptime, self.count = uptime, self.count + 1
+        return self.count >= 3 and uptime - self.since_uptime >= MINUTE
+
+
+class Dating:
+    """Moves samples to their true times, and refuses those that it cannot place."""
+
+    def __init__(self, limits: LedgerSettings) -> None:
+        self._ahead, self._age = limits.max_ahead, limits.max_age
+        self._paces: dict[tuple[str, str], _Pace] = {}
+        self._doubted = 0.0  # when a host that kept time last contradicted our own clock
+
+    def date(self, host: HostState, stream: Stream, sample: Sample, now: float) -> int:
+        """Correct a new sample's times. Return the milliseconds by which it moved."""
+        follows = sample.start_ms == stream.last_ms and sample.seq == stream.last_seq + 1
+        if follows and self._is_sane(sample.end_ms, now):
+            return 0
+        if sample.uptime_seconds is None:
+            start, end = self._by_sequence(host, stream, sample, now)
+        else:
+            start, end = self._by_uptime(host, stream, sample, sample.uptime_seconds, now)
+        shift = end - sample.end_ms
+        sample.seconds, sample.start_ms, sample.end_ms = sample.elapsed, start, end
+        for event in sample.events:
+            event.time_ms += shift
+        return shift
+
+    def _by_sequence(
+        self, host: HostState, stream: Stream, sample: Sample, now: float
+    ) -> tuple[int, int]:
+        """Believe a date that keeps the order of the sequence. Else count intervals."""
+        start, end, after = sample.start_ms, sample.end_ms, sample.seq - stream.last_seq
+        if after > 0:
+            in_order = start >= stream.last_ms and self._is_sane(end, now)
+        else:
+            has_earlier = sample.seq > sample.oldest and stream.holds(sample.seq - 1)
+            early = has_earlier and start < stream.first_ms
+            in_order = end < stream.last_ms and not early and not stream.shift_ms
+        if stream.last_ms and not in_order:
+            start = stream.last_ms + (after - 1) * (end - start)
+            end += start - sample.start_ms
+        self._check(host, end, now, dated=bool(stream.last_ms))
+        return start, end
+
+    def _by_uptime(
+        self, host: HostState, stream: Stream, sample: Sample, uptime: float, now: float
+    ) -> tuple[int, int]:
+        """Place a sample at the distance that its uptime gives from the others of its boot."""
+        length, high = max(1, round(sample.elapsed * 1000)), round(uptime * 1000)
+        low = high - length
+        if len(self._paces) >= _MAX_PACES:
+            self._paces.clear()
+        pace = self._paces.setdefault((host.name, stream.epoch), _Pace(now))
+        live = pace.shows_live(uptime, now)
+        # Against the clocks of both the host and the collector, it is the books that are wrong.
+        agreed = live and abs(now * 1000 - sample.end_ms) < AGREE_MS
+        if agreed and host.leader and host.leader.last_ms > (now + DAY) * 1000:
+            host.rewind(sample.end_ms - high)
+        boot = [
+            each
+            for each in host.streams.values()
+            if each.last_uptime is not None and (each is stream or each.boot == sample.boot != "")
+        ]
+        if not boot:
+            patient = live or abs(now - pace.first_heard) < HOUR
+            return self._begin(host, sample, now, live=live, patient=patient)
+
+        first = min(boot, key=lambda each: each.first_uptime or 0)
+        last = max(boot, key=lambda each: each.last_uptime or 0)
+        begins, ends = (round((u or 0) * 1000) for u in (first.first_uptime, last.last_uptime))
+        if high > ends:
+            behind = sample.start_ms - (last.last_ms + low - ends)
+            if agreed and behind > AGREE_MS:
+                last.last_ms += behind
+                behind = 0
+            offset = last.last_ms - ends
+            start, end = low + offset, high + offset
+            # A step back would repeat booked time, so samples are squeezed until they are in line.
+            if agreed or abs(behind) <= _ALWAYS_SLEWED_MS:
+                most = int(length * _SLEW)
+                end += max(-most, min(most, sample.end_ms - end))
+            if not agreed:
+                self._check(host, end, now, dated=True)
+            stream.note_hole(ends, low, offset)
+            return start, end
+        if low < begins:
+            offset = first.first_ms - begins
+            self._check(host, high + offset, now, dated=True)
+            stream.note_hole(high, begins, offset)
+            return low + offset, high + offset
+        for each in boot:
+            for since, until, offset in each.holes:
+                if since <= (low + high) / 2 <= until:
+                    self._check(host, min(high + offset, now * 1000), now, dated=True)
+                    return low + offset, high + offset
+        # A second agent's view of time that the first has covered.
+        self._check(host, sample.end_ms + last.shift_ms, now, dated=True)
+        return sample.start_ms + last.shift_ms, sample.end_ms + last.shift_ms
+
+    def _begin(
+        self, host: HostState, sample: Sample, now: float, *, live: bool, patient: bool
+    ) -> tuple[int, int]:
+        """Place the first sample of a boot: at its date or, if that cannot be, by its arrival."""
+        start, end, leader = sample.start_ms, sample.end_ms, host.leader
+        doubted = abs(now - self._doubted) < _DOUBT_SECONDS
+        waits = (patient or doubted) and not sample.simulated
+        booted = now - (sample.uptime_seconds or 0)
+        repeats = waits and leader and start < leader.last_ms and booted > leader.heard
+        if live and not doubted and (repeats or not self._is_sane(end, now)):
+            start = max(round(now * 1000) - (end - start), leader.last_ms if leader else 0)
+            return start, start + end - sample.start_ms
+        self._check(host, end, now, dated=False, retry=waits)
+        if repeats:
+            detail = "dated before the host's last boot ended; check its clock"
+            raise RefusedError("too_old", detail, retry=True)
+        return start, end
+
+    def _is_sane(self, end_ms: float, now: float) -> bool:
+        return -self._ahead <= now - end_ms / 1000 <= self._age
+
+    def _check(
+        self, host: HostState, end_ms: float, now: float, *, dated: bool, retry: bool = False
+    ) -> None:
+        """Refuse a time that our clock rules out. `dated` says that it follows from booked ones."""
+        if self._is_sane(end_ms, now):
+            return
+        # The host's clock has no say in such a time, so ours may have moved: the sample must wait.
+        if dated and host.leader and end_ms > host.leader.last_ms - self._age * 1000:
+            retry = True
+            if end_ms > host.leader.last_ms:
+                self._doubted = now
+        if (age := now - end_ms / 1000) < 0:
+            detail = f"dated {format_duration(-age)} ahead of the collector; check both clocks"
+            raise RefusedError("future", detail, retry=retry)
+        detail = f"{format_duration(age)} old; check the clock, or raise ledger.max_age"
+        raise RefusedError("too_old", detail, retry=retry)

@@ -1,0 +1,30 @@
+"""Folding a series' labels into `other`, for a source that keeps inventing new ones."""
+
+from collections.abc import Iterator, Mapping
+
+from fleet_core.labels import OTHER, Labels
+from fleet_cost.usage import Series
+
+
+def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series]:
+    """Yield a series, and then ever coarser ones. What says who pays, and how much, goes last.
+
+    `accelerators` has the known ones, by casefolded name. The last series is one of a fixed few.
+    """
+    yield series
+    series = _folded(series, "workload", "model", "precision", "unit")
+    series = series._replace(workload_labels=_others(series.workload_labels))
+    yield series
+    series = _folded(series, "rack", "team", "workload_team")
+    yield series._replace(labels=_others(series.labels))
+    known = series.accelerator and accelerators.get(series.accelerator.casefold(), OTHER)
+    yield series._replace(accelerator=known, labels=(), workload_labels=())
+
+
+def _folded(series: Series, *fields: str) -> Series:
+    pairs = zip(Series._fields, series, strict=True)
+    return Series._make(value and OTHER if field in fields else value for field, value in pairs)
+
+
+def _others(labels: Labels) -> Labels:
+    return tuple((key, OTHER) for key, _ in labels)
