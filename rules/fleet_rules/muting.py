@@ -7,6 +7,7 @@ from typing import Self
 from msgspec import Struct
 from pydantic import Field, model_validator
 
+from fleet_core.errors import InputError
 from fleet_core.settings import Section
 from fleet_rules.alerts import SEVERITIES, Alert
 from fleet_rules.machine import Episode
@@ -32,6 +33,19 @@ class Silence(Struct, frozen=True, kw_only=True):
         """A heartbeat is never muted, since its absence is a page."""
         active = self.starts_at <= now < self.ends_at and alert.delivery != "heartbeat"
         return active and selects(self.match, all_labels(alert))
+
+
+def parse_matchers(matchers: Iterable[str]) -> dict[str, list[str]]:
+    """Return the selector in words such as `rack=r12`. A label given twice matches either value."""
+    match: dict[str, list[str]] = {}
+    for matcher in matchers:
+        name, equals, pattern = matcher.partition("=")
+        if not equals or name.endswith("!") or pattern.startswith("~"):
+            raise InputError(
+                f"{matcher!r} is not a matcher; write it like rack=r12 or 'host=gpu-*'"
+            )
+        match.setdefault(name.strip(), []).append(pattern.strip())
+    return match
 
 
 class Inhibition(Section):

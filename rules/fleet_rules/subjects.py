@@ -1,5 +1,6 @@
 """Hosts, workloads and racks, as rules see them. The collector keeps them up to date."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -164,6 +165,20 @@ class Workload:
         """Return its last `length` seconds, or None while too much of them is missing."""
         return self.windows[length].span(self.last, self.totals)
 
+    def refill(self, length: float, steps: Sequence[Sequence[float]]) -> None:
+        """Rebuild a window from steps, oldest first: each a start, an end, a peak and Totals."""
+        marks, totals = [], list(self.totals)
+        # Working back from the running totals gives what they were at the start of each step.
+        for start, _, peak, *amounts in reversed(steps):
+            totals = list(map(operator.sub, totals, amounts))
+            marks.append((start, totals, peak))
+        window = self.windows[length] = Window(length)
+        for start, before, peak in reversed(marks):
+            window.mark(start, before, self.latencies.copy())
+            window.reach(peak)
+        if self.totals is self.saved and not any(self.totals):
+            self.last = self.judged = self.saved_at = steps[-1][1]
+
 
 class Feed(NamedTuple):
     """A PDU's last reading."""
@@ -182,6 +197,22 @@ class Tally:
     device_s: float = 0.0  # for which throttling is known
     throttled_s: float = 0.0
     thermal_s: float = 0.0
+
+
+class RackMinute(NamedTuple):
+    """A rack over the minute, or the longer time, that ends at `time`."""
+
+    time: float
+    watts: float  # the mean of the readings
+    peak_watts: float
+    source: Source
+    complete: bool
+    device_s: float
+    throttled_s: float
+    thermal_s: float
+    hosts: int
+    silent_hosts: int
+    host_watts: float  # the highest that any one of its hosts has drawn
 
 
 @dataclass(slots=True, eq=False)
@@ -240,6 +271,26 @@ class Rack:
             if watts > tally.peak_watts:
                 tally.peak_watts = watts
                 self.reach(watts, now)
+
+    def close_minute(self, now: float) -> RackMinute | None:
+        """Return what it has tallied, if anything, and start a new tally."""
+        tally = self.tally
+        if not tally.readings:
+            return None
+        self.tally, self.saved_at = Tally(), now
+        return RackMinute(
+            now,
+            tally.watts / tally.readings,
+            tally.peak_watts,
+            self.source,
+            self.complete,
+            tally.device_s,
+            tally.throttled_s,
+            tally.thermal_s,
+            len(self.hosts),
+            len(self.silent),
+            max([host.peak_watts for host in self.hosts], default=0.0),
+        )
 
     def reach(self, watts: float, time: float) -> None:
         """Count a draw towards the peak of the last day or two."""

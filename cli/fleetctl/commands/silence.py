@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.alerting import silences
 from fleet_collector.web.alert_questions import AddSilence, AskAlerts, AskSilences, ExpireSilence
 from fleet_core.text import plural
+from fleet_rules.muting import parse_matchers
 from fleetctl.alerts_view import matchers, moment, print_silences
 from fleetctl.options import ConfigOption, Format, FormatOption, TokenFileOption, UrlOption
 from fleetctl.remote import inherit
@@ -64,7 +64,7 @@ def add(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Mute the alerts that match. One that was already sent is still closed when it resolves."""
-    collector, match = inherit(context, config, url, token_file), silences.parse_matchers(words)
+    collector, match = inherit(context, config, url, token_file), parse_matchers(words)
     made = collector.ask(
         AddSilence(match=match, duration=duration, start=start, author=_user(), comment=comment)
     )

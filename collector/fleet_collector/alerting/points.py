@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_rules.alerts import Alert
-from fleet_rules.subjects import Rack
+from fleet_rules.subjects import Rack, RackMinute
 
 _ALERT_TAGS = ("site", "team", "rack", "host", "workload", "accelerator")
 

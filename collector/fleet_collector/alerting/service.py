@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
 from fleet_collector.alerting.points import Point, alert_point, rack_point
-from fleet_collector.alerting.trouble import Troubles
 from fleet_collector.alerting.watch import Watch
 from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger.alerts import history, store
@@ -31,6 +30,8 @@ from fleet_rules.machine import Episode
 from fleet_rules.paging import Batch, Pager, told_at
 from fleet_rules.rule import SlowRule
 from fleet_rules.ruleset import RuleSet, load_rules
+from fleet_rules.schedule import Schedule
+from fleet_rules.troubles import Troubles
 
 log = get_logger(__name__)
 
@@ -197,7 +198,7 @@ class Alerting:
         engine = self._engine
         engine.use(ruleset, [each for each in episodes if each.alert.state != "resolved"], now)
         self._ruleset = ruleset
-        self._schedule = slow.Schedule(ruleset.rules, now)
+        self._schedule = Schedule(ruleset.rules, now)
         self._pager = Pager(ruleset, engine.machine, store.read_silences(self._db, now))
         self._pager.follow(episodes, now)
 
@@ -216,7 +217,8 @@ class Alerting:
             self._data_version = version
             self._pager.silence(store.read_silences(self._db, now))
         receivers = self._dispatcher.status() if self._settings.notify else []
-        troubles = self._troubles.subjects(receivers, self._engine.fleet.hosts.values(), now)
+        queues = [(each.name, each.queued, each.error) for each in receivers]
+        troubles = self._troubles.subjects(queues, self._engine.fleet.hosts.values(), now)
         self._engine.judge_all("collector", troubles, now)
         if not self._live:
             for rule in self._schedule.due(now, sparingly=True):

@@ -1,7 +1,7 @@
 """Silences. They are written to the store, where a running collector sees them within a second."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -30,19 +30,6 @@ def list_silences(state_dir: Path, now: float) -> list[Silence]:
     """Return the silences that have not ended, soonest to end first."""
     with store.reading(state_dir) as db:
         return store.read_silences(db, now)
-
-
-def parse_matchers(matchers: Iterable[str]) -> dict[str, list[str]]:
-    """Return the selector in words such as `rack=r12`. A label given twice matches either value."""
-    match: dict[str, list[str]] = {}
-    for matcher in matchers:
-        name, equals, pattern = matcher.partition("=")
-        if not equals or name.endswith("!") or pattern.startswith("~"):
-            raise InputError(
-                f"{matcher!r} is not a matcher; write it like rack=r12 or 'host=gpu-*'"
-            )
-        match.setdefault(name.strip(), []).append(pattern.strip())
-    return match
 
 
 def add_silence(

@@ -1,7 +1,7 @@
-"""The subjects of slow rules, from the ledger, and when each rule is due."""
+"""The subjects of slow rules, from the ledger."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from fleet_collector.ledger import hosts, periods, queries
 from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
-from fleet_core.units import DAY, MINUTE
+from fleet_core.units import DAY
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.usage import Account, Amounts
@@ -22,7 +22,7 @@ from fleet_rules.cycles import whole_cycles
 from fleet_rules.kinds.budget_overrun import Outlook
 from fleet_rules.kinds.cost_regression import CostRegression, Spend
 from fleet_rules.kinds.unused_capacity import Unused
-from fleet_rules.rule import Computed, Rule, SlowRule
+from fleet_rules.rule import Computed
 from fleet_rules.subjects import present
 
 _SERVING = ("site", "team", "workload", "model")
@@ -171,27 +171,3 @@ def answer(question: Question) -> Answer:
     """Return all of a slow rule's subjects, from one state of the ledger."""
     with question.ledger.reading():
         return _SOURCES[question.rule.kind](question)
-
-
-class Schedule:
-    """Runs each slow rule soon after a start, and then at growing intervals up to its `every`."""
-
-    def __init__(self, rules: Iterable[Rule[Any]], now: float) -> None:
-        self.rules = [rule for rule in rules if isinstance(rule, SlowRule)]
-        self._began = now
-        self._last = {rule.name: now for rule in self.rules}
-
-    def due(self, now: float, *, sparingly: bool = False) -> list[SlowRule[Any]]:
-        """Return the rules to run now, and count them as run.
-
-        Simulated time goes `sparingly`: after one day, two, four and so on.
-        """
-        due = []
-        for rule in self.rules:
-            last = self._last[rule.name]
-            age = last - self._began
-            wait = min(rule.every, max(min(MINUTE, rule.window / 4), age / 2))
-            if abs(now - last) >= (max(DAY, age) if sparingly else wait):
-                self._last[rule.name] = now
-                due.append(rule)
-        return due

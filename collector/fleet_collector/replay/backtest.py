@@ -14,7 +14,6 @@ from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ledger import batches, periods
 from fleet_collector.ledger.alerts import history, store
-from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay import past
@@ -27,7 +26,7 @@ from fleet_rules.kinds.threshold import Threshold
 from fleet_rules.metrics import IN_FACTS
 from fleet_rules.rule import Rule, SlowRule
 from fleet_rules.ruleset import RuleSet
-from fleet_rules.subjects import Host, Identity, Part
+from fleet_rules.subjects import Host, Identity, Part, RackMinute
 from fleet_rules.windows import Totals
 
 _WINDOW_KINDS = ("low_utilization", "rack_power")

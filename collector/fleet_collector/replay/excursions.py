@@ -5,8 +5,6 @@ from statistics import median_high
 from typing import NamedTuple
 
 from fleet_collector.ledger import periods
-from fleet_collector.ledger.alerts import history
-from fleet_collector.ledger.alerts.history import RackMinute
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay import past
@@ -14,7 +12,7 @@ from fleet_collector.replay.player import Replay
 from fleet_cost.tables import Tables
 from fleet_rules.machine import Episode
 from fleet_rules.ruleset import RuleSet
-from fleet_rules.subjects import Rack
+from fleet_rules.subjects import Rack, RackMinute
 
 _SAMPLED_STEPS = 20  # that show the grain
 
@@ -60,6 +58,6 @@ def excursions(
             replay.step(time, hosts)
             last = time
         for rack in replay.engine.fleet.racks.values():
-            if row := history.close_minute(rack, end):
+            if row := rack.close_minute(end):
                 peaks[rack.key, end] = (row.peak_watts, row.host_watts)
     return Excursions(replay.episodes(), peaks)

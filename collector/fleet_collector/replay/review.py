@@ -47,9 +47,7 @@ def review(
             replay.retire(end - retire_after)
             replay.step(end, hosts)
             racks = replay.engine.fleet.racks.values()
-            minutes += [
-                (r, fine.sharpen(r, row)) for r in racks if (row := history.close_minute(r, end))
-            ]
+            minutes += [(r, fine.sharpen(r, row)) for r in racks if (row := r.close_minute(end))]
         for rule in rules:
             if isinstance(rule, SlowRule):
                 question = slow.Question(rule, ledger, tables, settings, until - rule.window, until)

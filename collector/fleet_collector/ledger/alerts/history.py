@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,8 +12,8 @@ from fleet_collector.ledger.alerts import store
 from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_rules.fleet import Fleet
-from fleet_rules.subjects import Rack, Source, Tally, Workload
-from fleet_rules.windows import STEPS, Totals, Window
+from fleet_rules.subjects import Rack, RackMinute, Workload
+from fleet_rules.windows import STEPS, Totals
 
 KEEP = {"workload": 8 * DAY, "rack": 32 * DAY}
 MAX_ROWS = 2_000_000  # of each table
@@ -41,43 +40,6 @@ _WINDOW_STEPS = f"""
         SELECT last, subject, peak, {_FIELDS} FROM workload_hours
         WHERE time > ?1 AND last > ?1 AND last <= ?2
     ) GROUP BY subject, CAST(time / ?3 AS INTEGER) ORDER BY subject, 2"""
-
-
-class RackMinute(NamedTuple):
-    """A row of `rack_minutes`, less its subject."""
-
-    time: float
-    watts: float  # the mean of the readings
-    peak_watts: float
-    source: Source
-    complete: bool
-    device_s: float
-    throttled_s: float
-    thermal_s: float
-    hosts: int
-    silent_hosts: int
-    host_watts: float  # the highest that any one of its hosts has drawn
-
-
-def close_minute(rack: Rack, now: float) -> RackMinute | None:
-    """Return what a rack has tallied, if anything, and start a new tally."""
-    tally = rack.tally
-    if not tally.readings:
-        return None
-    rack.tally, rack.saved_at = Tally(), now
-    return RackMinute(
-        now,
-        tally.watts / tally.readings,
-        tally.peak_watts,
-        rack.source,
-        rack.complete,
-        tally.device_s,
-        tally.throttled_s,
-        tally.thermal_s,
-        len(rack.hosts),
-        len(rack.silent),
-        max([host.peak_watts for host in rack.hosts], default=0.0),
-    )
 
 
 class History:
@@ -108,7 +70,7 @@ class History:
     ) -> list[tuple[Rack, RackMinute]]:
         """Take a row from each rack whose last is `due` seconds old, and return the new rows."""
         ready = [rack for rack in racks if abs(now - rack.saved_at) >= due]
-        rows = [(rack, row) for rack in ready if (row := close_minute(rack, now))]
+        rows = [(rack, row) for rack in ready if (row := rack.close_minute(now))]
         self._racks += rows
         return rows
 
@@ -250,23 +212,7 @@ def refill(db: AlertsDb, fleet: Fleet, lengths: Iterable[float], now: float) -> 
             steps[number].append(tuple(row))
         for number, rows in steps.items():
             if workload := known.get(number):
-                workload.windows[length] = _window(length, workload, rows)
-                if workload.totals is workload.saved and not any(workload.totals):
-                    workload.last = workload.judged = workload.saved_at = rows[-1][1]
-
-
-def _window(length: float, workload: Workload, steps: list[tuple[float, ...]]) -> Window:
-    """Work back from the running totals to what they were at the start of each step."""
-    marks = []
-    totals = list(workload.totals)
-    for start, _, peak, *amounts in reversed(steps):
-        totals = list(map(operator.sub, totals, amounts))
-        marks.append((start, totals, peak))
-    window = Window(length)
-    for start, before, peak in reversed(marks):
-        window.mark(start, before, workload.latencies.copy())
-        window.reach(peak)
-    return window
+                workload.refill(length, rows)
 
 
 def recall_peaks(db: AlertsDb, racks: Mapping[str, Rack], now: float) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-from fleet_collector.ledger.alerts.receivers import ReceiverStatus
 from fleet_core import text
 from fleet_core.units import MINUTE, format_duration
 from fleet_rules.health import Health
@@ -38,17 +37,20 @@ class Troubles:
         self._failure = (f"Rule {rule} failed, and gives no verdict: {error!r}.", now)
 
     def subjects(
-        self, receivers: Iterable[ReceiverStatus], hosts: Collection[Host], now: float
+        self, receivers: Iterable[tuple[str, int, str | None]], hosts: Collection[Host], now: float
     ) -> list[Computed[Trouble]]:
-        """Return one subject for each component that has something to report."""
+        """Return one subject for each component that has something to report.
+
+        A receiver is its name, how many messages wait, and why its latest request failed.
+        """
         found = [(each.component, each) for each in self._own(hosts, now)]
         failing = [
             (
-                f"receiver {each.name}",
-                Trouble("receivers", f"{each.queued} messages wait for {each.name}: {each.error}."),
+                f"receiver {name}",
+                Trouble("receivers", f"{queued} messages wait for {name}: {error}."),
             )
-            for each in receivers
-            if each.error and each.queued
+            for name, queued, error in receivers
+            if error and queued
         ]
         return [Computed(key, {}, trouble) for key, trouble in (*found, *failing)]
 
