@@ -30,7 +30,7 @@ class Accounts:
     """Gives each series its account under one set of Terms."""
 
     def __init__(self, terms: Terms) -> None:
-        self._names = terms.names
+        self._accelerator = terms.accelerator
         self.hosts = HostNames(
             [
                 *(row.host for row in terms.prices),
@@ -69,7 +69,7 @@ class Accounts:
         values = {key: value for key, value in stated.items() if value.casefold() != UNASSIGNED}
         values |= {
             "host": series.host,
-            "accelerator": self._names.get(series.accelerator.casefold(), series.accelerator),
+            "accelerator": self._accelerator(series.accelerator),
             "purpose": series.purpose,
         }
         self._derive(values, {"purpose", *own}, hosts, time)

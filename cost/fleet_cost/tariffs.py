@@ -95,7 +95,11 @@ class Tariffs:
             (host, site, accelerator)
             for host in (*self.accounts.hosts.matching(account.host), "")
             for site in (account.site.casefold(), "")
-            for accelerator in (account.accelerator, "")
+            for accelerator in (
+                account.accelerator,
+                *self.terms.families_of(account.accelerator),
+                "",
+            )
         )
         return sorted(scopes, key=lambda scope: [not part for part in scope])
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleet_core.labels import Labels
+from fleet_cost.chip_names import chip_and_variant, covers, look_up
 
 Plan = Literal["on-demand", "spot", "committed", "owned"]
 
@@ -105,7 +106,8 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     placements: tuple[Placement, ...] = ()
     mappings: tuple[Derivation, ...] = ()
     sites: dict[str, Site] = {}  # the key '' holds for sites that are not listed
-    names: dict[str, str] = {}  # any accepted name, casefolded, to the catalogue's
+    names: dict[str, str] = {}  # the catalogue's or a table's, for `accelerator`
+    families: tuple[str, ...] = ()  # rows' names, such as H100, that select their variants
     # Per device-hour in `currency`, by accelerator and provider; the provider '' is the median.
     list_prices: dict[str, dict[str, float]] = {}
     power_models: dict[str, PowerModel] = {}
@@ -115,6 +117,15 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def dated(self) -> tuple[Dated, ...]:
         """Return every row that has dates."""
         return (*self.prices, *self.capacity, *self.placements, *self.mappings)
+
+    def accelerator(self, name: str) -> str:
+        """Return the name that the catalogue or the tables have for a reported one."""
+        return look_up(self.names, name) or name
+
+    def families_of(self, accelerator: str) -> list[str]:
+        """Return the families that an accelerator is a variant of, the narrowest first."""
+        found = [family for family in self.families if covers(family, accelerator)]
+        return sorted(found, key=lambda family: -len(chip_and_variant(family)[1]))
 
     def site(self, name: str) -> Site:
         """Return a site's row, in any letter case, else the one for sites that are not listed."""

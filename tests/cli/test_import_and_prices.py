@@ -80,4 +80,4 @@ def test_live_hosts_get_list_prices_or_none(tmp_path):
 def test_the_catalogue_is_listed_with_its_sources(config):
     said = fleetctl("prices", *config, "--catalogue", "--accelerator", "TPU v6e").stdout
     assert all(text in said for text in ("120-300", "0.39 to 2.7", "2024-12-23", "MPL-2.0"))
-    assert len(fleetctl_json("prices", *config, "--catalogue")["accelerators"]) == 33
+    assert len(fleetctl_json("prices", *config, "--catalogue")["accelerators"]) == 107

@@ -160,3 +160,49 @@ def test_labels_divide_a_shared_device(site, tmp_path):
         ("search", "41", "atlas"): 1,
         ("platform", "7", "shared"): 1,
     }
+
+
+def costs(site, *names):
+    rows = "".join(f"{T0},h{number},0,{name}\n" for number, name in enumerate(names))
+    said = site.take("time,host,device,accelerator\n" + rows, "--interval", "1h")
+    assert "matches no known device" not in said
+    found = {row["host"]: row["cost"] for row in site.report("--by", "host")["rows"]}
+    return [found[f"h{number}"] for number in range(len(names))]
+
+
+def test_a_familys_price_is_its_variants_and_no_other_chips(site):
+    prices = {
+        "H100": 3,
+        "H100-PCIe": 2,
+        "A10": 0.75,
+        "L40": 1,
+        "V100": 0.55,
+        "V100 32GB": 0.6,
+        "*": 9,
+    }
+    site.configure(
+        "accelerator,price,per\n" + "".join(f"{n},{p},device-hour\n" for n, p in prices.items())
+    )
+    expected = {
+        "NVIDIA H100 80GB HBM3": 3,
+        "NVIDIA H100": 3,
+        "NVIDIA H100 PCIe": 2,
+        "NVIDIA A10": 0.75,
+        "NVIDIA L40": 1,
+        "Tesla V100-SXM2-16GB": 0.55,
+        "Tesla V100-SXM3-32GB": 0.6,
+        **dict.fromkeys(("NVIDIA A10G", "NVIDIA A100-SXM4-80GB", "NVIDIA L40S", "V100S"), 9),
+    }
+    assert costs(site, *expected) == approx(list(expected.values()))
+
+
+def test_a_clouds_price_list_is_read_through_a_mapping(site, tmp_path):
+    site.configure(
+        more='encoding = "utf-16"\n[[files]]\npath = "prices.csv"\n'
+        'columns = { Card = "accelerator", Cards = "chips", "USD/h" = "price" }'
+    )
+    listed = (
+        "Machine,Card,Cards,USD/h\nbig,H100,8.0,24\nsmall,H100,1,3\ncpu,,,0.2\npart,A10,0.5,1\n"
+    )
+    (tmp_path / "prices.csv").write_text(listed, "utf-16")
+    assert costs(site, "NVIDIA H100 NVL", "NVIDIA A10") == approx([3, 2])

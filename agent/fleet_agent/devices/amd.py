@@ -30,6 +30,11 @@ _NAMES = {
     "0x74a1": "MI300X",
     "0x74a5": "MI325X",
     "0x74b5": "MI300X VF",
+    "0x74b9": "MI325X VF",
+    "0x75a0": "MI350X",
+    "0x75a3": "MI355X",
+    "0x75b0": "MI350X VF",
+    "0x75b3": "MI355X VF",
 }
 _KFD = "class/kfd/kfd"
 

@@ -87,6 +87,12 @@ class ExporterSource:
                 series.labels |= point.labels
                 for quantity, scale in quantities[point.name]:
                     series.values[quantity][part].add(point.value * scale)
+        if self._name_label and any(self._name_label not in s.labels for s in devices.values()):
+            # Some exporters name a device once, in an info series.
+            for point in parse(page, ("",)):
+                named = devices.get(point.labels.get(self._id_label, ""))
+                if named and self._name_label in point.labels:
+                    named.labels = {**point.labels, **named.labels}
         if not devices:
             raise SourceError(
                 f"the page has none of the mapped metrics with the label {self._id_label}; "
@@ -147,8 +153,12 @@ class ExporterSource:
         missing = [m.name for q, m in self._settings.metrics.items() if q not in series.values]
         if missing:
             return f"the page lacks {', '.join(missing)}; check metrics"
-        if (series.get("utilization") or 0) > 1:
-            return "utilization is above 1; set scale = 0.01 for a percentage"
+        if (utilization := series.get("utilization") or 0) > 1:
+            own = self._settings.metrics.get("utilization")
+            if own and own.scale == 1 and utilization <= 100:
+                return "utilization is above 1; set scale = 0.01 for a percentage"
+            hint = "; if it lasts, check its scale" if own else ""
+            return f"impossible reading left out: utilization of {utilization:.0%}{hint}"
         return ""
 
 

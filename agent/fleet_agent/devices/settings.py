@@ -58,7 +58,7 @@ class ExporterSettings(Section):
     url: HttpUrl = Field(
         "http://127.0.0.1:9400/metrics", description="The metrics page.", repr=False
     )
-    preset: Literal["dcgm-exporter"] | None = Field(
+    preset: Literal["dcgm-exporter", "nvidia_gpu_exporter"] | None = Field(
         None, description="A ready mapping. The keys below add to it or override it."
     )
     id_label: str | None = Field(None, description="The label that tells devices apart.")

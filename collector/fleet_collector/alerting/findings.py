@@ -33,7 +33,7 @@ def findings(
 ) -> list[Alert]:
     """Return the findings by money. Read inside one state of the ledger."""
     try:
-        ruleset = load_rules(settings.rules)
+        ruleset = load_rules(settings.rules, settings.rules_encoding)
     except InputError:  # the collector and `fleetctl rules check` tell of it; a report goes on
         ruleset = load_rules(None)
     held = periods.extent(ledger)

@@ -39,8 +39,7 @@ class PriceList(Struct, kw_only=True):
 def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> PriceList:
     """Return each host's price at a time, and doubts about the tables."""
     terms, tariffs = tables.terms, Tariffs(tables.terms)
-    chip = tables.catalogue.find(wanted.accelerator)
-    kind = chip.name if chip else terms.names.get(wanted.accelerator.casefold(), wanted.accelerator)
+    kind = terms.accelerator(wanted.accelerator)
     hosts_asked = HostNames([wanted.host])
 
     def is_asked(series: Series) -> bool:
@@ -82,10 +81,10 @@ def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:
             size = sum(said.accelerators.values())
             for name, count in said.accelerators.items():
                 yield Series(host.host, said.site, said.rack, said.team, name, size), count
-    names = ledger.tariffs().terms.names
+    terms = ledger.tariffs().terms
     reporting = {host.host for host in live}
     yield from {
-        (series.host, names.get(series.accelerator.casefold(), series.accelerator)): (
+        (series.host, terms.accelerator(series.accelerator)): (
             series,
             min(count, series.host_devices),
         )

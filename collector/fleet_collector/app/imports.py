@@ -19,6 +19,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state
 from fleet_core.units import HOUR, format_time
+from fleet_cost.chip_names import look_up
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.usage import total
@@ -158,7 +159,7 @@ def unknown_accelerators(tables: Tables, names: Iterable[str]) -> list[str]:
     return [
         f"{name!r} is not in the catalogue or the price tables{tables.catalogue.hint(name)}"
         for name in sorted(set(names))
-        if name.casefold() not in tables.terms.names
+        if not (look_up(tables.terms.names, name) or tables.terms.families_of(name))
     ]
 
 

@@ -11,6 +11,7 @@ from fleet_cost.catalogue import Accelerator
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.throughput.models import Models
+from fleet_cost.throughput.physics import has_specs
 
 
 class Fleet:
@@ -51,8 +52,14 @@ class Fleet:
         return sorted({here.identity, self.models.identity(here.profile.account.model)})
 
     def candidates(self, here: Situation) -> list[Accelerator]:
-        """Return every other chip in the catalogue, and any more that run the same model."""
-        chips = {chip.name: chip for chip in self.tables.catalogue}
+        """Return the other chips that have figures or a price, and any that run the same model."""
+        terms = self.tables.terms
+        priced = {row.accelerator for row in terms.prices} | {*terms.list_prices}
+        chips = {
+            chip.name: chip
+            for chip in self.tables.catalogue
+            if has_specs(chip) or chip.name in priced or self.runs(here, chip)
+        }
         chips |= {name: peer.chip for name, peer in self.peers(here).items()}
         return [chip for name, chip in chips.items() if name != here.chip.name]
 

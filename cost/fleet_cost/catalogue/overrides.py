@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fleet_cost.catalogue.records import Accelerator, Catalogue, name_key
+from fleet_cost.catalogue.records import Accelerator, Catalogue
+from fleet_cost.chip_names import name_key
 from fleet_cost.sheets import Column, Layout, Row, read_rows
 from fleet_cost.sheets.numbers import PER_HOUR, WATTS
 

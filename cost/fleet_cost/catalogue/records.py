@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from statistics import median
 
 from msgspec import Struct
 
 from fleet_core.errors import InputError, suggest
+from fleet_cost.chip_names import covers, look_up, name_key, unbranded_key
 from fleet_cost.terms import Plan, PowerModel
 
 
@@ -99,9 +101,12 @@ class Accelerator(Struct, frozen=True, kw_only=True):
         return prices.get(provider.casefold(), prices.get(""))
 
 
-def name_key(name: str) -> str:
-    """Return a name without the case, spaces and dashes in which people differ."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+def _model(name: str) -> str:
+    """Return the word that numbers a chip: h100, or for Trainium2 just 2, or for TPU-v6e v6."""
+    word = next(
+        (each for each in re.split(r"[\W_]+", name.casefold()) if re.search(r"\d", each)), ""
+    )
+    return re.sub(r"^[a-z]{4,}|(?<=^v\d)[a-z]$", "", word)
 
 
 class Catalogue:
@@ -110,17 +115,30 @@ class Catalogue:
     def __init__(self, accelerators: Iterable[Accelerator], sources: Iterable[Source] = ()) -> None:
         self._accelerators = tuple(accelerators)
         self.sources = {source.id: source for source in sources}
-        self._by_key = {name_key(name): chip for name, chip in self._spellings()}
+        self._by_name = {chip.name: chip for chip in self._accelerators}
 
     def __iter__(self) -> Iterator[Accelerator]:
         return iter(self._accelerators)
 
-    def _spellings(self) -> Iterator[tuple[str, Accelerator]]:
-        return ((name, chip) for chip in self for name in (chip.name, *chip.aliases))
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        spellings = [(name, chip) for chip in self for name in (chip.name, *chip.aliases)]
+        sized = [(f"{chip.name} {chip.memory_gb:g}GB", chip) for chip in self if chip.memory_gb]
+        # A cloud's 'nvidia-tesla-a100' is one variant there, but 'A100' is any of them.
+        unbranded = {
+            unbranded_key(name): chip.name
+            for name, chip in (*sized, *spellings)
+            if not covers(name, chip.name) or covers(chip.name, name)
+        }
+        return unbranded | {name_key(name): chip.name for name, chip in spellings}
 
     def find(self, name: str) -> Accelerator | None:
-        """Return the chip with a catalogue or driver name. A part of a name matches nothing."""
-        return self._by_key.get(name_key(name))
+        """Return the chip with a catalogue or driver name. A family's name is no one chip's."""
+        return self._by_name.get(look_up(self._names, name) or "")
+
+    def variants(self, family: str) -> list[str]:
+        """Return the names of the chips that a name such as H100 stands for."""
+        return [name for name in self._by_name if covers(family, name)]
 
     def get(self, name: str) -> Accelerator:
         """Return a chip, or raise InputError with the nearest names."""
@@ -130,20 +148,17 @@ class Catalogue:
         raise InputError(f"unknown accelerator {name!r}{hint}")
 
     def hint(self, name: str) -> str:
-        """Return '; did you mean ...?' for a name that is not listed, or nothing."""
-        start = name_key(name)
-        longer = {chip.name: chip for key, chip in self._by_key.items() if key.startswith(start)}
-        if 0 < len(longer) <= 5:
-            return f"; did you mean {' or '.join(longer)}?"
-        return suggest(name, [chip.name for chip in self])
+        """Return '; did you mean ...?' for a name that is not listed, or nothing.
+
+        Chips differ by a letter or a digit, so only those with the same model number are offered.
+        """
+        if variants := self.variants(name):
+            return f"; did you mean {' or '.join(variants)}?"
+        return suggest(name, [each for each in self._by_name if _model(each) == _model(name)])
 
     def names(self) -> dict[str, str]:
-        """Return the catalogue's name for each accepted one, casefolded."""
-        return {
-            spelling.casefold(): chip.name
-            for name, chip in self._spellings()
-            for spelling in (name, name.replace("-", " "), name.replace(" ", "-"))
-        }
+        """Return the catalogue's name for each accepted one, by the keys that `look_up` tries."""
+        return dict(self._names)
 
     def providers(self) -> list[str]:
         """Return the providers that have an offer."""

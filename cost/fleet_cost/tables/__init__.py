@@ -83,6 +83,7 @@ def load_tables(
         mappings=read_mappings(mappings, reading),
         sites=by_site,
         names=reading.names,
+        families=tuple(sorted(reading.families)),
         list_prices={name: each for name, each in listed.items() if each},
         power_models={chip.name: chip.power_model for chip in chips if chip.power_model},
         overrides=_overrides(chips),

@@ -28,9 +28,10 @@ _PER = {
     "percent": ("%",),
 }
 _COLUMNS = (
-    Column("accelerator", required=True),
+    Column("accelerator", required=True, tool_names=("accelerator_name", "gpu_name")),
     Column("price", "money", required=True, units={**PER_HOUR, "%": 1}),
-    Column("per", required=True),
+    Column("per"),
+    Column("chips", "number", tool_names=("accelerator_count", "gpu_count")),
     FROM,
     UNTIL,
     Column("site"),
@@ -45,6 +46,8 @@ def read_prices(path: Path | None, reading: Reading) -> tuple[Price, ...]:
     register: Register[tuple[str, ...], object] = Register("the price of the same devices")
     prices = []
     for row in reading.rows(path, _COLUMNS):
+        if "chips" in row.sheet.header.places and not (row.cell("per") or row.text("accelerator")):
+            continue  # a machine without accelerators, in a cloud's price list
         dates = read_dates(row)
         amount, per = _rate(row)
         price = Price(
@@ -72,7 +75,10 @@ def _rate(row: Row) -> tuple[float, Per]:
     amount = row.need("price", row.number)
     per = row.choice("per", _PER)
     if per is None:
-        raise row.fault("per", "has no value; write device-hour or host-hour")
+        if chips := row.number("chips"):
+            return round(amount / chips, 9), "device-hour"
+        fix = "write device-hour or host-hour, or give a machine's count in a chips column"
+        raise row.fault("per", f"has no value; {fix}")
     if "%" in row.cell("price") and per != "percent":
         raise row.fault("price", f"is a percentage, but per is {per}; write percent there")
     if per == "percent":

@@ -8,6 +8,7 @@ from fleet_core.errors import InputError
 from fleet_core.labels import COLUMN_PREFIX, Labels, check_labels, label_key
 from fleet_core.units import DAY, MINUTE, format_time
 from fleet_cost.catalogue import Catalogue
+from fleet_cost.chip_names import name_key, unbranded_key
 from fleet_cost.sheets import PLAIN, Column, Layout, Row, Sheet, read_rows
 from fleet_cost.terms import Dated
 
@@ -36,6 +37,7 @@ class Reading:
         self.catalogue = catalogue
         self.currency = currency
         self.names = catalogue.names()
+        self.families: set[str] = set()
         self.label_keys: set[str] = set()
         self.warnings = warnings
         self._layouts = layouts
@@ -61,11 +63,14 @@ class Reading:
         """Return a row's accelerator by its catalogue name, else as it was first spelt."""
         if not (name := row.scope(column)):
             return ""
-        chip = self.catalogue.find(name)
-        if chip is None:
+        if chip := self.catalogue.find(name):
+            return chip.name
+        if not self.catalogue.variants(name):
             hint = self.catalogue.hint(name)
-            row.warn(f"{name!r} is not in the catalogue, so only that exact name matches{hint}")
-        return self.names.setdefault(name.casefold(), chip.name if chip else name)
+            row.warn(f"{name!r} is not in the catalogue, so only devices of that name match{hint}")
+        name = self.names.setdefault(unbranded_key(name) or name_key(name), name)
+        self.families.add(name)
+        return name
 
 
 def _label_columns(sheet: Sheet, key: Callable[[str], str]) -> dict[str, str]:

@@ -98,6 +98,32 @@ async def test_a_wrong_mapping_is_explained(scrape, page, advice):
     assert advice in (await read(await scrape(page, GAUDI))).problems["exporter 1"]
 
 
+async def test_an_impossible_reading_under_a_preset_is_left_out(scrape):
+    reading = await read(await scrape(dcgm(DEV_GPU_UTIL=3100, DEV_POWER_USAGE=400)))
+    fields(reading.devices[0], utilization=None, power_watts=400)
+    assert reading.problems["exporter 1"] == "impossible reading left out: utilization of 3100%"
+
+
+BY_HAND = {"utilization": {"name": "nvidia_smi_utilization_gpu_ratio"}}
+
+
+@pytest.mark.parametrize(
+    "exporter",
+    [
+        {"preset": "nvidia_gpu_exporter"},
+        {"id_label": "uuid", "name_label": "name", "metrics": BY_HAND},
+    ],
+)
+async def test_names_are_joined_from_an_info_series(scrape, exporter):
+    page = (
+        'nvidia_smi_gpu_info{uuid="aa",name="NVIDIA L40S"} 1\n'
+        'nvidia_smi_gpu_info{uuid="bb",name="NVIDIA L4"} 1\n'
+        'nvidia_smi_utilization_gpu_ratio{uuid="aa"} 0.5\n'
+    )
+    (device,) = (await read(await scrape(page, exporter))).devices
+    fields(device, name="NVIDIA L40S", utilization=0.5)
+
+
 async def test_an_exporter_that_hangs_is_stalled(scrape, site):
     sampler = await scrape(dcgm(DEV_GPU_UTIL=50), deadline=1)
     site.pages["/metrics"] = lambda _: threading.Event().wait(2) or None

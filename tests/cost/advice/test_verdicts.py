@@ -231,7 +231,7 @@ def test_every_other_chip_is_priced_or_has_a_reason(tmp_path):
     assert len(priced | {each.candidate for each in advice.rejected}) >= 30 + 4
     assert all(each.reason for each in advice.options if each.standing != "proven")
     assert "cannot compute in fp8" in why_not(advice, A100)
-    assert "no price is known" in why_not(advice, "Trainium2")
+    assert "no price is known" in why_not(advice, "Trainium3")
 
 
 def test_an_estimate_alone_yields_a_bake_off_however_cheap_the_chip(tmp_path):

@@ -21,13 +21,43 @@ SHIPPED = load_catalogue()
         ("TPU v2", "TPU-v2"),
         ("TPU v3", "TPU-v3"),
         ("AMD Instinct MI300X", "MI300X"),
+        ("AMD Instinct MI355 OAM", "MI355X"),
+        ("AMD Instinct MI350X VF", "MI350X"),
+        ("AMD Instinct MI210", "MI210"),
+        ("TPU-v7", "TPU-v7x"),
+        ("NVIDIA H200 NVL", "H200-NVL"),
+        ("NVIDIA A10", "A10"),
+        ("NVIDIA L40", "L40"),
+        ("NVIDIA H20", "H20"),
+        ("Tesla V100-SXM2-16GB", "V100-SXM-16GB"),
+        ("NVIDIA A100 80 GB SXM4", "A100-SXM-80GB"),
+        ("H100 PCIe 80GB", "H100-PCIe"),
+        ("NVIDIA GeForce RTX 4090", "RTX-4090"),
+        ("NVIDIA RTX 6000 Ada Generation", "RTX-6000-Ada"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTX-PRO-6000"),
+        ("nvidia-tesla-t4", "T4"),
+        ("nvidia-tesla-a100", "A100-SXM-40GB"),
+        ("nvidia-h100-80gb", "H100-SXM"),
+        ("nvidia-h200-141gb", "H200"),
     ],
 )
 def test_a_drivers_name_finds_its_chip(name, chip):
     assert SHIPPED.find(name).name == chip
 
 
-@pytest.mark.parametrize("name", ["H100", "NVIDIA H200 NVL", "NVIDIA A10", "NVIDIA L40", ""])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "H100",
+        "NVIDIA A100",
+        "V100",
+        "NVIDIA A10M",
+        "NVIDIA A10-4Q",
+        "RTX 4090 Laptop GPU",
+        "NVIDIA",
+        "",
+    ],
+)
 def test_a_similar_name_is_another_card(name):
     assert SHIPPED.find(name) is None
 
@@ -35,6 +65,14 @@ def test_a_similar_name_is_another_card(name):
 def test_an_unknown_name_is_refused_with_the_nearest():
     with pytest.raises(InputError, match="H100-SXM or H100-PCIe or H100-NVL"):
         SHIPPED.get("h100")
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("K100", ""), ("H2", ""), ("A10M", ""), ("H200 SMX", "H200"), ("Trainum2", "Trainium2")],
+)
+def test_a_hint_is_never_another_chip(name, hint):
+    assert SHIPPED.hint(name).removeprefix("; did you mean ").split(" ")[0].rstrip("?") == hint
 
 
 def test_no_two_chips_share_a_name():

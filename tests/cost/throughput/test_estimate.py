@@ -15,12 +15,12 @@ from fleet_cost.catalogue import load_catalogue
 from fleet_cost.throughput.calibration import shipped_calibration
 from fleet_cost.throughput.comparison import compare
 from fleet_cost.throughput.models import shipped_models
-from fleet_cost.throughput.physics import Job
+from fleet_cost.throughput.physics import Job, has_specs
 from fleet_cost.throughput.precision import BF16, FP4, FP8
 from tests.cost.throughput.test_models import LLAMA_8B
 from tests.support.processes import REPO, fleetctl, fleetctl_json, shared
 
-CHIPS = list(load_catalogue())
+CHIPS = [chip for chip in load_catalogue() if has_specs(chip)]
 
 
 def between(source, target, model="Llama-3.1-8B", precision=BF16, tokens=(1000, 1000), **setup):
@@ -46,7 +46,8 @@ def test_any_question_has_an_answer_whose_reverse_is_its_reciprocal(
     assert there.throughput_ratio_low * back.throughput_ratio_high == pytest.approx(1)
 
 
-def test_every_chip_in_the_catalogue_has_an_estimate():
+def test_every_chip_with_specifications_has_an_estimate():
+    assert len(CHIPS) == 51
     assert all(0.01 < between("H100-SXM", chip.name).throughput_ratio < 5 for chip in CHIPS)
 
 

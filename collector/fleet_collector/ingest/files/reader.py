@@ -51,7 +51,6 @@ class Reader:
         self.devices: dict[Device, int] = {}
         self.labels: dict[Labels, int] = {}
         self._catalogue = catalogue
-        self._known_names = catalogue.names()
         self._is_log = self.format != formats.TELEMETRY
         self._times = Times(self.sheet, "time", options.zone, now=now, in_order=self._is_log)
         self._numbers = {
@@ -200,8 +199,6 @@ class Reader:
         if names["purpose"] not in ("", "inference", "training"):
             raise CellError("purpose", names["purpose"], "is neither inference nor training")
         chip = self._catalogue.find(names["accelerator"])
-        if chip and names["accelerator"].casefold() not in self._known_names:
-            names["accelerator"] = chip.name
         index = _INDEX.fullmatch(label.lower())
         device = Device(
             int(index[1]) if index else None,
