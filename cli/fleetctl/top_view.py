@@ -8,7 +8,7 @@ from enum import StrEnum
 from rich.console import Group
 from rich.text import Text
 
-from fleet_collector.views.live import Live, Rates, WorkloadRates, add_rates, load, provenance
+from fleet_collector.views.live import FleetRates, Live, WorkloadRates, add_rates, load, provenance
 from fleet_core.text import UNASSIGNED, UNKNOWN, money, percent, plural, watts
 from fleet_core.units import HOURS_PER_MONTH, format_duration
 from fleet_rules.alerts import Alert
@@ -105,7 +105,7 @@ def _figures(live: Live) -> dict[str, Text]:
 
 
 def _workloads(live: Live, order: Order, room: int) -> tuple[list[str], list[Row]]:
-    def rates(each: Rates) -> list[str | Text]:
+    def rates(each: FleetRates) -> list[str | Text]:
         cost, idle = each.cost_per_hour, each.idle_cost_per_hour
         wasted = bool(cost and idle and idle > 0.7 * cost)
         return [

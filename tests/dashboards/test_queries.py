@@ -12,7 +12,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_core.settings import load
 from fleet_core.units import DAY, HOUR, format_time
 from fleetctl.simulator import build_fleet, write_tables
-from fleetctl.simulator.hardware import L4, Job
+from fleetctl.simulator.hardware import L4, SimulatedJob
 from fleetctl.simulator.running import Clock, feed
 from tests.dashboards.grafana import DASHBOARDS, View
 from tests.support.processes import fleetctl_json
@@ -36,7 +36,11 @@ def awkward_fleet():
 
     def restyle(host):
         old = host.deployment
-        job = Job(UNPRICED, "tiny", 100, 10, 10, 0.1, 0.01) if old.name == "images" else old.job
+        job = (
+            SimulatedJob(UNPRICED, "tiny", 100, 10, 10, 0.1, 0.01)
+            if old.name == "images"
+            else old.job
+        )
         return replace(host, deployment=replace(old, team=AWKWARD.get(old.team, old.team), job=job))
 
     fleet = build_fleet(faults_during=(START, END))

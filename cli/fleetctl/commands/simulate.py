@@ -19,10 +19,10 @@ from fleet_core.text import plural
 from fleet_core.units import DAY, format_time, parse_duration, parse_time
 from fleetctl import terminal
 from fleetctl.options import Format, FormatOption, IrregularOption
-from fleetctl.simulator import Fleet, build_fleet, samples, write_tables
+from fleetctl.simulator import SimulatedFleet, build_fleet, samples, write_tables
 from fleetctl.simulator.faults import LEAST_INTERVALS
 from fleetctl.simulator.layout import DEFAULT_DEVICES
-from fleetctl.simulator.publisher import DEFAULT_BURST, Publisher, StalledError, Tally
+from fleetctl.simulator.publisher import DEFAULT_BURST, PublishCounts, Publisher, StalledError
 
 app = typer.Typer()
 
@@ -148,7 +148,7 @@ def _connection(config: Path | None, broker: str | None) -> _Connection:
     return load(_Connection, config, {"mqtt": mqtt})
 
 
-def _print_fleet(fleet: Fleet) -> None:
+def _print_fleet(fleet: SimulatedFleet) -> None:
     console = terminal.console()
     size = f"{plural(fleet.devices, 'device')} on {plural(len(fleet.hosts), 'host')}"
     console.print(f"Simulating {size}, seed {fleet.seed}.")
@@ -160,7 +160,7 @@ def _print_fleet(fleet: Fleet) -> None:
         console.print(terminal.table(["Planted", "Subject", "What it does", "From"], rows))
 
 
-def _print_tally(fleet: Fleet, tally: Tally, output: Format) -> None:
+def _print_tally(fleet: SimulatedFleet, tally: PublishCounts, output: Format) -> None:
     if output is Format.JSON:
         size = {"seed": fleet.seed, "devices": fleet.devices, "hosts": len(fleet.hosts)}
         cases = {"planted": fleet.planted, "look_alikes": fleet.look_alikes}

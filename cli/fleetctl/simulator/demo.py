@@ -16,7 +16,7 @@ from fleet_core.logs import redact
 from fleet_core.settings import load
 from fleet_core.units import MINUTE, WEEK
 from fleetctl.files import write_files
-from fleetctl.simulator.fleet import Fleet
+from fleetctl.simulator.fleet import SimulatedFleet
 from fleetctl.simulator.layout import build_fleet
 from fleetctl.simulator.running import Clock, feed
 from fleetctl.simulator.tables import write_tables
@@ -31,7 +31,7 @@ Table = dict[str, object]
 class Demo:
     """A filled demo folder. Its history covers the Unix times [since, until)."""
 
-    fleet: Fleet
+    fleet: SimulatedFleet
     config: Path
     settings: CollectorSettings
     since: float

@@ -4,7 +4,7 @@ import random
 
 from fleet_core.errors import InputError
 from fleet_core.units import HOUR
-from fleetctl.simulator.fleet import Case, Fault, Fleet
+from fleetctl.simulator.fleet import Fault, PlantedCase, SimulatedFleet
 
 _LONGEST_SECONDS = 4 * HOUR
 _DESCRIPTIONS: dict[Fault, str] = {
@@ -19,7 +19,9 @@ _SLOTS = 2 + len(_DESCRIPTIONS)
 LEAST_INTERVALS = 2 * _SLOTS
 
 
-def plant_faults(fleet: Fleet, start: float, end: float, rng: random.Random) -> list[Case]:
+def plant_faults(
+    fleet: SimulatedFleet, start: float, end: float, rng: random.Random
+) -> list[PlantedCase]:
     """Return one fault of each kind, at times that do not overlap, away from the other cases.
 
     The first part of the range stays clear, so that rules learn what is normal.
@@ -42,5 +44,5 @@ def plant_faults(fleet: Fleet, start: float, end: float, rng: random.Random) -> 
         host = rng.choice(hosts)
         subject = host.deployment.name if kind in ("hang", "latency") else host.origin.host
         since = start + slot * (number + rng.uniform(0, 0.25))
-        cases.append(Case(kind, subject, _DESCRIPTIONS[kind], since, since + length))
+        cases.append(PlantedCase(kind, subject, _DESCRIPTIONS[kind], since, since + length))
     return cases

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fleet_core.topics import Origin
 from fleet_core.units import DAY, HOUR, WEEK
-from fleetctl.simulator.hardware import Chip, Job
+from fleetctl.simulator.hardware import Chip, SimulatedJob
 
 Fault = Literal["hang", "lost_gpu", "xid", "silent_host", "latency"]
 Kind = Literal["low_utilization", "rack_power", "cheaper_accelerator", "unused_capacity"] | Fault
@@ -19,7 +19,7 @@ _SPOT_STRETCH, _SPOT_ODDS = 3 * HOUR, 8
 
 
 @dataclass(frozen=True)
-class Site:
+class SimulatedSite:
     """A place, whose traffic follows its own clock."""
 
     name: str
@@ -50,8 +50,8 @@ class Deployment:
 
     name: str
     team: str
-    site: Site
-    job: Job
+    site: SimulatedSite
+    job: SimulatedJob
     low: float = 0.3
     high: float = 0.85
     power_cap_watts: float | None = None
@@ -77,7 +77,7 @@ class Deployment:
 
 
 @dataclass(frozen=True)
-class Host:
+class SimulatedHost:
     """A machine, all of whose devices run one deployment."""
 
     origin: Origin
@@ -99,22 +99,22 @@ class Commitment:
 
     chip: Chip
     count: int
-    site: Site
+    site: SimulatedSite
     since: float
 
 
 @dataclass(frozen=True)
-class Rack:
+class SimulatedRack:
     """Hosts on one power feed. Rented TPU hosts have no rack name and no budget."""
 
     name: str
-    hosts: tuple[Host, ...]
+    hosts: tuple[SimulatedHost, ...]
     budget_watts: int | None
     has_pdu: bool
 
 
 @dataclass(frozen=True)
-class Case:
+class PlantedCase:
     """Something for the rules to find, or to leave alone.
 
     `subject` is a rack for `rack_power`, a host for `lost_gpu`, `xid` and `silent_host`, a
@@ -131,17 +131,17 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class SimulatedFleet:
     """The hardware, and the answers that its samples do not give away."""
 
     seed: int
-    racks: tuple[Rack, ...]
-    planted: tuple[Case, ...]
-    look_alikes: tuple[Case, ...]
+    racks: tuple[SimulatedRack, ...]
+    planted: tuple[PlantedCase, ...]
+    look_alikes: tuple[PlantedCase, ...]
     commitments: tuple[Commitment, ...] = ()
 
     @property
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[SimulatedHost]:
         """Every host."""
         return [host for rack in self.racks for host in rack.hosts]
 

@@ -50,7 +50,7 @@ V6E = Chip("TPU-v6e", "TPU v6e", 32 * _GIB, 2.70)
 
 
 @dataclass(frozen=True)
-class Job:
+class SimulatedJob:
     """A model on a chip. `rate` is output tokens, or images, per chip-second at full load."""
 
     chip: Chip
@@ -67,13 +67,13 @@ class Job:
         return not self.rate
 
 
-def _small_model(chip: Chip, rate: float, itl_seconds: float) -> Job:
-    return Job(chip, "meta-llama/Llama-3.1-8B-Instruct", rate, 900, 600, 0.06, itl_seconds)
+def _small_model(chip: Chip, rate: float, itl_seconds: float) -> SimulatedJob:
+    return SimulatedJob(chip, "meta-llama/Llama-3.1-8B-Instruct", rate, 900, 600, 0.06, itl_seconds)
 
 
 _LARGE = "meta-llama/Llama-3.3-70B-Instruct"
-LARGE_ON_H100 = Job(H100, _LARGE, 470, 1000, 1000, 0.12, 0.017)
-LARGE_ON_V6E = Job(V6E, _LARGE, 440, 1000, 1000, 0.13, 0.018)
+LARGE_ON_H100 = SimulatedJob(H100, _LARGE, 470, 1000, 1000, 0.12, 0.017)
+LARGE_ON_V6E = SimulatedJob(V6E, _LARGE, 440, 1000, 1000, 0.13, 0.018)
 
 # Rates follow prices here, so that no chip is the cheaper one for this model.
 SMALL_ON_H100 = _small_model(H100, 3100, 0.008)
@@ -81,8 +81,10 @@ SMALL_ON_A100 = _small_model(A100, 1560, 0.009)
 SMALL_ON_V6E = _small_model(V6E, 1200, 0.009)
 SMALL_ON_V5E = _small_model(V5E, 535, 0.009)
 
-CODE_ON_H100 = Job(H100, "Qwen/Qwen3-32B", 520, 2000, 400, 0.11, 0.014)
-EXPERTS_ON_A100 = Job(A100, "mistralai/Mixtral-8x7B-Instruct-v0.1", 600, 1500, 300, 0.1, 0.016)
-IMAGES_ON_L4 = Job(L4, "stabilityai/stable-diffusion-xl-base-1.0", 0.25)
-TRAINING_ON_H100 = Job(H100)
-TRAINING_ON_A100 = Job(A100)
+CODE_ON_H100 = SimulatedJob(H100, "Qwen/Qwen3-32B", 520, 2000, 400, 0.11, 0.014)
+EXPERTS_ON_A100 = SimulatedJob(
+    A100, "mistralai/Mixtral-8x7B-Instruct-v0.1", 600, 1500, 300, 0.1, 0.016
+)
+IMAGES_ON_L4 = SimulatedJob(L4, "stabilityai/stable-diffusion-xl-base-1.0", 0.25)
+TRAINING_ON_H100 = SimulatedJob(H100)
+TRAINING_ON_A100 = SimulatedJob(A100)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fleet_core.errors import InputError
 from fleet_core.topics import Origin
 from fleetctl.simulator.faults import plant_faults
-from fleetctl.simulator.fleet import Fleet, Host, Rack
+from fleetctl.simulator.fleet import SimulatedFleet, SimulatedHost, SimulatedRack
 from fleetctl.simulator.hardware import DEVICES_PER_HOST
 from fleetctl.simulator.scenes import Group, Scene, irregular_scenes, ordinary, scenes
 
@@ -28,7 +28,7 @@ def build_fleet(
     healthy: bool = False,
     irregular_from: float | None = None,
     faults_during: tuple[float, float] | None = None,
-) -> Fleet:
+) -> SimulatedFleet:
     """Return a fleet with exactly that many devices and, if given, workloads.
 
     A `healthy` fleet lacks the three standing cases. `faults_during` is a range of Unix times
@@ -55,7 +55,7 @@ def build_fleet(
     else:
         others = workloads - sum(scene.workloads for scene in cast)
     groups += _ordinary_groups(hosts, others, rng)
-    fleet = Fleet(
+    fleet = SimulatedFleet(
         seed,
         tuple(_racks(groups, devices, rng)),
         tuple(case for scene in cast for case in scene.planted),
@@ -92,7 +92,7 @@ def _ordinary_groups(hosts: int, workloads: int, rng: random.Random) -> Iterator
             yield Group(deployment, size, has_pdu=number % 4 == 3, metered=number % 3 != 2)
 
 
-def _racks(groups: list[Group], devices: int, rng: random.Random) -> Iterator[Rack]:
+def _racks(groups: list[Group], devices: int, rng: random.Random) -> Iterator[SimulatedRack]:
     used: Counter[str] = Counter()
 
     def numbered(prefix: str, first: int = 1) -> str:
@@ -112,12 +112,16 @@ def _racks(groups: list[Group], devices: int, rng: random.Random) -> Iterator[Ra
                 for index in range(count)
             )
             hosts.append(
-                Host(Origin(site, name), deployment, ids, group.metered, rng.getrandbits(30))
+                SimulatedHost(
+                    Origin(site, name), deployment, ids, group.metered, rng.getrandbits(30)
+                )
             )
         if power is None:
-            yield Rack("", tuple(hosts), None, has_pdu=False)
+            yield SimulatedRack("", tuple(hosts), None, has_pdu=False)
             continue
         device_watts = deployment.power_cap_watts or power.at(max(deployment.high, 0.85))
         peak = sum(power.wall(device_watts * len(host.device_ids)) for host in hosts)
         name = group.rack or numbered(f"{site}-r", _FIRST_FREE_RACK)
-        yield Rack(name, tuple(hosts), round(round(peak / group.peak_fraction), -2), group.has_pdu)
+        yield SimulatedRack(
+            name, tuple(hosts), round(round(peak / group.peak_fraction), -2), group.has_pdu
+        )

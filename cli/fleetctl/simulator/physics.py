@@ -6,7 +6,7 @@ from functools import lru_cache
 from statistics import NormalDist
 
 from fleet_core.messages import Device, Histogram, Owner, Workload
-from fleetctl.simulator.fleet import Host, Kind
+from fleetctl.simulator.fleet import Kind, SimulatedHost
 
 # vLLM's bucket bounds, up to the last one that a simulated request reaches.
 _TTFT_BOUNDS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0)
@@ -17,7 +17,7 @@ _OWNED = (Owner(0),)
 
 
 def read_devices(
-    host: Host, load: float, seconds: float, fault: Kind | None, noise: Sequence[float]
+    host: SimulatedHost, load: float, seconds: float, fault: Kind | None, noise: Sequence[float]
 ) -> list[Device]:
     """Return a host's devices. `noise` has a standard normal value for each."""
     deployment = host.deployment
@@ -64,7 +64,7 @@ def read_devices(
 
 
 def read_workload(
-    host: Host, load: float, seconds: float, fault: Kind | None, remainder: float
+    host: SimulatedHost, load: float, seconds: float, fault: Kind | None, remainder: float
 ) -> Workload:
     """Return a host's engine. `remainder`, from 0 to 1, rounds small counts without bias."""
     deployment = host.deployment

@@ -36,7 +36,7 @@ class StalledError(Exception):
 
 
 @dataclass
-class Tally:
+class PublishCounts:
     """What became of the samples. `refused` counts final refusals by reason."""
 
     published: int = 0
@@ -60,7 +60,7 @@ class Publisher:
     def __init__(
         self, link: Link, *, burst: int | None = DEFAULT_BURST, patience: float | None = None
     ) -> None:
-        self.tally = Tally()
+        self.tally = PublishCounts()
         self._link = link
         self._burst = burst
         self._patience = patience

@@ -12,7 +12,7 @@ from fleet_core.messages import encode
 from fleet_core.mqtt import Broker, MqttLink
 from fleet_core.transport import Link, LocalBus
 from fleet_core.units import HOUR
-from fleetctl.simulator.fleet import Fleet
+from fleetctl.simulator.fleet import SimulatedFleet
 from fleetctl.simulator.publisher import Publisher
 from fleetctl.simulator.sampling import samples
 
@@ -33,7 +33,7 @@ class Clock:
 def feed(
     pipeline: Pipeline,
     clock: Clock,
-    fleet: Fleet,
+    fleet: SimulatedFleet,
     end: float,
     interval: float,
     each_hour: Callable[[], object] = lambda: None,
@@ -56,7 +56,7 @@ def feed(
 
 async def run_live(
     pipeline: Pipeline,
-    fleet: Fleet,
+    fleet: SimulatedFleet,
     start: float,
     broker: Broker | None,
     on_start: Callable[[Daemon], None],

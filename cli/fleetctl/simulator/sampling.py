@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fleet_core.messages import VERSION, Event, Meter, Sample, encode
 from fleet_core.topics import SAMPLES, Origin, topic
 from fleet_core.units import DAY
-from fleetctl.simulator.fleet import Case, Fleet, Host, Kind, Rack
+from fleetctl.simulator.fleet import Kind, PlantedCase, SimulatedFleet, SimulatedHost, SimulatedRack
 from fleetctl.simulator.hardware import DEVICES_PER_HOST
 from fleetctl.simulator.physics import read_devices, read_workload
 
@@ -18,14 +18,14 @@ _DOUBLE_BIT_ECC_XID = 48
 
 
 def samples(
-    fleet: Fleet, start: float, end: float | None, interval: float
+    fleet: SimulatedFleet, start: float, end: float | None, interval: float
 ) -> Iterator[tuple[Origin, Sample]]:
     """Yield every host's sample for each whole interval from `start` to `end`, oldest first.
 
     Times are Unix seconds; with no `end` it never stops. The same arguments give the same
     messages, which a collector drops as duplicates. Another `start` is a restart of each agent.
     """
-    run = _Run(fleet, start, interval)
+    run = _Simulation(fleet, start, interval)
     for tick in itertools.count():
         start_ms = run.first_ms + tick * run.step_ms
         if end is not None and start_ms + run.step_ms > round(end * 1000):
@@ -35,7 +35,7 @@ def samples(
 
 
 def payloads(
-    fleet: Fleet, start: float, end: float | None, interval: float
+    fleet: SimulatedFleet, start: float, end: float | None, interval: float
 ) -> Iterator[tuple[str, bytes]]:
     """Yield the topic and the encoded message of each of `samples`."""
     topics = {host.origin: topic(host.origin, SAMPLES) for host in fleet.hosts}
@@ -53,8 +53,8 @@ class _Agent:
         self.seq = 0
 
 
-class _Run:
-    def __init__(self, fleet: Fleet, start: float, interval: float) -> None:
+class _Simulation:
+    def __init__(self, fleet: SimulatedFleet, start: float, interval: float) -> None:
         self.first_ms, self.step_ms = round(start * 1000), round(interval * 1000)
         self._seconds = self.step_ms / 1000
         identity = f"{fleet.seed} {fleet.devices} {self.first_ms} {self.step_ms}"
@@ -62,14 +62,14 @@ class _Run:
         booted_ms = max(self.first_ms - DAY * 1000, 0)
         self._agents = {host.origin: _Agent(self._epoch, booted_ms) for host in fleet.hosts}
         self._faults = [case for case in fleet.planted if case.since is not None]
-        self._logged: set[Case] = set()
+        self._logged: set[PlantedCase] = set()
         rng = random.Random(fleet.seed)
         # Clipped, so that no seed pushes a healthy look-alike over a threshold.
         self._noise = [
             max(-2.5, min(rng.gauss(), 2.5)) for _ in range(_NOISE_PERIOD + DEVICES_PER_HOST + 1)
         ]
 
-    def read_rack(self, rack: Rack, start_ms: int) -> list[tuple[Origin, Sample]]:
+    def read_rack(self, rack: SimulatedRack, start_ms: int) -> list[tuple[Origin, Sample]]:
         readings = []
         rack_watts = 0.0
         for host in rack.hosts:
@@ -94,7 +94,7 @@ class _Run:
             readings[0][1].meters += (Meter("rack", "pdu", rack_watts),)
         return readings
 
-    def _fault(self, host: Host, start_ms: int) -> Case | None:
+    def _fault(self, host: SimulatedHost, start_ms: int) -> PlantedCase | None:
         for case in self._faults:
             if (case.since or 0) <= start_ms / 1000 < (case.until or 0) and case.subject in (
                 host.origin.host,
@@ -103,7 +103,9 @@ class _Run:
                 return case
         return None
 
-    def _read_host(self, host: Host, rack: Rack, start_ms: int, fault: Kind | None) -> Sample:
+    def _read_host(
+        self, host: SimulatedHost, rack: SimulatedRack, start_ms: int, fault: Kind | None
+    ) -> Sample:
         end_ms = start_ms + self.step_ms
         at = (host.salt + start_ms // self.step_ms * 11) % _NOISE_PERIOD
         traffic, *noise = self._noise[at : at + DEVICES_PER_HOST + 1]

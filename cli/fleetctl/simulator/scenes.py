@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from fleet_core.units import HOUR, MINUTE, WEEK
 from fleetctl.simulator import hardware
-from fleetctl.simulator.fleet import Burst, Case, Commitment, Deployment, Site
+from fleetctl.simulator.fleet import Burst, Commitment, Deployment, PlantedCase, SimulatedSite
 
-AMSTERDAM = Site("ams1", 1)
-SINGAPORE = Site("sin1", 8)
-FRANKFURT = Site("fra1", 1)
-CLOUD = Site("us-east5", -5)
+AMSTERDAM = SimulatedSite("ams1", 1)
+SINGAPORE = SimulatedSite("sin1", 8)
+FRANKFURT = SimulatedSite("fra1", 1)
+CLOUD = SimulatedSite("us-east5", -5)
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Scene:
     """Groups that only make sense together, and what they show."""
 
     groups: tuple[Group, ...]
-    planted: tuple[Case, ...] = ()
-    look_alikes: tuple[Case, ...] = ()
+    planted: tuple[PlantedCase, ...] = ()
+    look_alikes: tuple[PlantedCase, ...] = ()
     commitments: tuple[Commitment, ...] = ()
 
     @property
@@ -67,9 +67,11 @@ def irregular_scenes(since: float, rng: random.Random) -> list[Scene]:
     unused = Commitment(hardware.H100, 16, FRANKFURT, since)
     name = f"committed {unused.chip.name} at {unused.site.name}"
     return [
-        Scene((), (Case("unused_capacity", name, "has 16 GPUs, and none runs"),), (), (unused,)),
+        Scene(
+            (), (PlantedCase("unused_capacity", name, "has 16 GPUs, and none runs"),), (), (unused,)
+        ),
         *(
-            Scene((group,), (Case("low_utilization", group.deployment.name, why),))
+            Scene((group,), (PlantedCase("low_utilization", group.deployment.name, why),))
             for group, why in cases.items()
         ),
     ]
@@ -81,7 +83,9 @@ def _idle(healthy: bool) -> Scene:
         return Scene((Group(ranker, 1, metered=False),))
     return Scene(
         (Group(replace(ranker, low=0.001, high=0.01), 1, metered=False),),
-        planted=(Case("low_utilization", ranker.name, "holds its memory with almost no traffic"),),
+        planted=(
+            PlantedCase("low_utilization", ranker.name, "holds its memory with almost no traffic"),
+        ),
     )
 
 
@@ -91,7 +95,9 @@ def _power_bound(healthy: bool) -> Scene:
         return Scene((Group(training, 2, "ams1-r03"),))
     return Scene(
         (Group(replace(training, power_cap_watts=560), 2, "ams1-r03", peak_fraction=0.95),),
-        planted=(Case("rack_power", "ams1-r03", "draws 95% of its budget, and is throttled"),),
+        planted=(
+            PlantedCase("rack_power", "ams1-r03", "draws 95% of its budget, and is throttled"),
+        ),
     )
 
 
@@ -101,18 +107,20 @@ def _cheaper(healthy: bool) -> Scene:
         Group(chat, 3, "ams1-r01", peak_fraction=0.74, has_pdu=True),
         Group(chat, 3, "ams1-r02"),
     )
-    warm = (Case("rack_power", "ams1-r01", "runs warm, but under 80% of its budget"),)
+    warm = (PlantedCase("rack_power", "ams1-r01", "runs warm, but under 80% of its budget"),)
     if healthy:
         other = Deployment("summaries", "assistant", CLOUD, hardware.SMALL_ON_V6E)
         return Scene((*racks, Group(other, 1)), look_alikes=warm)
     canary = Deployment("chat-canary", "assistant", CLOUD, hardware.LARGE_ON_V6E)
     why = "its model costs about 58% less per token on TPU-v6e, where chat-canary serves it"
-    return Scene((*racks, Group(canary, 1)), (Case("cheaper_accelerator", chat.name, why),), warm)
+    return Scene(
+        (*racks, Group(canary, 1)), (PlantedCase("cheaper_accelerator", chat.name, why),), warm
+    )
 
 
 def _quiet_at_night() -> Scene:
     code = Deployment("code-assist", "devtools", AMSTERDAM, hardware.CODE_ON_H100, low=0.06)
-    quiet = Case("low_utilization", code.name, "is quiet only at night")
+    quiet = PlantedCase("low_utilization", code.name, "is quiet only at night")
     return Scene((Group(code, 1),), look_alikes=(quiet,))
 
 
@@ -124,7 +132,7 @@ def _equal() -> Scene:
     why = "its model costs about the same per token on H100 and A100"
     return Scene(
         tuple(Group(deployment, 1) for deployment in pair),
-        look_alikes=tuple(Case("cheaper_accelerator", each.name, why) for each in pair),
+        look_alikes=tuple(PlantedCase("cheaper_accelerator", each.name, why) for each in pair),
     )
 
 

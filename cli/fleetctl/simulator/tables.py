@@ -4,13 +4,13 @@ from pathlib import Path
 
 from fleet_core.units import format_time
 from fleetctl.files import write_files
-from fleetctl.simulator.fleet import Fleet
+from fleetctl.simulator.fleet import SimulatedFleet
 
 # Parts of the on-demand price.
 _SPOT, _COMMITTED = 0.4, 0.65
 
 
-def write_tables(fleet: Fleet, folder: Path, *, force: bool = False) -> dict[str, Path]:
+def write_tables(fleet: SimulatedFleet, folder: Path, *, force: bool = False) -> dict[str, Path]:
     """Write the fleet's tables into `folder`. Return their paths by collector.toml key."""
     chips = dict.fromkeys(host.deployment.job.chip for host in fleet.hosts)
     prices = [f"{chip.name},{chip.price_per_hour},device-hour,1970-01-01,,\n" for chip in chips]

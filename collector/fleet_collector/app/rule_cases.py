@@ -178,7 +178,7 @@ class Moment(Section):
     alerts: tuple[Expected, ...] = ()
 
 
-class Case(Section):
+class RuleCase(Section):
     """One test. A series that ends before the last `expect` keeps its last value."""
 
     name: str
@@ -208,4 +208,4 @@ class Suite(Section):
     """A file of tests."""
 
     rules: Path | None = Field(None, description="The rules to test, from this file's folder.")
-    tests: tuple[Case, ...] = Field(min_length=1)
+    tests: tuple[RuleCase, ...] = Field(min_length=1)

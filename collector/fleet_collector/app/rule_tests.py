@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.app.rule_cases import Case, Expected, Moment, Suite, Value, expand
+from fleet_collector.app.rule_cases import Expected, Moment, RuleCase, Suite, Value, expand
 from fleet_collector.settings import CollectorSettings
 from fleet_core import messages, topics
 from fleet_core.decoding import read_text
@@ -33,7 +33,7 @@ _HEADERS = {
 }
 
 
-class Outcome(Struct):
+class CaseResult(Struct):
     """One test's result. It passed if it has no failures."""
 
     file: str
@@ -48,7 +48,7 @@ def load_suite(path: Path | None) -> Suite:
     return documents.validate(Suite, documents.parse(source, place, "tests"), place)
 
 
-def run_suite(path: Path | None, default_rules: Path | None) -> Iterator[Outcome]:
+def run_suite(path: Path | None, default_rules: Path | None) -> Iterator[CaseResult]:
     """Run a file of tests, or the shipped ones, against its own rules or else `default_rules`."""
     suite, place = load_suite(path), str(path or "the shipped tests")
     rules = path.parent / suite.rules if path and suite.rules else default_rules
@@ -59,12 +59,12 @@ def run_suite(path: Path | None, default_rules: Path | None) -> Iterator[Outcome
                 for name in filter(None, (moment.rule, *(each.rule for each in moment.alerts))):
                     if name not in names:
                         raise InputError(f"no rule is named {name!r}{suggest(name, names)}")
-            yield Outcome(place, case.name, run_case(case, rules))
+            yield CaseResult(place, case.name, run_case(case, rules))
         except InputError as error:
             raise InputError(f"{place}: test {case.name!r}: {error}") from None
 
 
-def run_case(case: Case, rules: Path | None) -> list[str]:
+def run_case(case: RuleCase, rules: Path | None) -> list[str]:
     """Return the ways in which a test's alerts differ from what it expects."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -73,12 +73,12 @@ def run_case(case: Case, rules: Path | None) -> list[str]:
             state_dir=folder, rules=rules, **_write_tables(case, folder)
         )
         try:
-            return _Run(case, settings).failures()
+            return _CaseRun(case, settings).failures()
         except InputError as error:
             raise InputError(str(error).replace(f"{folder}/", "")) from None
 
 
-def _write_tables(case: Case, folder: Path) -> dict[str, Any]:
+def _write_tables(case: RuleCase, folder: Path) -> dict[str, Any]:
     paths = {}
     if case.capacity:
         paths["capacity"] = folder / "capacity"
@@ -96,8 +96,8 @@ def _at(series: dict[str, list[Value]], step: int) -> dict[str, Value]:
     return {name: values[min(step, len(values) - 1)] for name, values in series.items()}
 
 
-class _Run:
-    def __init__(self, case: Case, settings: CollectorSettings) -> None:
+class _CaseRun:
+    def __init__(self, case: RuleCase, settings: CollectorSettings) -> None:
         self._case = case
         self._settings = settings
         self._now = START

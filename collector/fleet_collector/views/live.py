@@ -28,7 +28,7 @@ _SLACK = 10
 _OLD = 3 * MINUTE
 
 
-class Rates(Struct, kw_only=True):
+class FleetRates(Struct, kw_only=True):
     """Some of the devices that report. Money is per hour, and None is unknown."""
 
     devices: float = 0.0
@@ -44,7 +44,7 @@ class Rates(Struct, kw_only=True):
         return ratio(self.busy_devices, self.busy_devices + self.idle_devices)
 
 
-class WorkloadRates(Rates, kw_only=True):
+class WorkloadRates(FleetRates, kw_only=True):
     """One workload on one kind of accelerator. Empty labels are unassigned."""
 
     site: str
@@ -62,7 +62,7 @@ class Live(Struct, kw_only=True):
     simulated: bool
     running: bool
     hosts: dict[str, int]  # by state
-    total: Rates
+    total: FleetRates
     # In the last whole quarter hour. It includes prepaid devices that do not report.
     unobserved_cost_per_hour: float | None
     cost_today: float | None  # since midnight UTC
@@ -124,15 +124,15 @@ def provenance(rack: RackReport, now: float) -> str:
     return f"{rack.source}{partial}{old}"
 
 
-def add_rates(parts: Sequence[Rates]) -> Rates:
+def add_rates(parts: Sequence[FleetRates]) -> FleetRates:
     """Return the sum of some rates. Money stays unknown unless some of it is known."""
 
     def known(name: str) -> float | None:
         values = [value for part in parts if (value := getattr(part, name)) is not None]
         return sum(values) if values else None
 
-    sums: dict[str, Any] = {name: known(name) for name in Rates.__struct_fields__}
-    return Rates(**{name: value for name, value in sums.items() if value is not None})
+    sums: dict[str, Any] = {name: known(name) for name in FleetRates.__struct_fields__}
+    return FleetRates(**{name: value for name, value in sums.items() if value is not None})
 
 
 def _sum(entries: Iterable[Entry]) -> Figures:

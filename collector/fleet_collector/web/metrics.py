@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.views.live import Live, Rates, WorkloadRates, add_rates, load, read_live
+from fleet_collector.views.live import FleetRates, Live, WorkloadRates, add_rates, load, read_live
 from fleet_collector.views.status import Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
 from fleet_core.messages import refusal_counter, refusals
@@ -96,7 +96,7 @@ def _fleet(live: Live) -> Iterator[Metric]:
     yield _gauge("rack_load_max_ratio", "The fullest rack's draw over its budget", fullest)
 
 
-def _largest(workloads: list[WorkloadRates], label: str) -> dict[str, Rates]:
+def _largest(workloads: list[WorkloadRates], label: str) -> dict[str, FleetRates]:
     """Return the rates by a label, with all but the values that have most devices as 'other'."""
     groups: dict[str, list[WorkloadRates]] = defaultdict(list)
     for each in workloads:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleet_collector.ingest.files.inventory import Inventory
 from fleet_collector.ingest.files.records import Record
 from fleet_collector.ingest.files.telemetry import Telemetry
-from fleet_collector.ingest.files.timeline import SPAN, START, Window
+from fleet_collector.ingest.files.timeline import SPAN, START, HostStretch
 from fleet_core.ranges import Ranges
 
 
@@ -77,7 +77,9 @@ def _starting_in(records: list[Record], start: int, end: int) -> list[Record]:
     return records[bisect_left(records, start, key=START) : bisect_left(records, end, key=START)]
 
 
-def _by_size(times: Ranges, window: Window, inventory: Inventory) -> Iterator[tuple[int, int, int]]:
+def _by_size(
+    times: Ranges, window: HostStretch, inventory: Inventory
+) -> Iterator[tuple[int, int, int]]:
     inside = times.clip(window.start_ms, window.end_ms)
     for start, end, size in inventory.sizes if inside else ():
         for low, high in inside.clip(start, end):

@@ -23,7 +23,7 @@ from fleet_collector.ingest.files.survey import (
     spell,
     survey_host,
 )
-from fleet_collector.ingest.files.timeline import FOREVER, Window, windows
+from fleet_collector.ingest.files.timeline import FOREVER, HostStretch, windows
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
 from fleet_core.text import plural
@@ -86,7 +86,7 @@ class Telemetry:
         longest_ms = self.interval_ms * (1 + self.jitter)
         return with_failed_rounds(buckets, self._failures, self.interval_ms, longest_ms)
 
-    def windows(self, host: str, size: int) -> Iterator[Window]:
+    def windows(self, host: str, size: int) -> Iterator[HostStretch]:
         """Yield a host's complete rows in order, about `size` at a time."""
         return windows(self.buckets(host), self.interval_ms, self.jitter, size, self._horizon_ms)
 

@@ -14,7 +14,7 @@ SPAN = attrgetter("start_ms", "end_ms")
 FOREVER = 2**62
 
 
-class Window(NamedTuple):
+class HostStretch(NamedTuple):
     """A stretch of one host's time. Its edges are starts of rows, so no silence crosses one."""
 
     start_ms: int
@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
 def windows(
     buckets: Iterable[list[Record]], interval_ms: int, jitter: float, size: int, horizon_ms: int
-) -> Iterator[Window]:
+) -> Iterator[HostStretch]:
     """Yield windows of about `size` rows, or a bucket if that has more. None passes the horizon."""
     longest = round(interval_ms * (1 + jitter))
     held: list[Record] = []
@@ -44,13 +44,13 @@ def windows(
 
 def _window(
     held: list[Record], start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
-) -> Window:
+) -> HostStretch:
     _set_ends(held, interval_ms, longest)
     records = held[bisect_left(held, start, key=START) : bisect_left(held, end, key=START)]
     if held[-1].start_ms + interval_ms > horizon_ms:
         _cut_at(horizon_ms, records)
     _share_host_draw(records, held)
-    return Window(start, end, records, held)
+    return HostStretch(start, end, records, held)
 
 
 def _cut_at(horizon_ms: int, records: list[Record]) -> None:
