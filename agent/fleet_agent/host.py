@@ -137,6 +137,7 @@ class HostSampler:
             uptime_seconds=self._timeline.uptime_ms / 1000,
             rack=self._settings.labels.rack,
             team=self._settings.labels.team,
+            labels=self._settings.labels.own,
             devices=tuple(reading.devices),
             workloads=tuple(attribution.workloads),
             meters=tuple(reading.meters),

@@ -2,13 +2,23 @@
 
 import socket
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    model_validator,
+)
 
 from fleet_agent.devices.settings import DeviceSettings
 from fleet_agent.power.settings import PowerSettings
+from fleet_core.errors import InputError
+from fleet_core.labels import check_labels, spell_key
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.metrics.engines import EngineName
 from fleet_core.settings import (
@@ -28,8 +38,25 @@ from fleet_core.units import HOUR
 
 MAX_ENGINES = 64
 SHORTEST_INTERVAL = 1.0
+# A built-in key in the plural, or with its letters in another order.
+_SLIPS = {
+    slip: key for key in ("site", "rack", "team") for slip in (f"{key}s", "".join(sorted(key)))
+}
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_LABEL_LENGTH)]
+
+
+def _own_labels(labels: object) -> dict[str, str]:
+    """Take a whole number, such as a cost centre's, as text."""
+    if not isinstance(labels, dict):
+        raise InputError('write a table such as { project = "atlas" }')
+    for key, value in labels.items():
+        if type(value) not in (str, int):
+            raise InputError(f"put the value of {key} in quotes, and its key too if it has a dot")
+    return check_labels({key: str(value) for key, value in labels.items()})
+
+
+OwnLabels = Annotated[dict[str, str], BeforeValidator(_own_labels)]
 
 
 def _check_interval(seconds: float) -> float:
@@ -39,11 +66,31 @@ def _check_interval(seconds: float) -> float:
 
 
 class Labels(Section):
-    """Where this host is, and whose it is."""
+    """Where this host is, and whose it is. Any other key is a label of your own."""
+
+    model_config = ConfigDict(extra="allow")
 
     site: Name = Field("", description="The data centre or region. Part of the MQTT topic.")
     rack: Name = Field("", description="The rack, for power budgets.")
     team: Name = Field("", description="Who pays for what no workload rule gives to another team.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelt(cls, labels: Any) -> Any:
+        if not isinstance(labels, dict):
+            return labels
+        own = {
+            key: value for key, value in labels.items() if spell_key(key) not in cls.model_fields
+        }
+        for key in own:
+            if near := _SLIPS.get(spell_key(key)) or _SLIPS.get("".join(sorted(spell_key(key)))):
+                raise InputError(f"{key} is too like {near} to be a label; did you mean {near}?")
+        return {spell_key(key): labels[key] for key in labels if key not in own} | _own_labels(own)
+
+    @property
+    def own(self) -> dict[str, str]:
+        """The labels that are not built in."""
+        return dict(self.model_extra or {})
 
 
 class SpoolSettings(Section):
@@ -77,6 +124,7 @@ class EngineSettings(Section):
     )
     workload: Name = Field("", description="The deployment's name. Default: the model's.")
     team: Name = Field("", description="Who pays for it. Default: the host's team.")
+    labels: OwnLabels = Field({}, description='Its own, such as `{ project = "atlas" }`.')
     model: Name = Field("", description="Replaces the model name that the engine gives.")
     models: tuple[str, ...] = Field(
         (), description="The models to count, such as one stage of a Triton ensemble. Default: all."
@@ -113,6 +161,7 @@ class WorkloadRule(Section):
     workload: Name = Field("", description="The name to give it.")
     team: Name = Field("", description="Who pays for it.")
     purpose: Literal["", "inference", "training"] = Field("", description="What it does.")
+    labels: OwnLabels = Field({}, description='Its own, such as `{ project = "atlas" }`.')
 
     @property
     def patterns(self) -> dict[str, str]:
@@ -124,8 +173,8 @@ class WorkloadRule(Section):
     def _is_complete(self) -> Self:
         if not self.patterns:
             raise ValueError("say what it matches: unit, pod, namespace, job, account or model")
-        if not (self.workload or self.team or self.purpose):
-            raise ValueError("say what it sets: workload, team or purpose")
+        if not (self.workload or self.team or self.purpose or self.labels):
+            raise ValueError("say what it sets: workload, team, purpose or labels")
         return self
 
 

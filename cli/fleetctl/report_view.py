@@ -75,21 +75,21 @@ def _fitting(columns: Sequence[Column], cells: list[list[str]], width: int) -> l
 
 def _print_forecast(out: Console, report: Report) -> None:
     forecast = report.forecast
-    if not forecast or all(team.budget is None for team in forecast.teams):
+    if not forecast or all(team.budget is None for team in forecast.rows):
         return
     out.print()
     out.print(plain(wording.forecast_title(forecast), "bold"))
     rows: list[list[str | Text]] = [
         [
-            team.team,
+            team.name,
             *(money(x, report.currency) for x in (team.spent, team.forecast, team.budget)),
             plain(
                 wording.against_budget(team, report.currency), "red" * ((team.over_budget or 0) > 0)
             ),
         ]
-        for team in forecast.teams
+        for team in forecast.rows
     ]
-    out.print(table(["team", ">spent", ">month end", ">budget", ">outlook"], rows))
+    out.print(table([forecast.heading, ">spent", ">month end", ">budget", ">outlook"], rows))
 
 
 def _print_findings(out: Console, report: Report) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from fleet_core.errors import InputError, suggest
+from fleet_core.text import UNASSIGNED
 
 BUILT_IN = ("team", "workload", "model", "accelerator", "site", "rack", "host", "purpose", "plan")
 CALENDAR = ("day", "month")
@@ -28,7 +29,8 @@ _RESERVED = re.compile(
             *BUILT_IN,
             *CALENDAR,
             *("precision", "unit", "output", "labels"),
-            *("cost", "cost_change", "cost_over_api", "utilization", "requests", "units", "images"),
+            *("cost", "cost_change", "cost_difference", "cost_over_api"),
+            *("utilization", "requests", "units", "images"),
             *("currency", "since", "until", "simulated", "time", "rule", "kind", "severity"),
             r".*_(cost|hours|tokens?|kwh|kg|fraction|seconds|coverage)",
             r".*cost_per_.*",
@@ -102,6 +104,22 @@ def _usable_key(text: str) -> str | None:
         return label_key(text)
     except InputError:
         return None
+
+
+def parse_filters(filters: Iterable[str]) -> dict[str, list[str]]:
+    """Return the values in words such as `project=atlas`, by dimension."""
+    found: dict[str, list[str]] = {}
+    for text in filters:
+        key, equals, value = text.partition("=")
+        if not equals or key.endswith("!") or not spell_key(key):
+            raise InputError(f"--where: {text!r} is not a filter; write it like project=atlas")
+        found.setdefault(spell_key(key), []).append(value.strip() or UNASSIGNED)
+    return found
+
+
+def spell_out(labels: Iterable[tuple[str, str]]) -> str:
+    """Return 'customer=acme, project=atlas'."""
+    return ", ".join(f"{key}={value}" for key, value in labels)
 
 
 def check_dimensions(names: Iterable[str], known: Iterable[str], place: str) -> None:

@@ -1,7 +1,7 @@
 """What was measured (a Series and its Usage) and what it cost (an Account and its Amounts)."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet_core.labels import Labels as Labels
 from fleet_cost.quantities import Quantities, RowT, add_all
@@ -62,6 +62,13 @@ class Account(NamedTuple):
         if dimension in self._fields:
             return getattr(self, dimension)  # type: ignore[no-any-return]
         return dict(self.labels).get(dimension, "")
+
+    def having(self, pairs: Iterable[tuple[str, str]]) -> "Account":
+        """Return the account with other values of some built-in dimensions or labels."""
+        values = dict(pairs)
+        fields: dict[str, Any] = {key: values[key] for key in values if key in self._fields}
+        labels = dict(self.labels) | {key: values[key] for key in values if key not in fields}
+        return self._replace(**fields, labels=tuple(sorted(p for p in labels.items() if p[1])))
 
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""

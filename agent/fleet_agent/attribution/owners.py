@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fleet_agent.attribution.procfs import Proc
 from fleet_agent.settings import WorkloadRule
+from fleet_core.labels import fold_labels
 from fleet_core.messages import Workload
 
 _POD = re.compile(r"kubepods.*[/-]pod([0-9a-f_-]{32,36})")
@@ -101,6 +102,10 @@ def name_workload(workload: Workload, owner: Owner | None, rules: Iterable[Workl
         workload.name = workload.name or rule.workload
         workload.team = workload.team or rule.team
         workload.purpose = rule.purpose or workload.purpose
+        workload.labels = rule.labels | workload.labels
+    if owner:
+        found = {"namespace": owner.namespace, "job": _without_run(owner.job)}
+        workload.labels = dict(fold_labels(found)) | workload.labels
     workload.owner = owner.label if owner else ""
     workload.name = (
         workload.name or workload.model or (owner and owner.name) or workload.engine or "engine"

@@ -178,6 +178,7 @@ class Engine:
             name=config.workload if config else "",
             model=(config and config.model) or model,
             team=config.team if config else "",
+            labels=dict(config.labels) if config else {},
             purpose="inference",
             role=self.role,
             engine=kind or "",

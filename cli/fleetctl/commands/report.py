@@ -9,10 +9,10 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from fleet_collector.analysis.request import CALENDAR, LABELS
 from fleet_collector.views.export import FileFormat
 from fleet_collector.web.questions import AskExport, AskReport
 from fleet_core.errors import InputError
+from fleet_core.labels import BUILT_IN, CALENDAR
 from fleet_core.text import printable
 from fleetctl.options import (
     ConfigOption,
@@ -74,8 +74,13 @@ def report(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help=f"Group by any of {', '.join((*LABELS, *CALENDAR))}. Default: team.",
+            help=f"Group by any of {', '.join((*BUILT_IN, *CALENDAR))}, "
+            "or by a label. Default: team.",
         ),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
     ] = None,
     team: Annotated[list[str] | None, _filter("team")] = None,
     workload: Annotated[list[str] | None, _filter("workload")] = None,
@@ -89,7 +94,7 @@ def report(
     spread: Annotated[
         bool,
         typer.Option(
-            "--spread-unassigned", help="Charge what no team owns to the teams, by spend."
+            "--spread-unassigned", help="Charge what lacks a team or label to the rest, by spend."
         ),
     ] = False,
     source: Annotated[
@@ -111,7 +116,7 @@ def report(
     """Show what the fleet cost, what it wasted and what a million tokens cost."""
     names = {"by": by, "team": team, "workload": workload, "model": model, "site": site}
     names |= {"accelerator": accelerator, "rack": rack, "host": host}
-    names |= {"purpose": purpose, "plan": plan}
+    names |= {"purpose": purpose, "plan": plan, "where": where}
     options: dict[str, Any] = {name: tuple(values or ()) for name, values in names.items()}
     options |= {"since": since, "until": until, "tz": tz}
     options |= {"spread_unassigned": spread, "source": source.value}

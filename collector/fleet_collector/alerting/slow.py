@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fleet_collector.alerting.points import Point
 from fleet_collector.analysis.advising import service as advising
 from fleet_collector.analysis.advising.points import saving_points
-from fleet_collector.analysis.forecast import Spent, forecast
+from fleet_collector.analysis.forecast import forecast
 from fleet_collector.analysis.sources import SPEND_FIELDS
 from fleet_collector.ledger import hosts, periods, queries
 from fleet_collector.ledger.demand import Demand
@@ -25,7 +25,7 @@ from fleet_rules.kinds.unused_capacity import Unused
 from fleet_rules.rule import Computed
 from fleet_rules.subjects import present
 
-_SERVING = ("site", "team", "workload", "model")
+_SERVING = ("site", "team", "workload", "model", "namespace")
 _TOKEN_FIELDS = (*SPEND_FIELDS, "output_tokens", "output_s")
 
 
@@ -47,24 +47,19 @@ class Answer(NamedTuple):
     points: Sequence[Point] = ()
 
 
-def _totals(
-    ledger: Ledger, since: float, until: float, by: tuple[str, ...], fields: tuple[str, ...]
-) -> dict[queries.Key, Amounts]:
-    return queries.group(
-        queries.by_account(
-            ledger, since, until, fields=fields, pooled=queries.can_pool(by)
-        ).items(),
-        by,
-    )
-
-
 def _spends(question: Question) -> Answer:
     rule: CostRegression = question.rule
     found: dict[queries.Key, list[Spend | None]] = {}
+    own: dict[queries.Key, set[tuple[str, str]]] = {}
     for age in range(rule.baseline + 1):
         end = question.until - age * rule.window
-        totals = _totals(question.ledger, end - rule.window, end, _SERVING, _TOKEN_FIELDS)
-        for key, amounts in totals.items():
+        books = queries.by_account(
+            question.ledger, end - rule.window, end, fields=_TOKEN_FIELDS, pooled=True
+        )
+        for account in () if age else books:
+            key, labels = queries.key_of(account, _SERVING), {*account.labels}
+            own[key] = own.get(key, labels) & labels
+        for key, amounts in queries.group(books.items(), _SERVING).items():
             if key[2] and amounts.output_s and not amounts.unpriced_s:
                 # Tokens made while nobody watched are unknown, so that time's cost is left out.
                 cost = amounts.busy_cost + amounts.idle_cost
@@ -72,7 +67,11 @@ def _spends(question: Question) -> Answer:
                 spends[age] = Spend(cost, amounts.busy_cost, amounts.output_tokens)
     return Answer(
         [
-            Computed(repr(key), present(**dict(zip(_SERVING, key, strict=True))), spends)
+            Computed(
+                repr(key if key[-1] else key[:-1]),
+                dict(sorted(own.get(key, ()))) | present(**dict(zip(_SERVING, key, strict=True))),
+                spends,
+            )
             for key, spends in found.items()
         ]
     )
@@ -80,23 +79,25 @@ def _spends(question: Question) -> Answer:
 
 def _outlooks(question: Question) -> Answer:
     ledger, now = question.ledger, question.until
-    if not question.tables.budgets or not (held := periods.extent(ledger)):
+    tables = question.tables
+    if not (tables.budgets or tables.label_budgets) or not (held := periods.extent(ledger)):
         return Answer([])
 
-    def spend(since: float, until: float) -> list[Spent]:
-        totals = _totals(ledger, since, until, ("team",), SPEND_FIELDS)
-        return [Spent(team, a.cost, a.unpriced_s) for (team,), a in totals.items()]
+    def spend(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
+        pooled = queries.can_pool(by)
+        books = queries.by_account(ledger, since, until, fields=SPEND_FIELDS, pooled=pooled)
+        return queries.group(books.items(), by)
 
-    month = forecast(spend, question.tables.budgets, UTC, held, now)
+    month = forecast(spend, tables, UTC, held, now)
     trusted = month.pace_days * DAY >= question.rule.window
     return Answer(
         [
             Computed(
-                f"{each.team} {month.month}",
-                {"team": each.team},
-                Outlook(each.budget, each.spent, each.forecast if trusted else None),
+                f"{each.name} {month.month}",
+                each.where,
+                Outlook(each.budget, each.spent, each.forecast if trusted else None, each.name),
             )
-            for each in month.teams
+            for each in month.rows
             if each.budget is not None
         ]
     )

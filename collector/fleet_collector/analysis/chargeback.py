@@ -1,11 +1,13 @@
-"""Spreading the cost that no team owns over the teams, in proportion to their own spend."""
+"""Spreading the cost that nobody owns over the teams or a label's values, by their own spend."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fleet_collector.analysis.figures import Sums
 from fleet_collector.analysis.sources import Entry
-from fleet_cost.usage import Account, merge, subtract
+from fleet_collector.ledger.queries import Key, group, key_of
+from fleet_core.labels import BUILT_IN, CALENDAR
+from fleet_cost.usage import Account, subtract
 
 # Only money moves. Hours, energy and tokens stay where they were measured.
 _MOVED = (
@@ -14,35 +16,49 @@ _MOVED = (
 )
 
 
-def spend_by_team(entries: Iterable[Entry]) -> dict[str, float]:
-    """Return each team's spend. The key '' is what no team owns."""
-    spend: dict[str, float] = defaultdict(float)
-    for account, sums in entries:
-        spend[account.team] += sums.cost
-    return spend
+def spread(
+    entries: list[Entry], weights: list[Entry], dimensions: Sequence[str], also: Iterable[str] = ()
+) -> list[Entry]:
+    """Return entries with unassigned money moved. Only `dimensions` and `also` are kept on it.
 
-
-def spread(entries: list[Entry], spend: dict[str, float], kept: Iterable[str]) -> list[Entry]:
-    """Return entries with unassigned money moved to teams, under the labels in `kept`.
-
-    Where no team spent anything there are no weights, and the money stays unassigned.
+    It moves to the values of each of `dimensions` that is the team or a label, in turn, and
+    without any to the teams. Where `weights` has no spend to go by, it stays unassigned.
     """
-    whole = sum(amount for team, amount in spend.items() if team)
-    if not whole:
-        return entries
-    names = [name for name in kept if name != "team"]
-    unassigned = merge(
-        (Account(**{name: getattr(account, name) for name in names}), sums)
-        for account, sums in entries
-        if not account.team
-    )
-    parts = {team: amount / whole for team, amount in spend.items() if team and amount}
-    result = [entry for entry in entries if entry[0].team]
-    for account, sums in unassigned.items():
+    fixed = {*BUILT_IN, *CALENDAR} - {"team"}
+    payers = [name for name in dict.fromkeys(dimensions) if name not in fixed] or ["team"]
+    names = [*payers, *({*dimensions, *also} - {*payers, *CALENDAR})]
+    # The spend on each value of a dimension, given those of the dimensions before it.
+    spend: dict[Key, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for account, sums in weights:
+        key = key_of(account, payers)
+        for at, value in enumerate(key):
+            if value and sums.cost:
+                spend[key[:at]][value] += sums.cost
+
+    result = [entry for entry in entries if all(key_of(entry[0], payers))]
+    unassigned = (entry for entry in entries if not all(key_of(entry[0], payers)))
+    for key, sums in group(unassigned, names).items():
+        account, stated = Account().having(zip(names, key, strict=True)), key[: len(payers)]
+        if stated in (parts := _shares(stated, spend)):
+            result.append((account, sums))
+            continue
         money = Sums(shared_cost=sums.cost, **{name: getattr(sums, name) for name in _MOVED})
         result.append((account, subtract(sums, money)))
         result += [
-            (account._replace(team=team), Sums._make(value * part for value in money))
-            for team, part in parts.items()
+            (account.having(zip(payers, to, strict=True)), Sums._make(x * part for x in money))
+            for to, part in parts.items()
         ]
     return result
+
+
+def _shares(stated: Key, spend: dict[Key, dict[str, float]]) -> dict[Key, float]:
+    """Return the ways to fill in a key's empty values, each with its part."""
+    parts: dict[Key, float] = {(): 1.0}
+    for value in stated:
+        longer: dict[Key, float] = {}
+        for key, part in parts.items():
+            options = (not value and spend.get(key)) or {value: 1.0}
+            whole = sum(options.values())
+            longer |= {(*key, name): part * amount / whole for name, amount in options.items()}
+        parts = longer
+    return parts

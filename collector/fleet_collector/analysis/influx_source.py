@@ -12,7 +12,7 @@ from fleet_collector.influx.entries import TAGS, select_sums
 from fleet_collector.influx.lines import tag_value
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import periods
-from fleet_collector.ledger.queries import Key, Latency, Where
+from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
@@ -36,14 +36,17 @@ def as_stored(request: Request) -> Request:
 class InfluxSource:
     """The `cost` measurement. `cost_hourly` would miss the last hour of a stopped collector."""
 
-    labels: Sequence[str] = TAGS
-
     def __init__(self, settings: CollectorSettings, tables: Tables) -> None:
         if settings.influxdb is None:
             raise InputError("--source influxdb needs an [influxdb] table in the configuration")
         self._server = InfluxServer(settings.influxdb)
         self._tables = tables
+        self._tags = (*TAGS, *settings.influxdb.labels)
         self.now = time.time()
+
+    def dimensions(self) -> Sequence[str]:
+        """Return the tags."""
+        return self._tags
 
     def snap(self, time: float | None) -> int:
         """Return the edge of a quarter hour."""
@@ -62,13 +65,14 @@ class InfluxSource:
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return the sums for each set of tags."""
         during = f"time >= {self.snap(since)}s AND time < {self.snap(until)}s"
-        rows = self._query(select_sums("cost", SPEND_FIELDS if spend_only else _FIELDS, during))
+        fields, groups = SPEND_FIELDS if spend_only else _FIELDS, (f'"{tag}"' for tag in self._tags)
+        rows = self._query(select_sums("cost", fields, during, *groups))
         entries = map(self._entry, rows)
         # Labels that a correction has emptied leave entries that add up to nothing.
         return [entry for entry in entries if any(entry[1][-len(AMOUNT_FIELDS) :])]
 
     def latencies(
-        self, since: int, until: int, by: Sequence[str], where: Where
+        self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
     ) -> dict[Key, Latency]:
         """Return nothing: quantiles cannot be merged."""
         return {}
@@ -95,8 +99,8 @@ class InfluxSource:
         ]
 
     def _entry(self, row: dict[str, Any]) -> Entry:
-        tags: dict[str, Any] = {tag: "" if row[tag] == UNASSIGNED else row[tag] for tag in TAGS}
-        account = Account(**tags)
+        tags = ((tag, row.get(tag) or "") for tag in self._tags)
+        account = Account().having(pair for pair in tags if pair[1] != UNASSIGNED)
         parts = Breakdown._make(row.get(name) or 0.0 for name in Breakdown._fields)
         amounts = tidy(Amounts._make(row.get(name) or 0.0 for name in AMOUNT_FIELDS))
         return account, sums_of(account, parts, amounts, self._tables)

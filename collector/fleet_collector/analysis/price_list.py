@@ -73,6 +73,12 @@ def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> 
     )
 
 
+def table_doubts(ledger: Ledger, tables: Tables, until: float) -> list[str]:
+    """Return the rows that match nothing in the ledger, as of its last data before a time."""
+    held = periods.extent(ledger)
+    return doubts(tables, labels.examples(ledger), min(until, held[1]) - 1) if held else []
+
+
 def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:
     """Yield each host's kinds of device with their number: as last reported, else as imported."""
     live = hosts.listing(ledger)

@@ -7,15 +7,19 @@ from msgspec import Struct
 
 from fleet_collector.analysis import chargeback
 from fleet_collector.analysis.figures import Figures, Sums, figures, latency_figures, ratio
-from fleet_collector.analysis.forecast import Forecast, Spent, forecast
-from fleet_collector.analysis.request import CALENDAR, Request, calendar, previous_range
+from fleet_collector.analysis.forecast import Forecast, forecast
+from fleet_collector.analysis.narrowing import Folding
+from fleet_collector.analysis.request import Request, calendar, previous_range
 from fleet_collector.analysis.sources import Entry, Source, simulated_share
 from fleet_collector.ledger.queries import Key, group, selector
 from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.settings import ReportSettings
 from fleet_core.errors import InputError
+from fleet_core.labels import CALENDAR, check_dimensions
 from fleet_core.text import UNASSIGNED, count
 from fleet_core.units import HOUR, format_duration, format_time
 from fleet_cost.tables import Tables
+from fleet_cost.usage import Account
 
 
 class Coverage(Struct):
@@ -52,23 +56,28 @@ class Report(Struct, kw_only=True):
     notes: list[str] = []
 
 
-def build_report(source: Source, tables: Tables, request: Request, input_weight: float) -> Report:
+def build_report(
+    source: Source, tables: Tables, request: Request, settings: ReportSettings
+) -> Report:
     """Return a report without findings."""
-    for name in (*request.by, *request.where):
-        if name not in (*source.labels, *CALENDAR):
-            raise InputError(f"this source has no {name}; use {', '.join(source.labels)}")
-    return _Builder(source, request, input_weight).report(tables)
+    known = source.dimensions()
+    check_dimensions(request.by, (*known, *CALENDAR), "--by")
+    check_dimensions(request.where, known, "--where")
+    return _Builder(source, request, settings).report(tables)
 
 
 class _Builder:
-    def __init__(self, source: Source, request: Request, input_weight: float) -> None:
+    def __init__(self, source: Source, request: Request, settings: ReportSettings) -> None:
         self._source = source
         self._request = request
-        self._weight = input_weight
+        self._weight = settings.input_weight
         self._since, self._until = source.snap(request.since), source.snap(request.until)
         self._labels = [name for name in request.by if name not in CALENDAR]
         self._extent = source.extent()
         self._entries = source.entries(self._since, self._until)
+        self._folding = Folding(
+            self._entries, request.own_labels, request.where, settings.max_label_values
+        )
 
     def report(self, tables: Tables) -> Report:
         source, request, since, until = self._source, self._request, self._since, self._until
@@ -104,6 +113,7 @@ class _Builder:
             forecast=self._forecast(tables, currency),
             notes=[
                 *self._empty_note(rows),
+                *self._folding.notes,
                 *self._electricity_note(tables),
                 *source.notes(since, until),
                 *self._start_note(rows),
@@ -113,8 +123,7 @@ class _Builder:
     def _charged(self, entries: list[Entry], weights: list[Entry]) -> list[Entry]:
         if not self._request.spread:
             return entries
-        kept = {*self._labels, *self._request.where}
-        return chargeback.spread(entries, chargeback.spend_by_team(weights), kept)
+        return chargeback.spread(entries, weights, (*self._request.where, *self._labels))
 
     def _same_currency(self, since: float, until: float, currency: str) -> bool:
         try:
@@ -159,12 +168,12 @@ class _Builder:
         *,
         always: bool = False,
     ) -> list[Figures]:
-        where = self._request.where
-        sums: dict[Key, Sums] = ({(): Sums()} if always else {}) | group(entries, by, where)
-        previous = group(earlier or (), by, where)
+        where, shown = self._request.where, self._folding.key
+        sums: dict[Key, Sums] = ({(): Sums()} if always else {}) | group(entries, by, where, shown)
+        previous = group(earlier or (), by, where, shown)
         if entries:  # spend that has stopped is part of the change
             sums = {key: Sums() for key, before in previous.items() if before.cost} | sums
-        latencies = self._source.latencies(since, until, by, where) if sums else {}
+        latencies = self._source.latencies(since, until, by, where, shown) if sums else {}
         rows = []
         for key, amounts in sorted(sums.items()):
             row: Figures = {name: label or UNASSIGNED for name, label in zip(by, key, strict=True)}
@@ -211,23 +220,27 @@ class _Builder:
 
     def _forecast(self, tables: Tables, currency: str) -> Forecast | None:
         source, where = self._source, self._request.where
-        # A budget is a whole team's, so no other filter can apply to it.
-        if not self._extent or set(where) - {"team"} or currency != tables.terms.currency:
+        budgeted = [{"team"}, *({*dict(scope)} for scope in tables.label_budgets)]
+        # A budget is for all of its spend, so no other filter can apply to it.
+        if not any(where.keys() <= names for names in budgeted):
+            return None
+        if not self._extent or currency != tables.terms.currency:
             return None
 
-        def spend(since: float, until: float) -> list[Spent]:
+        def spend(since: float, until: float, by: Key) -> dict[Key, Sums]:
             end = source.snap(None) if until >= source.now else until
             entries = source.entries(since, end, spend_only=True)
-            return [
-                Spent(account.team, sums.cost, sums.unpriced_s)
-                for account, sums in self._charged(entries, entries)
-            ]
+            return group(chargeback.spread(entries, entries, by) if spread else entries, by)
 
+        def asked(scope: dict[str, str]) -> bool:
+            return where.keys() <= scope.keys() <= known and passes(Account().having(scope.items()))
+
+        known, passes, spread = {*source.dimensions()}, selector(where), self._request.spread
         as_of = min(self._until, source.now)
-        result = forecast(spend, tables.budgets, self._request.zone, self._extent, as_of)
-        teams = {team.casefold() for team in where.get("team", ())}
-        result.teams = [row for row in result.teams if not teams or row.team.casefold() in teams]
-        return result if any(row.spent for row in result.teams) else None
+        result = forecast(spend, tables, self._request.zone, self._extent, as_of)
+        result.teams = [row for row in result.teams if asked(row.where)]
+        result.labels = [row for row in result.labels if asked(row.where)]
+        return result if any(row.spent for row in result.rows) else None
 
     def _electricity_note(self, tables: Tables) -> Iterable[str]:
         """Say how much owned time has no electricity in its cost."""

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import pairwise
 
-from fleet_core.errors import InputError, suggest
+from fleet_core.errors import InputError
+from fleet_core.labels import BUILT_IN, CALENDAR, spell_key
 from fleet_core.text import UNASSIGNED
 from fleet_core.units import parse_range, parse_zone
-
-LABELS = ("team", "workload", "model", "accelerator", "site", "rack", "host", "purpose", "plan")
-CALENDAR = ("day", "month")
 
 _MAX_DAYS = 3700
 
@@ -42,20 +40,18 @@ class Request:
         zone = parse_zone(tz)
         start, last = parse_range(since, until, now=now, zone=zone)
         end = None if until in (None, "now") else last
-        names = [name.strip().lower() for each in by for name in each.split(",") if name.strip()]
-        for name in names:
-            _check(name, (*LABELS, *CALENDAR), "--by")
-        kept = {name: tuple(values) for name, values in (where or {}).items() if values}
+        names = [spell_key(name) for each in by for name in each.split(",") if name.strip()]
+        kept = {spell_key(name): tuple(values) for name, values in (where or {}).items() if values}
         for name, values in kept.items():
-            _check(name, LABELS, "filter")
+            if name in CALENDAR:
+                raise InputError(f"--where: choose a {name} with --since and --until")
             kept[name] = values + (("",) if UNASSIGNED in map(str.casefold, values) else ())
         return cls(start, end, zone, tuple(dict.fromkeys(names)) or cls.by, kept, spread)
 
-
-def _check(name: str, known: tuple[str, ...], option: str) -> None:
-    if name not in known:
-        hint = suggest(name, known) or f"; use {', '.join(known)}"
-        raise InputError(f"{option}: unknown dimension {name!r}{hint}")
+    @property
+    def own_labels(self) -> list[str]:
+        """The dimensions that it names which are not built in."""
+        return [name for name in (*self.where, *self.by) if name not in (*BUILT_IN, *CALENDAR)]
 
 
 def midnight(day: date, zone: tzinfo) -> float:

@@ -8,7 +8,7 @@ from fleet_collector.analysis import chargeback
 from fleet_collector.analysis.figures import Sums
 from fleet_collector.analysis.request import Request, calendar
 from fleet_collector.analysis.sources import Source
-from fleet_collector.ledger.queries import Key, group
+from fleet_collector.ledger.queries import Key, KeyOf, group, key_of
 from fleet_core.units import DAY, HOUR, MINUTE
 
 _MAX_BARS = 100
@@ -46,15 +46,15 @@ def sums_between(
     by: Sequence[str] = (),
     *,
     spend_only: bool = False,
+    key: KeyOf = key_of,
 ) -> Iterator[tuple[int, int, dict[Key, Sums]]]:
     """Yield the sums from each edge to the next, filtered and charged as the report's are."""
-    weights = {}
-    if request.spread:
-        weights = chargeback.spend_by_team(source.entries(edges[0], edges[-1], spend_only=True))
+    weights = source.entries(edges[0], edges[-1], spend_only=True) if request.spread else []
     for since, until in pairwise(edges):
         entries = source.entries(since, until, spend_only=spend_only)
-        charged = chargeback.spread(entries, weights, {*by, *request.where})
-        yield since, until, group(charged, by, request.where)
+        if weights:
+            entries = chargeback.spread(entries, weights, (*request.where, *request.by), by)
+        yield since, until, group(entries, by, request.where, key)
 
 
 def timeline(source: Source, request: Request) -> Timeline:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from fleet_collector.analysis.figures import Sums, sums_of
-from fleet_collector.ledger import coverage, periods, queries, repricing
-from fleet_collector.ledger.queries import Key, Latency, Where
+from fleet_collector.ledger import coverage, labels, periods, queries, repricing
+from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.units import format_time
@@ -24,7 +24,9 @@ class Source(Protocol):
     """Sums by account over ranges of time."""
 
     now: float
-    labels: Sequence[str]  # the dimensions that it knows
+
+    def dimensions(self) -> Sequence[str]:
+        """Return the dimensions that it knows."""
 
     def snap(self, time: float | None) -> int:
         """Return the nearest edge that a range can have. None is the end of everything."""
@@ -36,7 +38,7 @@ class Source(Protocol):
         """Return each account's sums."""
 
     def latencies(
-        self, since: int, until: int, by: Sequence[str], where: Where
+        self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
     ) -> dict[Key, Latency]:
         """Return merged histograms."""
 
@@ -64,16 +66,21 @@ def simulated_share(source: Source, since: int, entries: Iterable[Entry]) -> flo
 class LedgerSource:
     """The ledger. It is faster if told which `dimensions` will be used."""
 
-    labels: Sequence[str] = Account._fields
-
     def __init__(
         self, ledger: Ledger, tables: Tables, dimensions: Iterable[str] = Account._fields
     ) -> None:
         self._ledger = ledger
-        self._pooled = queries.can_pool(dimensions)
+        budgeted = (name for scope in tables.label_budgets for name, _ in scope)
+        self._pooled = queries.can_pool((*dimensions, *budgeted))
         self._tables = tables
         self._tariffs = Tariffs(tables.terms)
+        self._known: list[str] = []
         self.now = ledger.clock()
+
+    def dimensions(self) -> Sequence[str]:
+        """Return the built-in dimensions and every known label."""
+        self._known = self._known or labels.known(self._ledger, self._tables.label_keys)
+        return self._known
 
     def snap(self, time: float | None) -> int:
         """Return the edge of a period."""
@@ -95,10 +102,10 @@ class LedgerSource:
         ]
 
     def latencies(
-        self, since: int, until: int, by: Sequence[str], where: Where
+        self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
     ) -> dict[Key, Latency]:
         """Return merged histograms."""
-        return queries.latencies(self._ledger, since, until, by, where)
+        return queries.latencies(self._ledger, since, until, by, where, key)
 
     def currency(self, since: int, until: int) -> str:
         """Return the currency that the range was priced in, refusing a mixture."""

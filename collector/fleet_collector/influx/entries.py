@@ -7,11 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from fleet_collector.influx import lines
+from fleet_collector.influx.label_tags import LabelTags
 from fleet_collector.ledger import outbox, periods, queries
 from fleet_collector.ledger.latency import recorded_periods
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import InfluxSettings
+from fleet_core.labels import Labels
 from fleet_core.units import HOUR
 from fleet_cost.latency import quantile
 from fleet_cost.unit_costs import Breakdown, breakdown
@@ -25,25 +28,28 @@ GRACE_SECONDS = 60
 ROWS_AT_ONCE = 5000
 
 
-def seal(ledger: Ledger) -> int:
+def seal(ledger: Ledger, settings: InfluxSettings | None = None) -> int:
     """Move some unsent changes into the outbox, under a new revision. Return how many."""
     with ledger.writing():
         closed = periods.floor(ledger.clock() - GRACE_SECONDS, HOUR)
         if not (rows := outbox.take_unsent(ledger, closed, ROWS_AT_ONCE)):
             return 0
+        own = LabelTags(ledger, settings or InfluxSettings())
         revision = ledger.get("revision", 0) + 1
         ledger.put("revision", revision)
 
         # Labels that InfluxDB would hold alike are added up here, or one would overwrite the other.
-        sums: dict[tuple[int, int, tuple[str, ...]], Counter[str]] = defaultdict(Counter)
+        sums: dict[tuple[int, int, Labels], Counter[str]] = defaultdict(Counter)
         for seconds, start, account, amounts in rows:
-            tags = tuple(lines.tag_value(getattr(account, tag)) for tag in TAGS)
+            values = [*((tag, account.value(tag)) for tag in TAGS), *own.of(account, start)]
+            tags = tuple((tag, lines.tag_value(value)) for tag, value in values)
             sums[seconds, start, tags].update(fields_of(account, amounts))
+        own.save()
         identity = {"ledger": ledger.get("id")}
         points = [
             lines.line(
                 MEASUREMENTS[seconds],
-                dict(zip(TAGS, tags, strict=True)) | identity,
+                dict(tags) | identity,
                 {**fields, "revision": revision},
                 start * 10**9 + revision,
             )
@@ -63,11 +69,10 @@ def fields_of(account: Account, amounts: Amounts) -> dict[str, float]:
     return dict(zip(FIELDS, values, strict=True))
 
 
-def select_sums(measurement: str, fields: Iterable[str], condition: str, *also_by: str) -> str:
+def select_sums(measurement: str, fields: Iterable[str], condition: str, *groups: str) -> str:
     """Return the InfluxQL that adds up entries' fields for each set of tags."""
     sums = ", ".join(f'sum("{field}") AS "{field}"' for field in fields)
-    groups = ", ".join([*also_by, *(f'"{tag}"' for tag in TAGS)])
-    return f"SELECT {sums} FROM {measurement} WHERE {condition} GROUP BY {groups}"
+    return f"SELECT {sums} FROM {measurement} WHERE {condition} GROUP BY {', '.join(groups)}"
 
 
 def queue_latency(ledger: Ledger, limit: int = 96) -> None:

@@ -4,11 +4,13 @@ The restored ledger books that time again, from agents' spools or as unobserved,
 InfluxDB would hold it twice.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from fleet_collector.influx import lines
-from fleet_collector.influx.entries import FIELDS, MEASUREMENTS, TAGS, select_sums
+from fleet_collector.influx.entries import FIELDS, MEASUREMENTS, select_sums
 from fleet_collector.influx.server import InfluxError, InfluxServer
+from fleet_core.labels import Labels
 from fleet_core.logs import get_logger
 from fleet_core.units import DAY
 
@@ -51,19 +53,20 @@ def reversing_entries(
     strangers = [f"ledger =~ /^{family}/", *(f"ledger != '{id_}'" for id_ in (current, *ancestors))]
     conditions = [" AND ".join(strangers)]
     conditions += [f"ledger = '{id_}' AND revision > {last}" for id_, last in ancestors.items()]
+    # The entries may have tags that are no longer listed, or were not when the backup was taken.
+    sums: dict[tuple[str, int, int, Labels], Counter[str]] = defaultdict(Counter)
+    for seconds, measurement in MEASUREMENTS.items():
+        for number, condition in enumerate(conditions, 1):
+            during = f"{condition} AND time <= now() + 25h"
+            query = select_sums(measurement, FIELDS, during, f"time({seconds}s)", "*")
+            for row in server.query(f"{query} fill(none)"):
+                tags = {
+                    key: value for key, value in row.items() if value and isinstance(value, str)
+                }
+                pairs = tuple(sorted((tags | {"ledger": new_id}).items()))
+                amounts = {field: row[field] or 0.0 for field in FIELDS}
+                sums[measurement, row["time"], number, pairs].subtract(amounts)
     return [
-        lines.line(
-            measurement,
-            {tag: row[tag] for tag in TAGS} | {"ledger": new_id},
-            {field: -(row[field] or 0.0) for field in FIELDS} | {"revision": number},
-            row["time"] + number,
-        )
-        for seconds, measurement in MEASUREMENTS.items()
-        for number, condition in enumerate(conditions, 1)
-        for row in server.query(
-            select_sums(
-                measurement, FIELDS, f"{condition} AND time <= now() + 25h", f"time({seconds}s)"
-            )
-            + " fill(none)"
-        )
+        lines.line(measurement, dict(pairs), {**fields, "revision": number}, time + number)
+        for (measurement, time, number, pairs), fields in sums.items()
     ]

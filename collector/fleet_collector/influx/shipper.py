@@ -32,6 +32,7 @@ class Shipper:
 
     def __init__(self, ledger: Ledger, settings: InfluxSettings) -> None:
         self._ledger = ledger
+        self._settings = settings
         self._server = InfluxServer(settings)
         self._provisioned = False
         self._compared = False
@@ -73,7 +74,7 @@ class Shipper:
             due = self._compared and time.monotonic() >= self._seal_at
             if self._ledger.get("restored"):
                 busy |= await self._reverse()
-            elif due and (sealed := entries.seal(self._ledger)):
+            elif due and (sealed := entries.seal(self._ledger, self._settings)):
                 busy = True
                 if sealed < entries.ROWS_AT_ONCE:
                     self._seal_at = time.monotonic() + _SEAL_SECONDS

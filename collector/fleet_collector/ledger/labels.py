@@ -1,13 +1,16 @@
 """What the ledger has ever seen: the keys of labels, and the names that tables can match."""
 
+from collections.abc import Iterable
+
 from fleet_collector.ledger.store import Ledger
+from fleet_core.labels import BUILT_IN, WELL_KNOWN
 from fleet_cost.usage import Series
 
 _KEYS = """
 SELECT DISTINCT json_extract(value, '$[0]') FROM (
     SELECT labels FROM accounts UNION SELECT labels FROM series
     UNION SELECT workload_labels FROM series
-), json_each(labels) ORDER BY 1"""
+), json_each(labels)"""
 _EXAMPLES = """
 SELECT max(id) FROM series WHERE accelerator != ''
     GROUP BY host, site, rack, team, accelerator, labels
@@ -16,9 +19,15 @@ UNION SELECT max(id) FROM series
     GROUP BY workload, workload_team, model, purpose, workload_labels"""
 
 
-def keys(ledger: Ledger) -> list[str]:
-    """Return the key of every label, stated or derived."""
-    return [key for (key,) in ledger.db.execute(_KEYS)]
+def known(ledger: Ledger, listed: Iterable[str]) -> list[str]:
+    """Return every dimension: built in, `listed` by the tables and settings, or ever seen."""
+    seen = (key for (key,) in ledger.db.execute(_KEYS))
+    return [*BUILT_IN, *sorted({*WELL_KNOWN, *listed, *seen})]
+
+
+def last_account(ledger: Ledger) -> int:
+    """Return the newest account's id. Later ones have higher ids."""
+    return ledger.db.execute("SELECT max(id) FROM accounts").fetchone()[0] or 0
 
 
 def examples(ledger: Ledger) -> list[Series]:

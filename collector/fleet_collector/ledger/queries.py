@@ -9,6 +9,7 @@ from fleet_collector.ledger.latency import Metric
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
+from fleet_cost.deployments import tenant_of
 from fleet_cost.latency import Histograms
 from fleet_cost.pricing import price_silence
 from fleet_cost.quantities import KeyT, RowT
@@ -19,6 +20,7 @@ from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge, tidy
 Key = tuple[str, ...]
 # The values to keep, by dimension. Letter case is ignored.
 Where = Mapping[str, Collection[str]]
+KeyOf = Callable[[Account, Sequence[str]], Key]
 
 EVERYTHING: Where = {}
 
@@ -33,20 +35,23 @@ class Latency(NamedTuple):
 def selector(where: Where) -> Callable[[Account], bool]:
     """Return the test that an account must pass."""
     wanted = [(name, {value.casefold() for value in values}) for name, values in where.items()]
-    return lambda account: all(getattr(account, name).casefold() in kept for name, kept in wanted)
+    return lambda account: all(account.value(name).casefold() in kept for name, kept in wanted)
 
 
 def key_of(account: Account, by: Sequence[str]) -> Key:
     """Return an account's labels for some dimensions."""
-    return tuple([getattr(account, name) for name in by])
+    return tuple([account.value(name) for name in by])
 
 
 def group(
-    entries: Iterable[tuple[Account, RowT]], by: Sequence[str], where: Where = EVERYTHING
+    entries: Iterable[tuple[Account, RowT]],
+    by: Sequence[str],
+    where: Where = EVERYTHING,
+    key: KeyOf = key_of,
 ) -> dict[Key, RowT]:
     """Return the totals of the accounts that match, by some of their dimensions."""
     wanted = selector(where)
-    return merge((key_of(account, by), amounts) for account, amounts in entries if wanted(account))
+    return merge((key(account, by), amounts) for account, amounts in entries if wanted(account))
 
 
 def by_account(
@@ -146,7 +151,12 @@ def by_period(
 
 
 def latencies(
-    ledger: Ledger, since: float, until: float, by: Sequence[str] = (), where: Where = EVERYTHING
+    ledger: Ledger,
+    since: float,
+    until: float,
+    by: Sequence[str] = (),
+    where: Where = EVERYTHING,
+    key: KeyOf = key_of,
 ) -> dict[Key, Latency]:
     """Return merged histograms over a range. They are not kept by host, rack or plan."""
     if {"host", "rack", "plan"} & {*by, *where}:
@@ -164,17 +174,30 @@ def latencies(
         bounds = latency.all_bounds(ledger)
         accounts = {number: ledger.accounts[number] for number, _, _ in sums}
 
-    direct = {(accounts[n].workload, metric) for n, metric, _ in sums if metric <= Metric.ITL}
+        fronted = any(metric >= Metric.FRONTEND_TTFT for _, metric, _ in sums)
+        pooled = latency.pooled_accounts(ledger).values() if fronted else ()
+        working = {_deployment(account) for account in pooled if account.accelerator}
+
+    # A frontend's figures give way to its workers'. One whose own tenant has none fronts any's.
+    direct = {(_deployment(accounts[n]), metric) for n, metric, _ in sums if metric <= Metric.ITL}
+    direct |= {(deployment[:1], metric) for deployment, metric in direct}
     wanted = selector(where)
     merged: dict[tuple[Key, int, int], int] = defaultdict(int)
     for (number, metric, layout), packed in sums.items():
         account, kind = accounts[number], metric % Metric.FRONTEND_TTFT
-        if wanted(account) and (metric == kind or (account.workload, kind) not in direct):
-            merged[key_of(account, by), kind, layout] += packed
+        own = _deployment(account)
+        if wanted(account) and (
+            metric == kind or (own if own in working else own[:1], kind) not in direct
+        ):
+            merged[key(account, by), kind, layout] += packed
     found: dict[Key, list[dict[tuple[float, ...], tuple[int, ...]]]] = defaultdict(lambda: [{}, {}])
-    for (key, kind, layout), packed in merged.items():
-        found[key][kind][bounds[layout]] = latency.unpack(packed, len(bounds[layout]) + 1)
-    return {key: Latency(*pair) for key, pair in found.items()}
+    for (values, kind, layout), packed in merged.items():
+        found[values][kind][bounds[layout]] = latency.unpack(packed, len(bounds[layout]) + 1)
+    return {values: Latency(*pair) for values, pair in found.items()}
+
+
+def _deployment(account: Account) -> tuple[str, ...]:
+    return account.workload, *tenant_of(account)
 
 
 def _parts(

@@ -1,5 +1,6 @@
 """collector.toml."""
 
+import dataclasses
 import re
 from pathlib import Path
 from typing import Annotated, Self
@@ -11,10 +12,13 @@ from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_core import settings
+from fleet_core.labels import label_key
 from fleet_core.settings import ConfigPath, Duration, Encoding, HttpUrl, MqttSettings, Section, Size
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_cost.sheets import Layout
 from fleet_cost.tables import Tables, load_tables
+from fleet_cost.unit_costs import Breakdown
+from fleet_cost.usage import AMOUNT_FIELDS
 
 AGENT_KEYS = frozenset(
     ("host", "interval", "labels", "spool", "devices", "power", "discovery", "engines", "workloads")
@@ -41,6 +45,12 @@ def _check_currency(code: str) -> str:
     return code.upper()
 
 
+def _tag_key(text: str) -> str:
+    if (key := label_key(text)) in ("ledger", "revision", *AMOUNT_FIELDS, *Breakdown._fields):
+        raise ValueError(f"cost entries already have a {key}, so that label cannot be a tag")
+    return key
+
+
 class InfluxSettings(Section):
     """InfluxDB, for Grafana. Without this table the collector uses SQLite alone."""
 
@@ -62,6 +72,12 @@ class InfluxSettings(Section):
     retention: Duration = Field(
         0,
         description="How long a new database keeps cost entries; `0s` is for ever.",
+    )
+    labels: list[Annotated[str, AfterValidator(_tag_key)]] = Field(
+        [], max_length=16, description="The labels of your own that become tags of cost entries."
+    )
+    max_label_values: int = Field(
+        1000, ge=1, description="Values of one such tag. Those that come later read `other`."
     )
     raw: bool = Field(True, description="Whether to write raw samples as well as cost entries.")
     raw_retention: Duration = Field(
@@ -108,6 +124,9 @@ class ReportSettings(Section):
     input_weight: float = Field(
         0.25, ge=0, description="What an input token counts as, in output tokens, in blended cost."
     )
+    max_label_values: int = Field(
+        1000, ge=1, description="Values of one label in a report. The cheapest others read `other`."
+    )
     billing_account: str = Field(
         "fleetctl", min_length=1, description="The billing account that FOCUS exports name."
     )
@@ -137,6 +156,9 @@ class CollectorSettings(settings.Settings):
     hosts: ConfigPath | None = Field(None, description="Labels that override the agents'.")
     racks: ConfigPath | None = Field(None, description="Racks' power budgets.")
     sites: ConfigPath | None = Field(None, description="Providers, PUE, tariffs and carbon.")
+    known_labels: list[Annotated[str, AfterValidator(label_key)]] = Field(
+        [], description="Labels that rules and routes may name before any source has sent them."
+    )
     mappings: ConfigPath | None = Field(None, description="Labels that follow from others.")
     budgets: ConfigPath | None = Field(None, description="Monthly budgets, by team or label.")
     api_prices: ConfigPath | None = Field(None, description="Hosted-API prices to compare with.")
@@ -176,7 +198,7 @@ class CollectorSettings(settings.Settings):
 
     def tables(self) -> Tables:
         """Read the user's tables and the catalogue."""
-        return load_tables(
+        tables = load_tables(
             prices=self.prices,
             capacity=self.capacity,
             hosts=self.hosts,
@@ -189,6 +211,8 @@ class CollectorSettings(settings.Settings):
             currency=self.currency,
             layouts={key: self.layout(key) for key in vars(self).values() if isinstance(key, Path)},
         )
+        listed = (*self.known_labels, *(self.influxdb.labels if self.influxdb else ()))
+        return dataclasses.replace(tables, label_keys=(*tables.label_keys, *listed))
 
 
 def load_collector_settings(config: Path | None, *, strict: bool = False) -> CollectorSettings:

@@ -27,10 +27,10 @@ def export(out: TextIO, opened: Opened, kind: FileFormat, limit: int) -> list[st
         return []
     if kind == "csv":
         write_csv(out, report)
-    else:
-        account = opened.settings.report.billing_account
-        write_focus(out, opened.source, opened.tables.terms, opened.request, account)
-    return _warnings(report)
+        return _warnings(report)
+    terms, settings = opened.tables.terms, opened.settings.report
+    folded = write_focus(out, opened.source, terms, opened.request, settings)
+    return list(dict.fromkeys([*_warnings(report), *folded]))
 
 
 def _warnings(report: Report) -> list[str]:

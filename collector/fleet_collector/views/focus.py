@@ -8,10 +8,14 @@ from urllib.parse import quote
 import msgspec
 
 from fleet_collector.analysis.figures import Figures, figures
-from fleet_collector.analysis.request import LABELS, Request, calendar, month_start
+from fleet_collector.analysis.narrowing import Folding
+from fleet_collector.analysis.request import Request, calendar, month_start
 from fleet_collector.analysis.slices import bounds, sums_between
 from fleet_collector.analysis.sources import Source, simulated_share
+from fleet_collector.ledger.queries import KeyOf
+from fleet_collector.settings import ReportSettings
 from fleet_collector.views.spreadsheet import Cell, write_rows
+from fleet_core.labels import BUILT_IN
 from fleet_core.text import UNASSIGNED
 from fleet_core.units import format_time
 from fleet_cost.terms import Terms
@@ -61,21 +65,29 @@ _CATEGORIES = {
 }
 
 
-def write_focus(out: TextIO, source: Source, terms: Terms, request: Request, account: str) -> None:
-    """Write one row for each UTC day and resource."""
-    rows = _rows(source, terms, request, account)
+def write_focus(
+    out: TextIO, source: Source, terms: Terms, request: Request, settings: ReportSettings
+) -> list[str]:
+    """Write one row for each UTC day, resource and set of labels. Return what was folded."""
+    own = [name for name in source.dimensions() if name not in BUILT_IN]
+    entries = source.entries(*bounds(source, request), spend_only=True)
+    folding = Folding(entries, own, request.where, settings.max_label_values)
+    rows = _rows(source, terms, request, settings.billing_account, folding.key)
     write_rows(out, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+    return folding.notes
 
 
-def _rows(source: Source, terms: Terms, request: Request, account: str) -> Iterator[Figures]:
+def _rows(
+    source: Source, terms: Terms, request: Request, account: str, shown: KeyOf
+) -> Iterator[Figures]:
     since, until = bounds(source, request)
     days = calendar(since, until, UTC, "day")
     edges = sorted({since, until, *(source.snap(start) for _, start, _ in days)})
-    by = [name for name in LABELS if name in source.labels]
+    by = source.dimensions()
     simulated = simulated_share(source, since, source.entries(since, until)) != 0
     constant = _constant(account, source.currency(since, until), simulated=simulated)
     unknown = {} if "plan" in by else {"PricingCategory": None}
-    for start, end, found in sums_between(source, request, edges, by):
+    for start, end, found in sums_between(source, request, edges, by, key=shown):
         shared = constant | _period(start, end)
         for key, sums in sorted(found.items()):
             labels = {name: label for name, label in zip(by, key, strict=True) if label}

@@ -32,18 +32,18 @@ def _blocks(report: Report, limit: int) -> Iterator[str]:
     if units := unit_table(report, limit):
         yield from _section(units)
         yield _text(wording.unit_cost_key(report))
-    if (forecast := report.forecast) and any(team.budget is not None for team in forecast.teams):
+    if (forecast := report.forecast) and any(team.budget is not None for team in forecast.rows):
         yield "## Budgets"
         yield f"{wording.forecast_title(forecast)}."
         rows = (
             [
-                team.team,
+                team.name,
                 *(money(x, report.currency) for x in (team.spent, team.forecast, team.budget)),
                 wording.against_budget(team, report.currency),
             ]
-            for team in forecast.teams
+            for team in forecast.rows
         )
-        yield _grid(["team"], ["spent", "month end", "budget", "outlook"], rows)
+        yield _grid([forecast.heading], ["spent", "month end", "budget", "outlook"], rows)
     if report.findings:
         yield "## Findings"
         rows = (

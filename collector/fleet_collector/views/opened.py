@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from fleet_collector.alerting.findings import findings
+from fleet_collector.analysis.narrowing import subject_filter
+from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.analysis.report import Report, build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource, Source
@@ -21,6 +23,7 @@ SourceName = Literal["ledger", "influxdb"]
 
 # A report reads its range, the one before, the month and the last week.
 _REMEMBERED_RANGES = 4
+_MAX_DOUBTS = 10
 
 
 class Opened(NamedTuple):
@@ -36,8 +39,7 @@ class Opened(NamedTuple):
         """Return the report."""
         if self.ledger:
             return report_from_ledger(self.settings, self.tables, self.ledger, self.request)
-        weight = self.settings.report.input_weight
-        return build_report(self.source, self.tables, self.request, weight)
+        return build_report(self.source, self.tables, self.request, self.settings.report)
 
 
 @contextlib.contextmanager
@@ -62,9 +64,15 @@ def report_from_ledger(
     """Return a report, with findings, from one state of the ledger."""
     with ledger.reading():
         source = LedgerSource(ledger, tables, (*request.by, *request.where))
-        report = build_report(source, tables, request, settings.report.input_weight)
+        report = build_report(source, tables, request, settings.report)
         since, until = source.snap(request.since), source.snap(request.until)
+        keeps = subject_filter(
+            request.where,
+            lambda: LedgerSource(ledger, tables).entries(since, until, spend_only=True),
+        )
         found = findings(settings, tables, ledger, since, until)
+        report.findings = [msgspec.to_builtins(each) for each in found if keeps(each.labels)]
+        slips = table_doubts(ledger, tables, until) if report.rows else []
         quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
@@ -75,12 +83,9 @@ def report_from_ledger(
             f"{plural(len(silent), 'host')} stopped reporting ({names}). That time is billed only "
             "if a host returns without having rebooted."
         )
-    wanted = {name: set(map(str.casefold, values)) for name, values in request.where.items()}
-    report.findings = [
-        msgspec.to_builtins(finding)
-        for finding in found
-        if all(finding.labels.get(name, "").casefold() in kept for name, kept in wanted.items())
-    ]
+    report.notes += [f"Check the names: {slip}" for slip in slips[:_MAX_DOUBTS]]
+    if more := slips[_MAX_DOUBTS:]:
+        report.notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
     return report
 
 

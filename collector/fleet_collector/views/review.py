@@ -7,8 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleet_collector.analysis.advising.service import fleet_advice
+from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.report import Report, build_report
-from fleet_collector.analysis.slices import timeline
+from fleet_collector.analysis.slices import bounds, timeline
 from fleet_collector.views import charts
 from fleet_collector.views.opened import Opened
 from fleet_collector.views.tables import Table, spend_table, unit_table
@@ -18,7 +19,6 @@ from fleet_cost.advice.verdicts import add_up
 
 Advisor = Callable[[Opened], Advice | None]
 
-_ADVICE_LABELS = {"site", "team", "workload", "model", "accelerator"}
 _MAX_OTHER_ROWS = 12
 
 
@@ -50,7 +50,7 @@ def review(opened: Opened, limit: int, advisor: Advisor = advise) -> Review:
 
     def grouped(*by: str) -> Report:
         other = dataclasses.replace(request, by=by)
-        return build_report(opened.source, opened.tables, other, report.input_weight)
+        return build_report(opened.source, opened.tables, other, opened.settings.report)
 
     few = min(limit, _MAX_OTHER_ROWS)
     names = [name for name in ("team", "workload", "accelerator") if report.by != [name]]
@@ -81,9 +81,6 @@ def review(opened: Opened, limit: int, advisor: Advisor = advise) -> Review:
 
 def _advice(opened: Opened, report: Report, advisor: Advisor) -> Advice | None:
     """Return the advice for the workloads that pass the filters."""
-    request = opened.request
-    if not _ADVICE_LABELS.issuperset(request.where):
-        return None
     try:
         advice = advisor(opened)
     except InputError as error:
@@ -91,10 +88,9 @@ def _advice(opened: Opened, report: Report, advisor: Advisor) -> Advice | None:
         return None
     if advice is None:
         return None
-    wanted = {name: set(map(str.casefold, values)) for name, values in request.where.items()}
-    kept = tuple(
-        each
-        for each in advice.workloads
-        if all(getattr(each, name).casefold() in values for name, values in wanted.items())
+    source, request = opened.source, opened.request
+    keeps = subject_filter(
+        request.where, lambda: source.entries(*bounds(source, request), spend_only=True)
     )
+    kept = tuple(each for each in advice.workloads if keeps(each.labels | each.own_labels))
     return replace(advice, workloads=kept, total=add_up(kept)) if kept else None

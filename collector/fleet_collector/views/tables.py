@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from fleet_collector.analysis.figures import Figures
 from fleet_collector.analysis.report import Report
-from fleet_collector.analysis.request import CALENDAR
 from fleet_collector.views.columns import Column, spend_columns, unit_columns
+from fleet_core.labels import CALENDAR
 
 
 class Table(NamedTuple):

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from fleet_collector.analysis.figures import Figures, ratio
-from fleet_collector.analysis.forecast import Forecast, TeamForecast
+from fleet_collector.analysis.forecast import Forecast, LabelForecast, TeamForecast
 from fleet_collector.analysis.report import Report
 from fleet_core.text import UNKNOWN, count, money, percent, watts
 
@@ -84,7 +84,7 @@ def forecast_title(forecast: Forecast) -> str:
     return f"Forecast for {forecast.month}, {pace}{partial}"
 
 
-def against_budget(team: TeamForecast, currency: str) -> str:
+def against_budget(team: TeamForecast | LabelForecast, currency: str) -> str:
     """Return '$1,200 over', '$300 under', or why neither can be said."""
     if team.over_budget is None:
         return "has unpriced hours" if team.unpriced else UNKNOWN

@@ -1,12 +1,12 @@
 """The live page: the HTML report with controls, racks and current alerts."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from msgspec import Meta
 
-from fleet_collector.analysis.request import CALENDAR, LABELS
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -14,11 +14,12 @@ from fleet_collector.views.live import load, provenance, read_live
 from fleet_collector.views.opened import Opened, open_report
 from fleet_collector.web.questions import Document, ReportQuestion
 from fleet_core.errors import InputError
+from fleet_core.labels import BUILT_IN, CALENDAR
 from fleet_cost.advice.results import Advice
 from fleet_rules.kinds.rack_power import SAFE_LOAD
 
 _RANGES = ("1h", "24h", "7d", "30d", "90d")
-_CONTROLS = ("since", "until", "tz", "by")
+_CONTROLS = ("since", "until", "tz", "by", "where")
 
 _last_advice: dict[object, Advice | None] = {}
 
@@ -38,8 +39,10 @@ class AskPage(ReportQuestion[Document], kw_only=True):
         from fleet_collector.views.review import review
 
         page, live, warnings = None, None, []
+        dimensions: Sequence[str] = BUILT_IN
         try:
             with open_report(settings, self.request(now), self.source, now) as opened:
+                dimensions = opened.source.dimensions()
                 page = review(opened, self.limit, _recent_advice)
             with Ledger.read(settings.state_dir, lambda: now) as ledger:
                 live = read_live(settings.state_dir, opened.tables, ledger)
@@ -57,7 +60,7 @@ class AskPage(ReportQuestion[Document], kw_only=True):
             safe_load=SAFE_LOAD,
             ranges=_RANGES,
             kept=[pair for pair in parse_qsl(self._link()[1:]) if pair[0] not in _CONTROLS],
-            dimensions=(*LABELS, *CALENDAR),
+            dimensions=(*dimensions, *CALENDAR),
         )
         return Document("text/html", text.encode(), warnings)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 from msgspec import Meta, Struct
 
 from fleet_collector.analysis.report import Report
-from fleet_collector.analysis.request import LABELS, Request
+from fleet_collector.analysis.request import Request
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -18,6 +18,7 @@ from fleet_collector.views.export import FileFormat, export
 from fleet_collector.views.live import Live, read_live
 from fleet_collector.views.opened import SourceName, open_report
 from fleet_collector.views.status import Status, read_fleet_status
+from fleet_core.labels import BUILT_IN, parse_filters
 from fleet_core.units import parse_range
 from fleet_cost.advice.results import Advice
 
@@ -75,18 +76,20 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
     host: Names = ()
     purpose: Names = ()
     plan: Names = ()
+    where: Names = ()  # each KEY=VALUE
     spread_unassigned: bool = False
     source: SourceName = "ledger"
 
     def request(self, now: float) -> Request:
         """Return what the options spell."""
+        named = (f"{name}={value}" for name in BUILT_IN for value in getattr(self, name))
         return Request.parse(
             now=now,
             since=self.since,
             until=self.until,
             tz=self.tz,
             by=self.by,
-            where={name: getattr(self, name) for name in LABELS},
+            where=parse_filters([*named, *self.where]),
             spread=self.spread_unassigned,
         )
 

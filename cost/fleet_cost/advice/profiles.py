@@ -25,6 +25,13 @@ class Place(NamedTuple):
     workload: str
     model: str
     accelerator: str
+    team: str = ""
+    namespace: str = ""
+
+    @classmethod
+    def of(cls, account: Account) -> "Place":
+        """Return the profile that an account belongs to."""
+        return cls._make(map(account.value, cls._fields))
 
 
 # The p95 seconds to the first token, and for each further one.
@@ -174,14 +181,14 @@ def build_profiles(
     latency_at: Callable[[Place, float], Latencies],
     hosts_at: Callable[[Place, float], Sequence[Usage]],
 ) -> list[Profile]:
-    """Return a profile for each named workload or model on each accelerator at each site."""
+    """Return a profile for each tenant's named workload or model on each accelerator and site."""
     steps: dict[Place, list[Step]] = defaultdict(list)
     sums: dict[Place, dict[Account, Amounts]] = defaultdict(dict)
     for interval in intervals:
         parts: dict[Place, list[Amounts]] = defaultdict(list)
         for account, amounts in interval.accounts.items():
             if account.accelerator and (account.workload or account.model):
-                place = Place(account.site, account.workload, account.model, account.accelerator)
+                place = Place.of(account)
                 parts[place].append(amounts)
                 before = sums[place].get(account)
                 sums[place][account] = add(before, amounts) if before else amounts

@@ -75,6 +75,7 @@ class WorkloadAdvice(Struct, frozen=True, kw_only=True):
     team: str
     model: str
     accelerator: str
+    own_labels: dict[str, str] = {}  # the user's, on most of its time
     devices: float
     monthly_cost: float | None
     hours_observed: float

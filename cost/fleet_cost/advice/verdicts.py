@@ -60,6 +60,7 @@ def advise(here: Situation, fleet: Fleet) -> WorkloadAdvice:
         team=account.team,
         model=account.model,
         accelerator=account.accelerator,
+        own_labels=dict(account.labels),
         devices=here.devices,
         monthly_cost=None if profile.rate is None else here.cost,
         hours_observed=profile.seconds / HOUR,

@@ -1,4 +1,4 @@
-"""A team that is on course to spend more than its monthly budget."""
+"""A team or a label that is on course to spend more than its monthly budget."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from fleet_rules.rule import Computed, SlowRule
 
 
 class Outlook(NamedTuple):
-    """A team's calendar month. `forecast` is None while there is too little to go by."""
+    """A budget's calendar month. `forecast` is None while there is too little to go by."""
 
     budget: float
     spent: float
     forecast: float | None
+    name: str = ""  # default: the team
 
 
 class BudgetOverrun(SlowRule[Outlook]):
@@ -23,7 +24,6 @@ class BudgetOverrun(SlowRule[Outlook]):
 
     kind = "budget_overrun"
     dashboard = "fleet-cost"
-    selectable = ("team",)
 
     above: Percentage = Field(1.0, gt=0, description="The part of the budget that is too much.")
     hysteresis: Percentage = Field(0.02, description="It resolves this far under `above`.")
@@ -41,14 +41,14 @@ class BudgetOverrun(SlowRule[Outlook]):
 
     def describe(self, subject: Computed[Outlook], currency: str) -> Finding:
         """Give the spend, the forecast and the budget."""
-        budget, spent, forecast = subject.value
-        team = subject.labels["team"]
+        budget, spent, forecast, name = subject.value
+        name = name or subject.labels["team"]
         course = (
             "" if forecast is None else f" and is on course for {text.money(forecast, currency)}"
         )
         return Finding(
-            subject=team,
-            summary=f"{team} has spent {text.money(spent, currency)} this month{course}, "
+            subject=name,
+            summary=f"{name} has spent {text.money(spent, currency)} this month{course}, "
             f"against a budget of {text.money(budget, currency)}.",
             money_per_month=max(0.0, (forecast or spent) - budget),
             details={"budget": budget, "spent": spent, "forecast": forecast},

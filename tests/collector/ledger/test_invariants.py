@@ -10,8 +10,9 @@ from pytest import approx
 
 from fleet_collector.analysis.influx_source import InfluxSource
 from fleet_collector.analysis.report import build_report
-from fleet_collector.analysis.request import CALENDAR, LABELS, Request
+from fleet_collector.analysis.request import Request
 from fleet_collector.ledger import repricing
+from fleet_core.labels import BUILT_IN, CALENDAR
 from fleet_core.messages import Owner
 from fleet_core.units import format_time
 from tests.support.books import DAY, HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
@@ -102,7 +103,7 @@ def test_the_books_balance_however_they_are_grouped_or_cut(history, committed, d
         assert (total["output_tokens"] or 0) == history.tokens
         assert (total["energy_kwh"] or 0) == close_to(history.kwh)
 
-        by = data.draw(st.lists(st.sampled_from(LABELS + CALENDAR), min_size=1, max_size=3))
+        by = data.draw(st.lists(st.sampled_from(BUILT_IN + CALENDAR), min_size=1, max_size=3))
         zone = data.draw(st.sampled_from(["UTC", "Asia/Kolkata"]))
         rows = books.report(since=since, by=by, tz=zone, spread=data.draw(st.booleans())).rows
         assert sums(rows) == close_to(sums([total]))
@@ -152,7 +153,9 @@ def test_influxdb_agrees_with_the_ledger_and_nothing_is_overwritten(influx, hist
             assert stored["tokens"] == (expected.total["output_tokens"] or 0)
         tables = books.settings.tables()
         request = Request(T0, by=tuple(expected.by))
-        rows = build_report(InfluxSource(books.settings, tables), tables, request, 0.25).rows
+        rows = build_report(
+            InfluxSource(books.settings, tables), tables, request, books.settings.report
+        ).rows
 
         def by_key(rows):
             return {tuple(row.values())[:3]: sums([row]) for row in rows}

@@ -175,10 +175,12 @@ def test_a_range_that_begins_before_the_data_says_so(three_teams):
         "2026-02-19T00:00",
         "2026-03-11T00:00",
     )
+    unused = "Check the names: the budgets table has idle, which matches no known team"
     assert report.notes == [
-        "The data starts at 2026-02-19T00:00:00+00:00, 10d after the range does."
+        "The data starts at 2026-02-19T00:00:00+00:00, 10d after the range does.",
+        unused,
     ]
-    assert three_teams.report(since="20d").notes == []
+    assert three_teams.report(since="20d").notes == [unused]
 
 
 def test_an_empty_range_says_where_the_data_is(three_teams):

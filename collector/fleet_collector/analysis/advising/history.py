@@ -58,12 +58,18 @@ class _LatencyReader:
             self._journal[start, account].append((metric, bounds, counts))
         self._accounts: dict[Place, list[int]] = defaultdict(list)
         for number, labels in latency.pooled_accounts(ledger).items():
-            self._accounts[Place(*(getattr(labels, name) for name in Place._fields))].append(number)
+            self._accounts[Place.of(labels)].append(number)
+        # An endpoint whose own tenant has no workers stands before another's.
+        working = {each._replace(accelerator="") for each in self._accounts if each.accelerator}
+        self._shared = {p[:3]: p for p in self._accounts if not p.accelerator and p not in working}
 
     def at(self, place: Place, start: float) -> Latencies:
         """Return the workers' p95s, or else those of an endpoint that holds no device."""
         found = self._of(place, int(start))
-        return found if any(found) else self._of(place._replace(accelerator=""), int(start))
+        endpoint = place._replace(accelerator="")
+        if endpoint not in self._accounts:
+            endpoint = self._shared.get(endpoint[:3], endpoint)
+        return found if any(found) else self._of(endpoint, int(start))
 
     def _of(self, place: Place, start: int) -> Latencies:
         sums: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))

@@ -78,7 +78,14 @@ def subjects(
 ) -> list[Computed[WorkloadAdvice]]:
     """Return what `cheaper_accelerator` rules judge: the advice, from no more than `lookback`."""
     advice = fleet_advice(ledger, tables, settings, max(since, until - settings.lookback), until)
-    return [
-        Computed("/".join((w.site, w.workload, w.model, w.accelerator)), w.labels, w)
-        for w in advice.workloads
-    ]
+    found: dict[str, Computed[WorkloadAdvice]] = {}
+    for each in sorted(advice.workloads, key=_tenant):
+        key = "/".join((each.site, each.workload, each.model, each.accelerator))
+        # Only a namesake has its tenant in its key, so that stored alerts keep theirs.
+        key = "/".join((key, *_tenant(each))) if key in found else key
+        found[key] = Computed(key, each.own_labels | each.labels, each)
+    return list(found.values())
+
+
+def _tenant(advice: WorkloadAdvice) -> tuple[str, str]:
+    return advice.team, advice.own_labels.get("namespace", "")
