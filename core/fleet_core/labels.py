@@ -130,4 +130,5 @@ def check_dimensions(names: Iterable[str], known: Iterable[str], place: str) -> 
             hint = suggest(name, listed) or "."
             raise InputError(
                 f"{place}: unknown dimension {name!r}{hint} The known ones are {', '.join(listed)}"
+                ". List a label that is yet to come under known_labels in collector.toml"
             )

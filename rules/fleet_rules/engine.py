@@ -10,7 +10,7 @@ from fleet_rules.kinds.agent_silent import Absence
 from fleet_rules.machine import Episode, Machine
 from fleet_rules.rule import Computed, Rule, Subject, WindowRule
 from fleet_rules.ruleset import RuleSet
-from fleet_rules.subjects import Host, Part, Workload
+from fleet_rules.subjects import Host, Part, Workload, shared
 from fleet_rules.windows import STEPS
 
 # So that a large fleet that is all absent, as just after a start, does not crowd out intake.
@@ -20,7 +20,7 @@ _ALWAYS = [Computed("collector", {}, None)]
 
 def _shared(hosts: list[Host]) -> dict[str, str]:
     """Return the labels that all hosts have, so that a silence of them covers their group."""
-    return dict(sorted(set.intersection(*(set(host.labels.items()) for host in hosts))))
+    return shared(host.labels for host in hosts)
 
 
 class Engine:

@@ -24,17 +24,24 @@ class WorkloadKey(NamedTuple):
     workload: str
     accelerator: str
     host: str
+    namespace: str = ""
 
     @classmethod
     def of(cls, account: Account) -> Self:
         """Return the key of the workload that an account belongs to."""
         host = "" if account.workload else account.host
-        return cls(account.site, account.team, account.workload, account.accelerator, host)
+        place = (account.site, account.team, account.workload, account.accelerator)
+        return cls(*place, host, account.value("namespace"))
 
     @classmethod
     def parse(cls, key: str) -> Self:
         """Return the parts of a `Workload.key`."""
-        return cls._make(key.split(_SEPARATOR, len(cls._fields) - 1))
+        return cls(*key.split(_SEPARATOR, len(cls._fields) - 1))
+
+
+def _key(parts: tuple[str, ...]) -> str:
+    """The last part is a namespace. Stored alerts and history have keys without an empty one."""
+    return _SEPARATOR.join(parts if parts[-1] else parts[:-1])
 
 
 class Fleet:
@@ -51,6 +58,7 @@ class Fleet:
         self.lengths: tuple[float, ...] = ()  # of the windows that rules read
         self._budgets = budgets
         self._sites: dict[str, dict[str, Rack]] = {}
+        self._spellings: dict[tuple[str, str], tuple[str, str]] = {}
         self._homes: dict[Host, Rack] = {}
 
     def set_budgets(self, budgets: Budgets) -> None:
@@ -83,7 +91,8 @@ class Fleet:
         return host
 
     def rack(self, site: str, name: str) -> Rack:
-        """Return a rack, after adding it if it is new."""
+        """Return a rack, after adding it if it is new. Its name may come in any letter case."""
+        site, name = self._spellings.setdefault((site.casefold(), name.casefold()), (site, name))
         key = f"{site}{_SEPARATOR}{name}"
         if (rack := self.racks.get(key)) is None:
             neighbours = self._sites.setdefault(site, {})
@@ -119,7 +128,8 @@ class Fleet:
     def forget_feeds(self, host: Host) -> None:
         """Stop waiting for the PDUs that a host used to read."""
         for name, feed in host.feeds:
-            if rack := self._sites.get(host.site, {}).get(name):
+            if (host.site.casefold(), name.casefold()) in self._spellings:
+                rack = self.rack(host.site, name)
                 rack.feeds.pop(feed, None)
                 self._drop_if_empty(rack)
         host.feeds.clear()
@@ -134,13 +144,13 @@ class Fleet:
 
     def add_part(self, host: Host, identity: Identity, start: float) -> Part:
         """Put a workload on a host, from a time."""
-        site, team, name, accelerator, model, _ = identity
+        site, team, name, accelerator, model, _, namespace = identity
         on = "" if name else host.key
-        key = _SEPARATOR.join(WorkloadKey(site, team, name, accelerator, on))
+        key = _key(WorkloadKey(site, team, name, accelerator, on, namespace))
         workload = self.workload(key, start)
         labels = present(site=site, team=team, workload=name, accelerator=accelerator, host=on)
         workload.own_labels = present(model=model) | workload.own_labels | labels
-        part = Part(_SEPARATOR.join((host.key, *identity)), identity, host, workload, start)
+        part = Part(_key((host.key, *identity)), identity, host, workload, start)
         host.parts[identity] = part
         workload.parts.add(part)
         self.unsaved.add(host.key)
@@ -233,6 +243,7 @@ class Fleet:
     def _drop_if_empty(self, rack: Rack) -> None:
         if not rack.hosts and not rack.feeds:
             del self.racks[rack.key], self._sites[rack.site][rack.name]
+            del self._spellings[rack.site.casefold(), rack.name.casefold()]
             self.touched_racks.pop(rack, None)
             self.gone += [("rack", rack.key), ("absent/rack", rack.key)]
 

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from fleet_core.settings import Duration, Section, check_url
 from fleet_rules.alerts import Alert, Delivery, Finding, Severity
-from fleet_rules.selectors import SUBJECT_LABELS, Selector, check_labels, selects
+from fleet_rules.selectors import HOST_LABELS, SUBJECT_LABELS, Selector, check_labels, selects
 from fleet_rules.subjects import Host, Workload
 
 
@@ -121,7 +121,7 @@ class HostRule(Rule[Host]):
     """A rule over each live sample of a host."""
 
     dashboard = "fleet-host"
-    selectable = ("site", "rack", "host", "team")
+    selectable = HOST_LABELS
 
     @property
     def scope(self) -> str:

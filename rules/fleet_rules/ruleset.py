@@ -1,5 +1,6 @@
 """rules.yaml: the rules, what inhibits what, and the timing of notifications."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -10,12 +11,14 @@ from pydantic import Field
 
 from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
+from fleet_core.labels import check_dimensions
 from fleet_core.settings import Duration, Percentage, Section
 from fleet_rules import documents
 from fleet_rules.documents import Entry
 from fleet_rules.muting import Inhibition
 from fleet_rules.registry import KINDS
 from fleet_rules.rule import Rule
+from fleet_rules.selectors import ALERT_LABELS
 
 SHIPPED = "the shipped rules"
 
@@ -53,6 +56,19 @@ class RuleSet:
             return []
         own = {rule.name for rule in self.rules}
         return [rule.name for rule in _shipped().rules if rule.name not in own]
+
+    def check_known(self, known: Sequence[str], place: object) -> None:
+        """Raise InputError for a label that is not `known`, so that a slip disables no rule."""
+        for rule in self.rules:
+            check_dimensions((*rule.match, *rule.ignore), known, f"{place}: rule {rule.name}")
+            check_dimensions(rule.group_by, (*known, *rule.labels), f"{place}: rule {rule.name}")
+        for each in self.options.inhibit:
+            named = (*each.source, *each.target, *each.equal)
+            check_dimensions(named, self.alert_labels(known), f"{place}: inhibit")
+
+    def alert_labels(self, known: Sequence[str]) -> list[str]:
+        """Return what alerts can be selected by: the `known` dimensions, and what rules add."""
+        return [*known, *ALERT_LABELS, *(name for rule in self.rules for name in rule.labels)]
 
     def warning(self, place: object) -> str:
         """Return 'what is dropped; the fix', or nothing."""

@@ -1,13 +1,16 @@
 """Choosing subjects and alerts by their labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fleet_core.errors import suggest
+from fleet_core.labels import BUILT_IN, label_key, spell_key
+from fleet_core.text import UNASSIGNED
 
-SUBJECT_LABELS = ("site", "rack", "host", "team", "workload", "model", "accelerator")
+SUBJECT_LABELS = BUILT_IN
+HOST_LABELS = ("site", "rack", "host", "team", "purpose", "plan")
 ALERT_LABELS = (*SUBJECT_LABELS, "rule", "kind", "severity")
 
 
@@ -16,7 +19,10 @@ def _patterns(value: object) -> object:
 
 
 # Each label must match one of its patterns, in which `*` stands for any text.
-Selector = dict[str, Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_patterns)]]
+Selector = dict[
+    Annotated[str, AfterValidator(spell_key)],
+    Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_patterns)],
+]
 
 
 def _fits(pattern: str, value: str) -> bool:
@@ -35,17 +41,34 @@ def _fits(pattern: str, value: str) -> bool:
 
 
 def selects(selector: Mapping[str, tuple[str, ...]], labels: Mapping[str, str]) -> bool:
-    """Tell whether labels satisfy a selector. A label that is absent reads as empty."""
+    """Tell whether labels satisfy a selector, in any letter case.
+
+    A label that is absent reads as empty, and as `unassigned`.
+    """
     for name, patterns in selector.items():
         value = labels.get(name, "")
-        if value not in patterns and not any(_fits(pattern, value) for pattern in patterns):
+        if value not in patterns and not any(
+            _fits(pattern, value.casefold()) or (pattern == UNASSIGNED and not value)
+            for pattern in map(str.casefold, patterns)
+        ):
             return False
     return True
 
 
-def check_labels(names: Mapping[str, object] | tuple[str, ...], known: tuple[str, ...]) -> None:
-    """Raise ValueError for a label that could never be present."""
+def check_labels(names: Iterable[str], built_in: tuple[str, ...]) -> None:
+    """Raise ValueError for a label that could never be present.
+
+    Subjects that have a place can also have labels of the user's own.
+    """
     for name in names:
-        if name not in known:
-            hint = suggest(name, known) or f"; use {', '.join(known)}"
+        if name not in built_in and not ("site" in built_in and _is_own(name)):
+            hint = suggest(name, built_in) or f"; use {', '.join(built_in)}"
             raise ValueError(f"there is no label {name!r} here{hint}")
+
+
+def _is_own(name: str) -> bool:
+    try:
+        slip = any(name in (known[:-1], f"{known}s") for known in ALERT_LABELS)
+        return label_key(name) == name and not slip
+    except ValueError:
+        return False

@@ -1,14 +1,16 @@
 """Hosts, workloads and racks, as rules see them. The collector keeps them up to date."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from fleet_core.labels import Labels
 from fleet_core.messages import Device, Sample
 from fleet_core.messages import Workload as Counters
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH
 from fleet_cost.facts import Fact
+from fleet_cost.usage import Account
 from fleet_rules.windows import Latencies, Span, Totals, Window
 
 Source = Literal["pdu", "bmc", "modelled"]
@@ -22,6 +24,12 @@ FEED_MEMORY = HOUR
 def present(**labels: str) -> dict[str, str]:
     """Return the labels that have a value."""
     return {name: value for name, value in labels.items() if value}
+
+
+def shared(labels: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Return the labels that all of some subjects have."""
+    each = [set(one.items()) for one in labels]
+    return dict(sorted(set.intersection(*each))) if each else {}
 
 
 def monthly(hourly: float | None) -> float | None:
@@ -38,6 +46,7 @@ class Identity(NamedTuple):
     accelerator: str
     model: str
     role: str
+    namespace: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +57,7 @@ class Host:
     site: str = ""
     rack: str = ""
     team: str = ""
+    own_labels: Labels = ()
     interval: float = 10.0
     heard: float = 0.0  # by the collector's clock
     overdue: float = 0.0  # when it counts as absent, unless it is heard again
@@ -84,9 +94,16 @@ class Host:
         return self.team or next(filter(None, teams), "")
 
     @property
+    def further(self) -> dict[str, str]:
+        """Its own labels, and the further ones that all of its parts have."""
+        return shared(part.further for part in self.parts.values()) | dict(self.own_labels)
+
+    @property
     def labels(self) -> Mapping[str, str]:
         """Where it is and whose it is."""
-        return present(site=self.site, rack=self.rack, host=self.key, team=self.owner)
+        return self.further | present(
+            site=self.site, rack=self.rack, host=self.key, team=self.owner
+        )
 
     @property
     def patience(self) -> float:
@@ -103,6 +120,8 @@ class Part:
     host: Host
     workload: "Workload"
     seen: float = 0.0
+    account: Account | None = None  # in its last sample
+    further: dict[str, str] = field(default_factory=dict)  # its purpose, plan and the user's labels
     load: float = 0.0  # devices' worth of work, in the last sample
     size: float = 0.0  # devices held
     hourly: float | None = None  # per device
@@ -116,7 +135,7 @@ class Part:
     def labels(self) -> Mapping[str, str]:
         """Where it is and whose it is."""
         named = self.identity._asdict() | {"role": "", "host": self.host.key}
-        return present(**named, rack=self.host.rack)
+        return self.further | present(**named, rack=self.host.rack)
 
 
 @dataclass(slots=True, eq=False)
@@ -148,7 +167,8 @@ class Workload:
         """Whose it is, with its host and its rack if it has only one."""
         hosts, racks = {p.host.key for p in self.parts}, {p.host.rack for p in self.parts}
         host, rack = (each.pop() if len(each) == 1 else "" for each in (hosts, racks))
-        return self.own_labels | present(host=host, rack=rack)
+        further = shared(part.further for part in self.parts)
+        return further | self.own_labels | present(host=host, rack=rack)
 
     @property
     def blind(self) -> bool:
@@ -245,7 +265,8 @@ class Rack:
         for host in self.hosts:
             draws[host.owner] = draws.get(host.owner, 0) + (host.watts or 0)
         team = max(sorted(filter(None, draws)), key=draws.__getitem__, default="")
-        return present(site=self.site, rack=self.name, team=team)
+        further = shared(host.further for host in self.hosts)
+        return further | present(site=self.site, rack=self.name, team=team)
 
     @property
     def complete(self) -> bool:

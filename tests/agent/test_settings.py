@@ -21,10 +21,20 @@ def test_reads_a_file_with_paths_beside_it(tmp_path):
     assert settings.spool.max_age == 72 * 3600
 
 
+def test_any_other_key_under_labels_is_the_users_own(tmp_path):
+    (path := tmp_path / "agent.toml").write_text('[labels]\nTeam = "ads"\nCost-Centre = 42')
+    labels = load_settings(path).labels
+    assert (labels.team, labels.own) == ("ads", {"cost_centre": "42"})
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ('interval = "500ms"', "interval: must be from 1s to 1h"),
+        ('[labels]\ntaem = "a"', "did you mean team"),
+        ('[labels]\nworkload = "a"', "'workload' is built in"),
+        ('[labels]\napp.name = "a"', "its key too if it has a dot"),
+        ('[[workloads]]\nunit = "a"\nlabels = "b"', "labels: write a table"),
         ('host = " "', "host: String should have at least 1"),
         ('[[engines]]\nurl = "localhost:8000"', r"engines\[1\].url: write an address like"),
         ('[[engines]]\nurl = "http://a"\ndevice = [0]', "did you mean devices"),

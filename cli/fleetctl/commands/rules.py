@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from fleet_collector.alerting.rules import known_labels
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import open_telemetry
 from fleet_collector.replay import backtest as backtests
@@ -49,11 +50,11 @@ def check(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Check a rules file, and list what it would run."""
-    path = file
+    path, settings = file, load_collector_settings(config)
     if not path:
-        settings = load_collector_settings(config)
         path, encoding = settings.rules, encoding or settings.rules_encoding
     ruleset = load_rules(path, encoding)
+    ruleset.check_known(known_labels(settings), path)
     rules = ruleset.rules
     if warning := ruleset.warning(path):
         print(f"fleetctl: {printable(warning)}", file=sys.stderr)
@@ -118,6 +119,8 @@ def backtest(
     settings = load_collector_settings(config)
     path = rules or settings.rules
     ruleset, tables = load_rules(path, settings.layout(path).encoding), settings.tables()
+    if not file:  # which may bring labels of its own
+        ruleset.check_known(known_labels(settings), path)
     first = since or ("1970-01-02" if file else "7d")
     start, end = parse_range(first, until, now=time.time(), zone=options.zone or UTC)
     if file:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from fleet_agent.threads import Lane
+from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import lineage
@@ -16,7 +17,6 @@ from fleet_core.errors import InputError
 from fleet_core.settings import read_secret
 from fleet_core.text import plural
 from fleet_core.topics import Origin
-from fleet_rules.ruleset import load_rules
 from fleetctl.doctor.broker import check_link
 from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
 
@@ -79,7 +79,8 @@ def _tables(settings: CollectorSettings) -> list[Check]:
 
 
 def _rules(settings: CollectorSettings) -> list[Check]:
-    ruleset = load_rules(settings.rules, settings.rules_encoding)
+    with Ledger.read(settings.state_dir) as ledger:
+        ruleset = checked_rules(settings, settings.tables(), ledger)
     if warning := ruleset.warning(settings.rules):
         return [from_message("rules", "warning", warning, _EDIT)]
     count = plural(len(ruleset.rules), "rule")

@@ -75,11 +75,11 @@ def racks(
         )
         _add_headroom(report, row.peak_watts)
         reports.append(report)
-    seen = {(site, each.rack) for each in reports for site in (each.site, "")}
+    seen = {(site.casefold(), each.rack.casefold()) for each in reports for site in (each.site, "")}
     reports += [
         RackReport(site=site, rack=name, budget_watts=budget)
         for (site, name), budget in tables.racks.items()
-        if (site, name) not in seen
+        if (site.casefold(), name.casefold()) not in seen
     ]
     return sorted(reports, key=lambda each: (-(each.peak_fraction or 0), each.site, each.rack))
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
 from fleet_collector.alerting.points import Point, alert_point, rack_point
+from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.alerting.watch import Watch
 from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger.alerts import history, store
@@ -29,7 +30,7 @@ from fleet_rules.health import Health
 from fleet_rules.machine import Episode
 from fleet_rules.paging import Batch, Pager, told_at
 from fleet_rules.rule import SlowRule
-from fleet_rules.ruleset import RuleSet, load_rules
+from fleet_rules.ruleset import RuleSet
 from fleet_rules.schedule import Schedule
 from fleet_rules.troubles import Troubles
 
@@ -54,7 +55,7 @@ class Alerting:
         ledger: Ledger,
         clock: Callable[[], float],
     ) -> None:
-        ruleset = load_rules(settings.rules, settings.rules_encoding)
+        ruleset = checked_rules(settings, tables, ledger)
         self._settings, self._tables, self._ledger, self._clock = settings, tables, ledger, clock
         self._counts: Counter[str] = Counter()
         self._complaints = Throttle()
@@ -134,7 +135,7 @@ class Alerting:
         engine.fleet.set_budgets(tables.rack_budget)
         self._watch.use(tables.catalogue)
         try:
-            ruleset = load_rules(self._settings.rules, self._settings.rules_encoding)
+            ruleset = checked_rules(self._settings, tables, self._ledger)
         except InputError as error:
             self._troubles.rules_error = str(error)
             self._counts["failed_reloads"] += 1

@@ -1,7 +1,7 @@
 """Silences. They are written to the store, where a running collector sees them within a second."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from fleet_collector.ledger.alerts import store
 from fleet_core.errors import InputError, suggest
+from fleet_core.labels import check_dimensions, spell_key
 from fleet_core.messages import MAX_LABEL_LENGTH, MAX_TEXT_LENGTH
 from fleet_core.units import DAY
 from fleet_rules.muting import Silence
-from fleet_rules.selectors import ALERT_LABELS, check_labels
+from fleet_rules.selectors import ALERT_LABELS
 
 MAX_SILENCES = 1000
 MAX_DURATION = 366 * DAY
@@ -41,15 +42,18 @@ def add_silence(
     now: float,
     author: str = "",
     comment: str = "",
+    known: Callable[[], Iterable[str]] = tuple,
 ) -> Silence:
-    """Store a silence and return it. Raises InputError for one that makes no sense."""
+    """Store a silence and return it. Raises InputError for one that makes no sense.
+
+    `known` gives the labels that are not built in.
+    """
     patterns = [pattern for each in match.values() for pattern in each]
     if not match or not all(match.values()):
         raise InputError("a silence needs a matcher, such as rack=r12; 'rule=*' mutes everything")
-    try:
-        check_labels(match, ALERT_LABELS)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    match = {spell_key(name): each for name, each in match.items()}
+    for name in match.keys() - {*ALERT_LABELS}:
+        check_dimensions([name], (*ALERT_LABELS, *known()), "match")
     if len(patterns) > _MAX_PATTERNS or max(map(len, [*patterns, author])) > MAX_LABEL_LENGTH:
         raise InputError(
             f"a silence takes {_MAX_PATTERNS} patterns of {MAX_LABEL_LENGTH} characters at most"

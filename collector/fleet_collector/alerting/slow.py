@@ -23,7 +23,7 @@ from fleet_rules.kinds.budget_overrun import Outlook
 from fleet_rules.kinds.cost_regression import CostRegression, Spend
 from fleet_rules.kinds.unused_capacity import Unused
 from fleet_rules.rule import Computed
-from fleet_rules.subjects import present
+from fleet_rules.subjects import present, shared
 
 _SERVING = ("site", "team", "workload", "model", "namespace")
 _TOKEN_FIELDS = (*SPEND_FIELDS, "output_tokens", "output_s")
@@ -50,15 +50,14 @@ class Answer(NamedTuple):
 def _spends(question: Question) -> Answer:
     rule: CostRegression = question.rule
     found: dict[queries.Key, list[Spend | None]] = {}
-    own: dict[queries.Key, set[tuple[str, str]]] = {}
+    own: dict[queries.Key, list[dict[str, str]]] = defaultdict(list)
     for age in range(rule.baseline + 1):
         end = question.until - age * rule.window
         books = queries.by_account(
             question.ledger, end - rule.window, end, fields=_TOKEN_FIELDS, pooled=True
         )
         for account in () if age else books:
-            key, labels = queries.key_of(account, _SERVING), {*account.labels}
-            own[key] = own.get(key, labels) & labels
+            own[queries.key_of(account, _SERVING)].append(dict(account.labels))
         for key, amounts in queries.group(books.items(), _SERVING).items():
             if key[2] and amounts.output_s and not amounts.unpriced_s:
                 # Tokens made while nobody watched are unknown, so that time's cost is left out.
@@ -69,7 +68,7 @@ def _spends(question: Question) -> Answer:
         [
             Computed(
                 repr(key if key[-1] else key[:-1]),
-                dict(sorted(own.get(key, ()))) | present(**dict(zip(_SERVING, key, strict=True))),
+                shared(own[key]) | present(**dict(zip(_SERVING, key, strict=True))),
                 spends,
             )
             for key, spends in found.items()
@@ -134,7 +133,8 @@ def _unused(question: Question) -> Answer:
             fewest = min(use.billed_s / use.seconds for use in uses) * (len(uses) == len(seconds))
             whole, cost = sum(seconds.values()), sum(use.unobserved_cost for use in uses)
             unused = Unused(plan, count, whole, sum(u.billed_s for u in uses) / whole, fewest, cost)
-            labels = present(site=site, team=team, accelerator=accelerator)
+            own = shared(dict(tariffs.of_unused(p, last.start).account.labels) for p in same)
+            labels = own | present(site=site, team=team, accelerator=accelerator)
             subjects.append(Computed(repr(key), labels, unused))
     return Answer(subjects)
 
@@ -152,7 +152,11 @@ def _unreported(question: Question) -> Answer:
     rows = hosts.never_reported(question.ledger, question.settings.sites_served, question.until)
     return Answer(
         [
-            Computed(r.host, present(site=r.site, rack=r.rack, host=r.host, team=r.team), None)
+            Computed(
+                r.host,
+                present(site=r.site, rack=r.rack, host=r.host, team=r.team, **dict(r.labels)),
+                None,
+            )
             for r in rows
             if r.since <= question.since
         ]

@@ -10,7 +10,7 @@ from fleet_cost.catalogue import Catalogue
 from fleet_cost.rates import Rates
 from fleet_cost.usage import Account
 from fleet_rules.engine import Engine
-from fleet_rules.subjects import Feed, Host, Identity, Part, Rack
+from fleet_rules.subjects import Feed, Host, Identity, Part, Rack, present
 from fleet_rules.windows import Latencies
 
 # A sample that comes later than this, plus its own interval, is about the past.
@@ -78,7 +78,7 @@ class Watch:
     def show(self, usage: HostUsage, now: float) -> None:
         """Take what a host did, from a source that has no samples."""
         start, end, slices = usage
-        elapsed, place = end - start, slices[0].tariff.account
+        elapsed, place = end - start, slices[0].tariff.account._replace(labels=())
         if len({piece.tariff.account.team for piece in slices}) > 1:
             place = place._replace(team="")
         host = self._place(place)
@@ -94,7 +94,11 @@ class Watch:
             self._engine.judge("host", host, now)
 
     def _place(self, place: Account) -> Host:
-        return self._fleet.place(place.host, place.site, place.rack, place.team)
+        host = self._fleet.place(place.host, place.site, place.rack, place.team)
+        if host.own_labels != place.labels:
+            host.own_labels = place.labels
+            self._fleet.unsaved.add(host.key)
+        return host
 
     def _use(
         self,
@@ -170,11 +174,19 @@ class Watch:
     ) -> tuple[Part, float, float, float]:
         """Add a slice to its workload. Return its part, devices, energy and that energy's time."""
         series, tariff, usage, counters, devices, _ = piece
-        site, _, _, team, name, model, accelerator = tariff.account[:7]
-        identity = (site, team, name, accelerator, model, series.role)
+        account = tariff.account
+        site, _, _, team, name, model, accelerator = account[:7]
+        namespace = account.value("namespace") if account.labels else ""
+        identity = (site, team, name, accelerator, model, series.role, namespace)
         part = host.parts.get(identity) or self._fleet.add_part(
             host, Identity(*identity), end - elapsed
         )
+        if part.account != account:
+            part.account = account
+            part.further = present(
+                purpose=account.purpose, plan=account.plan, **dict(account.labels)
+            )
+            self._fleet.unsaved.add(host.key)
         busy, idle, unobserved, joules, powered_s, unmetered_busy, unmetered_idle = usage[:7]
         observed = busy + idle
         device_s = observed + unobserved

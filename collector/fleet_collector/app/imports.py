@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import Progress, open_telemetry, quiet
@@ -92,6 +93,7 @@ class Importer:
                 f"to apply today's, run: fleetctl reprice --since {format_time(stale)}"
             )
         change.warnings += coverage.reported_twice(ledger, since, until)
+        change.warnings += table_doubts(ledger, self.tables, until)
         change.batch = None if self.dry_run else batch
         return change
 

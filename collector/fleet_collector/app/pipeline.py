@@ -9,10 +9,11 @@ import msgspec
 
 from fleet_collector.alerting.service import Alerting
 from fleet_collector.analysis import self_monitoring
+from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.readings import Reading
-from fleet_collector.ledger import books, hosts, outbox
+from fleet_collector.ledger import books, hosts, outbox, periods
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
@@ -28,6 +29,7 @@ log = get_logger(__name__)
 MAX_BATCH = 1000
 MAX_BATCH_BYTES = 16 * 2**20
 LONGEST_UNSETTLED = 25.0
+_DOUBT_SECONDS = 600.0  # between looks for table rows that match nothing
 
 
 class Pipeline:
@@ -45,7 +47,8 @@ class Pipeline:
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
         self._complaints = Throttle()
-        self._retired_until = 0.0
+        self._doubts: list[str] = []
+        self._retired_until = self._doubted_at = 0.0
         self._settled_down_to = 0
         self._began_settling = 0.0
         # Under which terms and after how many undos, and up to when.
@@ -148,6 +151,12 @@ class Pipeline:
                 if self.settings.influxdb:
                     outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
             ledger.release_space()
+            if abs(now - self._doubted_at) >= _DOUBT_SECONDS:
+                said, self._doubts = self._doubts, table_doubts(ledger, self.tables, now)
+                self._doubted_at = now if periods.extent(ledger) else 0.0
+                for doubt in self._doubts:
+                    if doubt not in said:
+                        log.warning(doubt)
 
     def reload(self) -> None:
         """Read the tables and rules again. A bad file leaves the old ones in force."""
@@ -158,6 +167,7 @@ class Pipeline:
                 log.error("tables not reloaded", error=str(error))
             else:
                 books.adopt(self.ledger, self.tables.terms)
+                self._doubts, self._doubted_at = [], 0.0
                 log.info("tables reloaded")
             self.alerting.reload(self.tables)
 

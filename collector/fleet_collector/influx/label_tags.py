@@ -40,14 +40,18 @@ class LabelTags:
         )
 
     def of(self, account: Account, start: int) -> Iterator[tuple[str, str]]:
-        """Yield the tags of an account's entry for the period that begins at `start`."""
+        """Yield the tags of an account's entry for the period that begins at `start`.
+
+        An empty label is no tag, as on the entries from before it was listed.
+        """
         for key, tag in self._tags.items():
             value = account.value(key)
-            if start < tag.since and self._ledger.accounts.id(account) <= tag.last_account:
-                value = ""
-            if value and len(tag.values) < self._limit:
+            older = start < tag.since and self._ledger.accounts.id(account) <= tag.last_account
+            if older or not value:
+                continue
+            if len(tag.values) < self._limit:
                 tag.values.add(value)
-            yield key, value if not value or value in tag.values else OTHER
+            yield key, value if value in tag.values else OTHER
 
     def save(self) -> None:
         """Store which values have a tag of their own, and which accounts may have been sent."""

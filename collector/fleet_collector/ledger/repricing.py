@@ -38,8 +38,7 @@ def apply(ledger: Ledger, terms: Terms, since: int, until: int) -> None:
         earlier = json.loads(ledger.get("repriced", "[]"))
         ledger.put("repriced", json.dumps([(since, until, number), *earlier]))
         ledger.db.execute(
-            "UPDATE periods SET terms = ?1, dirty = 1 "
-            "WHERE start >= ? AND start < ? AND terms != ?1",
+            "UPDATE periods SET terms = ?, dirty = 1 WHERE start >= ? AND start < ?",
             (number, since, until),
         )
     books.settle(ledger)

@@ -5,6 +5,8 @@ from typing import Literal
 from fleet_collector.notify.message import owner
 from fleet_collector.settings.notify import NotifySettings
 from fleet_rules.alerts import SEVERITIES, Alert
+from fleet_rules.muting import all_labels
+from fleet_rules.selectors import selects
 
 Route = Literal["immediate", "digest", "off"]
 
@@ -23,6 +25,8 @@ def route(settings: NotifySettings, alert: Alert) -> Route:
         return "immediate" if settings.heartbeat else "off"
     teams = settings.teams
     if teams is not None and owner(alert).casefold() not in map(str.casefold, teams):
+        return "off"
+    if not selects(settings.match, all_labels(alert)):
         return "off"
     if alert.delivery == "digest" and settings.findings:
         return settings.findings

@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
+from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -16,7 +17,7 @@ from fleet_cost.tables import Tables
 from fleet_rules.alerts import SEVERITIES, Alert, by_stake
 from fleet_rules.machine import Episode
 from fleet_rules.rule import SlowRule, WindowRule
-from fleet_rules.ruleset import RuleSet, load_rules
+from fleet_rules.ruleset import RuleSet
 
 _KINDS = ("low_utilization", "rack_power", "cheaper_accelerator")
 
@@ -31,7 +32,7 @@ def review(
     keep: bool = True,
 ) -> list[Alert]:
     """Return what the rules find in a range, and `keep` it in place of any earlier review of it."""
-    loaded = load_rules(settings.rules, settings.rules_encoding)
+    loaded = checked_rules(settings, tables, ledger)
     retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
     rules = [past.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
     with store.reading(settings.state_dir) as db:

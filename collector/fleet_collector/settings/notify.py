@@ -8,6 +8,7 @@ from fleet_collector.settings.schedule import parse_cron
 from fleet_core.settings import ConfigPath, Duration, HttpUrl, Section, check_url
 from fleet_core.units import parse_zone
 from fleet_rules.alerts import Severity
+from fleet_rules.selectors import Selector
 
 
 def _folded(value: Any) -> Any:
@@ -81,6 +82,10 @@ class NotifySettings(Section):
         None,
         description="The teams whose alerts to send. `unassigned` means alerts without a team. "
         "Default: all.",
+    )
+    match: Selector = Field(
+        {},
+        description='Send only the alerts with these labels, such as `{ project = ["a", "b-*"] }`.',
     )
     findings: Literal["digest", "immediate", "off"] | None = Field(
         None, description="How to send money findings. Default: `digest`; for PagerDuty, `off`."

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from fleet_collector.alerting import silences
 from fleet_collector.alerting.queries import Alerts, alert_history, current_alerts
 from fleet_collector.alerting.racks import Racks, racks
+from fleet_collector.alerting.rules import known_labels
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, Question
 from fleet_core.errors import InputError
@@ -98,6 +99,7 @@ class AddSilence(Question[Silence], kw_only=True):
             now=now,
             author=self.author,
             comment=self.comment,
+            known=lambda: known_labels(settings),
         )
 
 

@@ -9,6 +9,7 @@ from fleet_core.settings import Duration
 from fleet_core.units import format_duration
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.rule import Computed, Rule
+from fleet_rules.selectors import HOST_LABELS
 from fleet_rules.subjects import Departure, Host, monthly
 
 _REASONS = {
@@ -30,7 +31,7 @@ class AbsenceRule(Rule[Computed[Absence]]):
     """What the rules about silence share, so that they agree on when a host is silent."""
 
     dashboard = "fleet-pipeline"
-    selectable: ClassVar[tuple[str, ...]] = ("site", "rack", "host", "team")
+    selectable: ClassVar[tuple[str, ...]] = HOST_LABELS
 
     after: Duration = Field(120, description="Silence that counts; at least three intervals.")
     grace: Duration = Field(30, description="How long an agent has to return after its last will.")

@@ -10,7 +10,7 @@ from fleet_core.units import parse_fraction
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.metrics import FRACTIONS, HOST_METRICS, METRICS
 from fleet_rules.rule import Rule
-from fleet_rules.selectors import check_labels
+from fleet_rules.selectors import HOST_LABELS, check_labels
 from fleet_rules.subjects import Host, Part, monthly
 
 
@@ -59,7 +59,7 @@ class Threshold(Rule[Host | Part]):
         if self.metric in FRACTIONS and limits[0] > 1.5:
             raise ValueError(f"{self.metric} runs from 0 to 1; write {limits[0]:g}%")
         if self.metric in HOST_METRICS:
-            check_labels(self.match | self.ignore, ("site", "rack", "host", "team"))
+            check_labels(self.match | self.ignore, HOST_LABELS)
         return self
 
     @property

@@ -1,7 +1,9 @@
 import pytest
 
-from fleet_agent.attribution.owners import find_owner
+from fleet_agent.attribution.owners import Owner, find_owner, name_workload
 from fleet_agent.attribution.procfs import Proc
+from fleet_agent.settings import WorkloadRule
+from fleet_core.messages import Workload
 from tests.agent.support import FakeProc
 
 UID = "0f3c1a52-77de-4c0b-9a41-5be2c8d90e11"
@@ -58,3 +60,10 @@ def test_the_kubelets_logs_name_a_pod_that_has_the_hosts_network(tmp_path):
 
 def test_the_root_group_is_nobody(tmp_path):
     assert owner_of(tmp_path, "/") is None
+
+
+def test_an_engines_labels_beat_a_rules_which_beat_what_was_found():
+    rule = WorkloadRule(namespace="prod", labels={"project": "rule", "job": "rule"})
+    workload = Workload("chat", labels={"project": "engine"})
+    name_workload(workload, Owner("chat", "pod:chat", namespace="prod", job="train"), [rule])
+    assert workload.labels == {"project": "engine", "job": "rule", "namespace": "prod"}

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from fleet_collector.ledger.files import explained
 from fleet_core import database
+from fleet_core.labels import Labels
 from fleet_core.units import DAY
 from fleet_rules.fleet import Fleet
 from fleet_rules.machine import Episode
@@ -68,6 +69,8 @@ class _SavedHost(Struct, omit_defaults=True):
     team: str
     parts: list[tuple[Identity, float, float | None]]
     feeds: set[tuple[str, str]]
+    further: list[dict[str, str]] = []  # of each part
+    own_labels: Labels = ()
     epoch: str = ""
     interval: float = 10.0
     heard: float = 0.0
@@ -82,7 +85,7 @@ class _SavedHost(Struct, omit_defaults=True):
     quiet: bool = False
 
 
-_PLAIN_FIELDS = _SavedHost.__struct_fields__[5:]
+_PLAIN_FIELDS = _SavedHost.__struct_fields__[6:]
 
 
 def connect(state_dir: Path) -> AlertsDb:
@@ -208,7 +211,8 @@ def save_hosts(db: AlertsDb, fleet: Fleet, names: Iterable[str]) -> None:
             continue
         parts = [(part.identity, part.size, part.hourly) for part in host.parts.values()]
         plain = [getattr(host, field) for field in _PLAIN_FIELDS]
-        saved = _SavedHost(host.site, host.rack, host.team, parts, host.feeds, *plain)
+        further = [part.further for part in host.parts.values()]
+        saved = _SavedHost(host.site, host.rack, host.team, parts, host.feeds, further, *plain)
         db.execute("REPLACE INTO hosts VALUES (?, ?)", (name, msgspec.json.encode(saved)))
 
 
@@ -226,6 +230,8 @@ def load_hosts(db: AlertsDb, fleet: Fleet, now: float) -> None:
         for identity, size, hourly in saved.parts:
             part = fleet.add_part(host, identity, now)
             part.size, part.hourly = size, hourly
+        for part, further in zip(host.parts.values(), saved.further, strict=False):
+            part.further = further
         for rack, feed in saved.feeds:
             fleet.meter(host, rack, feed, None, now)
         fleet.lose_sight(host)
