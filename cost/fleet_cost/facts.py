@@ -1,6 +1,9 @@
 """Facts: what every source says about devices, and the one way in which they add up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -87,6 +90,29 @@ def add_up(facts: Iterable[Fact]) -> Usage:
         host_j, host_s, throttled, memory, memory_s,
         fed, fed_s, cached, cached_s, made, made_s, served, served_s, units, units_s, peak,
     ))  # fmt: skip
+
+
+class Peak(NamedTuple):
+    """The most devices' worth of work at one time, and the longest sample behind that."""
+
+    devices: float
+    sample_seconds: float
+
+
+def busiest(facts: Iterable[Fact]) -> Peak | None:
+    """Return the highest sum of utilization at any one time, if any is known."""
+    changes: dict[int, float] = defaultdict(float)
+    longest = 0
+    for fact in facts:
+        if fact.utilization is not None and (length := fact.end_ms - fact.start_ms):
+            level = fact.utilization * fact.seconds * 1000 / length
+            changes[fact.start_ms] += level
+            changes[fact.end_ms] -= level
+            if length > longest:
+                longest = length
+    if not longest:
+        return None
+    return Peak(max(accumulate([changes[time] for time in sorted(changes)])), longest / 1000)
 
 
 def _length(fact: Fact) -> float:

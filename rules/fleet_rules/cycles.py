@@ -1,9 +1,11 @@
 """Use period by period, read in whole days and weeks, since demand repeats with them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleet_core.units import DAY, HOUR, MINUTE, WEEK
+from fleet_cost.facts import Peak
 
 # Data may be this much short of a whole day or week: the periods in which it began and ended.
 _SLACK = 30 * MINUTE
@@ -48,16 +50,9 @@ class PeriodUse(NamedTuple):
         return self.busy_s + self.idle_s > self.unobserved_s
 
 
-class Peak(NamedTuple):
-    """The most devices' worth of work at one time, and the longest sample behind that."""
-
-    devices: float
-    sample_seconds: float | None  # None where only the period's sum is known
-
-
 def at_worst(use: PeriodUse) -> Peak:
     """Return the peak of a period whose samples are gone, as if all its work came in one minute."""
-    return Peak(min(use.observed_s / use.seconds, use.busy_s / MINUTE), None)
+    return Peak(min(use.observed_s / use.seconds, use.busy_s / MINUTE), math.inf)
 
 
 def whole_cycles(start: float, end: float) -> float:

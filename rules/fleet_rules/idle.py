@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fleet_core import text
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, format_duration, format_time
+from fleet_cost.facts import Peak
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.cycles import (
-    Peak,
     PeriodUse,
     at_worst,
     covers_a_week,
@@ -33,8 +33,8 @@ class Record(NamedTuple):
     def peak(self, uses: Sequence[PeriodUse]) -> Peak:
         """Return the highest peak of some periods, with the longest sample in any."""
         peaks = [self.peaks.get(use.start) or at_worst(use) for use in uses if use.observed_s]
-        lengths = [peak.sample_seconds or 0 for peak in peaks]
-        return Peak(max(peak.devices for peak in peaks), max(lengths) if all(lengths) else None)
+        devices, seconds = map(max, zip(*peaks, strict=True))
+        return Peak(max(devices, *(use.busy_s / use.seconds for use in uses)), seconds)
 
 
 def sum_up(
@@ -95,7 +95,7 @@ def sum_up(
         "utilization": utilization,
         "devices": devices,
         "peak_busy_devices": peak.devices,
-        "peak_sample_seconds": peak.sample_seconds,
+        "peak_sample_seconds": peak.sample_seconds if peak.sample_seconds < math.inf else None,
         "spare_devices": spare,
         "wasted_in_window": wasted,
         "window_seconds": end - start,
@@ -159,8 +159,8 @@ def _size(
     spare = max(0, math.floor(held + 0.05) - needed)
     basis = (
         f"{format_duration(peak.sample_seconds)} samples"
-        if peak.sample_seconds
-        else "samples and of older sums taken at their worst"
+        if peak.sample_seconds < math.inf
+        else "data, with older sums taken at their worst,"
     )
     seen = format_duration(sum(use.seconds for use in uses if use.known))
     evidence = f"the peak in {seen} of {basis} was {text.count(peak.devices)} busy devices"

@@ -70,6 +70,8 @@ def test_the_collectors_state_goes_on(stored, open_books, tmp_path, influx):
     books = open_all(open_books, tmp_path, "old", influx.url, database)
     report = books.report(by=["host"], until="2026-03-03")
     assert report.total["cost"] == approx(3 * 2 + 2 + 2 * 2 * 0.5)
+    for until, unused in (("2026-03-03", 2), ("2026-03-02T01:00", 1)):
+        assert books.total(until=until)["unused_capacity_cost"] == approx(unused)
     for row, was in zip(
         [report.total, *report.rows], [expected["total"], *expected["rows"]], strict=True
     ):

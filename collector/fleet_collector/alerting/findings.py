@@ -30,8 +30,9 @@ def findings(
     ledger: Ledger,
     since: float,
     until: float,
+    episodes: list[Episode] | None = None,
 ) -> list[Alert]:
-    """Return the findings by money. Read inside one state of the ledger."""
+    """Return the findings of `episodes` or else the stored ones."""
     try:
         ruleset = load_rules(settings.rules, settings.rules_encoding)
     except InputError:  # the collector and `fleetctl rules check` tell of it; a report goes on
@@ -55,7 +56,7 @@ def findings(
         state = "firing" if ended is None else "resolved"
         return replace(alert, **asdict(finding), state=state, resolved_at=ended)
 
-    stored = queries.findings(settings.state_dir, since, until, restate)
+    stored = queries.findings(settings.state_dir, since, until, restate, episodes)
     found = [alert for alert in stored if alert.kind != UnusedCapacity.kind]
     unused: dict[str, Alert] = {}
     currency = tables.terms.currency

@@ -72,10 +72,12 @@ def findings(
     since: float,
     until: float,
     restate: Callable[[Episode], Alert | None] = lambda _: None,
+    episodes: list[Episode] | None = None,
 ) -> list[Alert]:
     """Return what rules found about a range: one alert for each kind and subject, by money.
 
-    `restate` may give an alert better figures than those of its window.
+    `restate` may give an alert better figures than those of its window. `episodes` stand in for
+    the stored ones.
     """
 
     def weight(episode: Episode) -> tuple[float, ...]:
@@ -87,7 +89,9 @@ def findings(
 
     chosen: dict[tuple[str, str, str], Episode] = {}
     spells: dict[str, list[Episode]] = defaultdict(list)
-    for episode in sorted(_fired_in(state_dir, "since", since, until), key=weight):
+    if episodes is None:
+        episodes = _fired_in(state_dir, "since", since, until)
+    for episode in sorted(episodes, key=weight):
         alert = episode.alert
         spells[alert.id].append(episode)
         if alert.kind in _INCIDENTS and alert.state == "resolved":

@@ -188,7 +188,8 @@ class _Builder:
             more = row["cost"] - was if was is not None and alike else None
             row |= {"previous_cost": was, "cost_change": ratio(more, was), "cost_difference": more}
             rows.append(row)
-        return sorted(rows, key=lambda row: -(row["cost"] or 0))
+        # The order of equal rows must not hang on how their sums were rounded.
+        return sorted(rows, key=lambda r: (-round(r["cost"] or 0, 8), UNASSIGNED in r.values()))
 
     def _calendar_rows(self, unit: str) -> list[Figures]:
         source, request = self._source, self._request

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fleet_collector.ledger import batches, coverage, facts, periods, usage
+from fleet_collector.ledger import batches, coverage, facts, peaks, periods, usage
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.schema import AGENTS
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.ranges import Ranges
-from fleet_cost.facts import Fact, add_up, cut, outside
+from fleet_cost.facts import Fact, Peak, add_up, busiest, cut, outside
 from fleet_cost.usage import Series, Usage, add
 
 
@@ -35,6 +35,7 @@ class Booking:
         if self._batch.state == "undone":
             raise InputError(f"batch {batch} was undone meanwhile, so nothing is booked")
         self._sums: dict[tuple[int, int], Usage] = {}
+        self._peaks: dict[tuple[int, int], Peak] = {}
         self._latest: dict[int, float] = {}
 
     def book(
@@ -57,10 +58,11 @@ class Booking:
     def flush(self) -> None:
         """Write what was gathered, and mark its periods for pricing."""
         usage.add(self._ledger, self._sums)
+        peaks.add(self._ledger, self._peaks)
         if self._batch.state == "booked":
             terms = None if self._batch.id == AGENTS else self._batch.terms
             periods.touch(self._ledger, self._latest, imported_under=terms)
-        self._sums, self._latest = {}, {}
+        self._sums, self._peaks, self._latest = {}, {}, {}
 
     def _claim(self, host: str, labelled: Labelled, claim: Claim) -> tuple[Labelled, float, float]:
         """Record coverage. Return the facts that are new from this source, and the score."""
@@ -99,6 +101,9 @@ class Booking:
                 part = add_up(p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms)))
             key = (start, number)
             self._sums[key] = add(self._sums[key], part) if key in self._sums else part
+            if peak := busiest(touching):
+                held = self._peaks.get(key)
+                self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
         return whole
 
     def _store(self, host: str, labelled: Labelled, claim: Claim) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from fleet_collector.ledger import latency, periods, schema, usage
+from fleet_collector.ledger import latency, peaks, periods, schema, usage
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -106,6 +106,7 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     tariffs = ledger.tariffs(period.terms)
     # With its imports undone, a period goes back to not being stored.
     emptied = period.live is None and period.latest <= period.start
+    peaks.forget_facts(ledger, period)
     new = {} if emptied else price(ledger, period, tariffs, prune=True)
     old = stored(ledger, period.start)
     changed = changes(new, old)

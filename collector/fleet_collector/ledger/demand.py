@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 
 from fleet_collector.ledger import books, periods
+from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.queries import Key
 from fleet_collector.ledger.store import Ledger
+from fleet_cost.facts import Peak
 from fleet_cost.usage import UNUSED, Account, Amounts
-from fleet_rules.cycles import Peak, PeriodUse
+from fleet_rules.cycles import PeriodUse
 from fleet_rules.fleet import WorkloadKey
 
 _PLAIN = PeriodUse._fields[2:-2]
@@ -26,7 +28,7 @@ class Demand:
         self._ledger = ledger
         self.periods = periods.within(ledger, since, until)
         self._settled = json.dumps([period.start for period in self.periods if not period.dirty])
-        self._unsettled = cache(self._price_unsettled)
+        self._peaks = Peaks(ledger, self.periods)
 
     def of_workload(self, key: WorkloadKey) -> list[PeriodUse]:
         """Return a workload's use, oldest first."""
@@ -48,7 +50,7 @@ class Demand:
 
     def peaks(self, key: WorkloadKey) -> dict[int, Peak]:
         """Return a workload's peak by the start of the period."""
-        return {}
+        return self._peaks.of(key.workload, key.host, lambda each: WorkloadKey.of(each) == key)
 
     def _uses(
         self, table: str, wanted: Callable[[Account], bool], among: str, values: tuple[str, ...]
@@ -62,7 +64,7 @@ class Demand:
         )
         found = {row[0]: row[1:] for row in ledger.db.execute(query, (self._settled, numbers))}
         fresh: dict[int, list[Amounts]] = defaultdict(list)
-        for account, by_period in self._unsettled().items():
+        for account, by_period in self._unsettled.items():
             for start, amounts in by_period.items() if wanted(account) else ():
                 fresh[start].append(amounts)
         for start, rows in fresh.items():
@@ -73,7 +75,8 @@ class Demand:
         # A correction leaves specks behind in the pooled books.
         return [use for use in uses if use.billed_s > 1e-3]
 
-    def _price_unsettled(self) -> dict[Account, dict[int, Amounts]]:
+    @cached_property
+    def _unsettled(self) -> dict[Account, dict[int, Amounts]]:
         found: dict[Account, dict[int, Amounts]] = defaultdict(dict)
         for period in self.periods:
             if period.dirty:

@@ -39,6 +39,7 @@ class HostFacts(NamedTuple):
     host: str
     labelled: Labelled
     live_devices: int  # how many it had while an agent reported, where other sources show that
+    longest_ms: int = 0  # of a reading, before it was cut
 
 
 def store(ledger: Ledger, period: int, host: str, claim: Claim, labelled: Labelled) -> None:
@@ -87,10 +88,11 @@ def within(
             stated, won = stated + labelled, won + parts
             if batch == AGENTS and not parts and claims.above(claim) == {LIVE}:
                 filled.append((host, body))
+        read = [f.end_ms - f.start_ms for _, fs in stated for f in fs if f.utilization is not None]
+        found = HostFacts(host, won, 0)
         if len({claim.batch for claim in claims.present}) > 1:
-            yield _recounted(host, stated, won, claims, edges)
-        else:
-            yield HostFacts(host, won, 0)
+            found = _recounted(host, stated, won, claims, edges)
+        yield found._replace(longest_ms=max(read, default=0))
     for key in filled if prune else ():
         delete(ledger, f"(period, host, batch, body) = (?, ?, {AGENTS}, ?)", period.start, *key)
 

@@ -89,6 +89,29 @@ CREATE TABLE IF NOT EXISTS upgraded_rows (
     period INTEGER, series INTEGER, beyond INTEGER, inside INTEGER, {_USAGE},
     PRIMARY KEY (period, series, inside)) WITHOUT ROWID"""
 
+# Version 1 booked unused capacity as unobserved time on no host. It gets accounts of its own.
+_OWNER = "site, rack, host, team, workload, model, accelerator, purpose, precision, unit, plan"
+_FIGURES = _AMOUNTS.replace(",", " ").split()[::2]
+_MOVE = "".join(
+    f"""
+INSERT INTO {table} SELECT period / {step} * {step}, {account},
+    {", ".join(f"{sign}total({name})" for name in _FIGURES)} FROM moved GROUP BY 1, 2
+    ON CONFLICT DO UPDATE SET {", ".join(f"{n} = {n} + excluded.{n}" for n in _FIGURES)};"""
+    for table, step in (("books_pooled", 1), ("books_daily", 86400))
+    for account, sign in (("account", "-"), ("unused", ""))
+)
+_NAME_UNUSED = f"""
+INSERT INTO accounts ({_OWNER}, output) SELECT {_OWNER}, 'unused' FROM accounts
+    WHERE host = '' AND workload = '' AND output = '' AND plan IN ('committed', 'owned');
+CREATE TABLE moved AS SELECT books.*, new.id AS unused FROM accounts AS new
+    JOIN accounts AS old USING ({_OWNER}) CROSS JOIN periods
+    CROSS JOIN books ON period = start AND account = old.id
+    WHERE new.output = 'unused' AND old.output = '' AND latest > start;
+{_MOVE}
+DELETE FROM books WHERE (period, account) IN (SELECT period, account FROM moved);
+INSERT INTO books SELECT period, unused, {", ".join(_FIGURES)} FROM moved;
+DROP TABLE moved"""
+
 _VERSION_2 = f"""
 CREATE INDEX streams_by_epoch ON streams (epoch);
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
@@ -119,6 +142,10 @@ CREATE TABLE bodies (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, uses INTEGER, f
 CREATE TABLE facts (
     period INTEGER, host TEXT, batch INTEGER, body INTEGER, gap INTEGER, start_ms INTEGER,
     end_ms INTEGER, PRIMARY KEY (period, host, batch, body, gap)) WITHOUT ROWID;
+CREATE TABLE peaks (
+    period INTEGER, of_facts INTEGER, series INTEGER, devices REAL, seconds REAL,
+    PRIMARY KEY (period, of_facts, series)) WITHOUT ROWID;
+{_NAME_UNUSED};
 
 ALTER TABLE coverage RENAME TO coverage_1;
 CREATE TABLE coverage (

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fleet_collector.ledger import facts, first_release, schema
+from fleet_collector.ledger import facts, first_release, peaks, schema
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.facts import add_up
@@ -17,15 +17,17 @@ def add(ledger: Ledger, sums: Mapping[tuple[int, int], Usage]) -> None:
 
 
 def of(ledger: Ledger, period: Period, *, prune: bool = False) -> list[tuple[Series, Usage]]:
-    """Return all of a period's usage. `prune` is as for `facts.within`."""
+    """Return all of a period's usage. `prune` is as for `facts.within`, and stores their peaks."""
     stored = ledger.db.execute("SELECT * FROM usage WHERE period = ?", (period.start,))
     summed = [(ledger.series[row[1]], Usage._make(row[2:])) for row in stored]
     summed = first_release.displace(ledger, period, summed)
     rows, sizes = [], {}
-    for host, labelled, live_devices in facts.within(ledger, period, prune=prune):
-        rows += [(series, add_up(each)) for series, each in labelled]
-        if live_devices:
-            sizes[host] = live_devices
+    for each in facts.within(ledger, period, prune=prune):
+        rows += [(series, add_up(own)) for series, own in each.labelled]
+        if prune:
+            peaks.add_facts(ledger, period, each)
+        if each.live_devices:
+            sizes[each.host] = each.live_devices
     for series, usage in summed:
         if sizes and sizes.get(series.host, 0) > series.host_devices:
             series = series._replace(host_devices=sizes[series.host])

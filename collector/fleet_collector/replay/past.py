@@ -67,7 +67,7 @@ def imported(ledger: Ledger, since: float, until: float) -> Iterator[Step]:
         tariffs = ledger.tariffs(period.terms)
         found = [
             usage
-            for host, labelled, _ in facts.within(ledger, period, gaps=False)
+            for host, labelled, *_ in facts.within(ledger, period, gaps=False)
             for usage in side_by_side(ledger, tariffs, host, labelled)
             if since <= usage.start < until
         ]

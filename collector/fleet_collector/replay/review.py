@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
+from fleet_collector.alerting.findings import findings
 from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.schema import PERIOD
@@ -14,7 +15,7 @@ from fleet_collector.replay.excursions import excursions
 from fleet_collector.replay.player import Replay
 from fleet_collector.settings import CollectorSettings
 from fleet_cost.tables import Tables
-from fleet_rules.alerts import SEVERITIES, Alert, by_stake
+from fleet_rules.alerts import Alert
 from fleet_rules.machine import Episode
 from fleet_rules.rule import SlowRule, WindowRule
 from fleet_rules.ruleset import RuleSet
@@ -33,6 +34,7 @@ def review(
 ) -> list[Alert]:
     """Return what the rules find in a range, and `keep` it in place of any earlier review of it."""
     loaded = checked_rules(settings, tables, ledger)
+    asked = since, until
     retire_after = max(settings.ledger.retire_after, 2 * PERIOD)
     rules = [past.for_means(rule) for rule in loaded.rules if rule.kind in _KINDS]
     with store.reading(settings.state_dir) as db:
@@ -65,14 +67,8 @@ def review(
             history.delete_filled_in(db, since, until)
             store.save_episodes(db, episodes + brief, reviewed=store.IN_BOOKS)
         history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
-    best = {(e.alert.kind, e.key): e.alert for e in sorted(episodes + brief, key=_weight)}
-    return sorted(best.values(), key=by_stake)
-
-
-def _weight(episode: Episode) -> tuple[int, float]:
-    """Of a rack the gravest finding matters, and of anything else the one that began first."""
-    alert = episode.alert
-    return SEVERITIES.index(alert.severity) if alert.watts else 0, -episode.since
+    with ledger.reading():
+        return findings(settings, tables, ledger, *asked, episodes + brief)
 
 
 def _unseen(fine: list[Episode], known: list[Episode]) -> list[Episode]:

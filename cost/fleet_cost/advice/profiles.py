@@ -54,6 +54,11 @@ class Step(NamedTuple):
     devices: float
     utilization: float | None
     load: float | None  # per device
+    burst: float = 1.0  # its busiest sample over its mean, by utilization
+
+    def demand(self, headroom: float) -> float:
+        """Return the load to size for: the mean, or more if a burst would exceed the headroom."""
+        return (self.load or 0) * self.devices * max(1, self.burst / (1 + headroom))
 
 
 class CountedShare(NamedTuple):
@@ -180,8 +185,12 @@ def build_profiles(
     intervals: Iterable[Interval],
     latency_at: Callable[[Place, float], Latencies],
     hosts_at: Callable[[Place, float], Sequence[Usage]],
+    peaks_of: Callable[[Place], Mapping[float, float]] = lambda _: {},
 ) -> list[Profile]:
-    """Return a profile for each tenant's named workload or model on each accelerator and site."""
+    """Return a profile for each tenant's named workload or model on each accelerator and site.
+
+    `peaks_of` gives the most busy devices in any sample, by the start of the interval.
+    """
     steps: dict[Place, list[Step]] = defaultdict(list)
     sums: dict[Place, dict[Account, Amounts]] = defaultdict(dict)
     for interval in intervals:
@@ -196,6 +205,9 @@ def build_profiles(
             usage = usage_of(rows[0] if len(rows) == 1 else total(rows))
             if step := _step(interval, usage):
                 steps[place].append(step)
+    for place, own in steps.items():
+        peaks = peaks_of(place)
+        steps[place] = [_with_burst(step, peaks.get(step.start)) for step in own]
     return [
         _profile(steps[place], sums[place], partial(latency_at, place), partial(hosts_at, place))
         for place in sorted(steps)
@@ -212,6 +224,11 @@ def _step(interval: Interval, usage: Usage) -> Step | None:
     utilization = usage.busy_s / observed if observed > billed / 2 else None
     devices = billed / interval.seconds
     return Step(interval.start, interval.seconds, devices, utilization, load)
+
+
+def _with_burst(step: Step, peak: float | None) -> Step:
+    busy = (step.utilization or 0) * step.devices
+    return step._replace(burst=peak / busy) if peak and busy else step
 
 
 def _profile(

@@ -82,6 +82,7 @@ class WorkloadAdvice(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     summary: str
     held_back: tuple[str, ...] = ()  # what is measured, or missing, that the verdict leaves out
+    caveat: str = ""  # of any size that is smaller than today's
     advised: Option | None = None  # the one option that fleet totals count
     move: Option | None = None  # the best proven change of chip, even if it must wait its turn
     trial: Option | None = None  # the candidate that is worth a bake-off

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fleet_core.units import DAY, HOURS_PER_MONTH
+from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_duration
 from fleet_cost.advice.capacity import Curve, LoadLimit, Target, capacity_at, learn_curve
 from fleet_cost.advice.policy import Policy, WorkloadPolicy
 from fleet_cost.advice.profiles import Profile
@@ -27,6 +27,7 @@ from fleet_cost.throughput.published import DEFAULT_TOKENS
 UNKNOWN_REPLICA = 8
 # A daily peak must have been seen before any device is given up.
 _A_DAY = 0.95 * DAY
+_SLACK = 3 * HOUR
 _ALL_COUNTED = 0.98
 _NO_TARGET = Target(math.inf, math.inf)
 
@@ -152,10 +153,24 @@ class Situation:
         long_enough = steps[-1].start + steps[-1].seconds - steps[0].start >= _A_DAY
         return known and long_enough and self.profile.account.purpose != "training"
 
+    @property
+    def caveat(self) -> str:
+        """What must be said beside a smaller size, if the weekly peak may not have been seen."""
+        steps = self.profile.steps
+        if (seen := steps[-1].start + steps[-1].seconds - steps[0].start) >= WEEK - _SLACK:
+            return ""
+        if self.kept_devices() >= self.devices - 0.01:
+            return ""
+        return (
+            f"Only {format_duration(seen)} of traffic was seen, which may lack its weekly peak; "
+            "give up no device before a week has."
+        )
+
     @cached_property
     def hours(self) -> list[tuple[float, float, float]]:
         """Each hour's share of time, peak need and size, in today's devices."""
-        return hourly_needs(self.profile.steps, self.capacity.load if self.capacity else 1)
+        capacity = self.capacity.load if self.capacity else 1
+        return hourly_needs(self.profile.steps, capacity, self.policy.headroom)
 
     @cached_property
     def devices(self) -> float:
@@ -174,8 +189,7 @@ class Situation:
     def peak(self) -> Block:
         """One size for all hours."""
         today = max(each[2] for each in self.hours) if self.varies else self.devices
-        steps = self.profile.steps
-        load = max((step.load * step.devices for step in steps if step.load), default=0)
+        load = max(step.demand(self.policy.headroom) for step in self.profile.steps)
         return self._block(1.0, load / self.capacity.load if self.capacity else today, today)
 
     @cached_property

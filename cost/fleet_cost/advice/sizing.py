@@ -52,7 +52,9 @@ def like_for_like(wanted: Block, replica: int) -> Block:
     return Block(wanted.share, need, headroom, spares, today, headroom < wanted.headroom)
 
 
-def hourly_needs(steps: Sequence[Step], capacity: float) -> list[tuple[float, float, float]]:
+def hourly_needs(
+    steps: Sequence[Step], capacity: float, headroom: float
+) -> list[tuple[float, float, float]]:
     """Return each hour's share of time, peak need and mean devices. Absent hours cost nothing."""
     hours: dict[int, list[Step]] = defaultdict(list)
     for step in steps:
@@ -61,7 +63,7 @@ def hourly_needs(steps: Sequence[Step], capacity: float) -> list[tuple[float, fl
     for inside in hours.values():
         seconds = sum(step.seconds for step in inside)
         today = sum(step.devices * step.seconds for step in inside) / seconds
-        loads = [step.load * step.devices for step in inside if step.load is not None]
+        loads = [step.demand(headroom) for step in inside if step.load is not None]
         needs.append((seconds / span, max(loads) / capacity if loads else today, today))
     return needs
 

@@ -82,6 +82,7 @@ def advise(here: Situation, fleet: Fleet) -> WorkloadAdvice:
         blank,
         verdict=_VERDICTS.get(advised.kind, "migrate") if advised else _idle_verdict(trial),
         summary=summary or _why_stay(here, options, fleet),
+        caveat=here.caveat,
         held_back=tuple(_held_back(here, options, rejected, fleet)),
         advised=advised,
         move=move,

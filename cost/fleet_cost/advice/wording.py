@@ -66,6 +66,8 @@ def summary(
             f"{joint} {move.label} would save {money(move.chip_saving, unit)} a month "
             f"beyond right-sizing, and at least {money(move.chip_saving_low, unit)}."
         )
+    if advised and here.caveat:
+        parts.append(here.caveat)
     if trial:
         parts.append(
             f"{trial.accelerator} is worth a bake-off: it might cost "

@@ -54,8 +54,9 @@ class CheaperAccelerator(SlowRule[WorkloadAdvice]):
                 f"{first}{advice.workload} runs {advice.model or 'its model'} on "
                 f"{count(advice.devices)} x {advice.accelerator}. On {move.label} it would cost "
                 f"{saving_sentence(move, cost, currency)} "
-                f"Measured in {source.get(move.evidence_kind, 'published results')}."
-            ),
+                f"Measured in {source.get(move.evidence_kind, 'published results')}. "
+                f"{advice.caveat}"
+            ).rstrip(),
             money_per_month=move.chip_saving,
             details={
                 "target": move.accelerator,

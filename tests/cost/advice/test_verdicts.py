@@ -329,6 +329,13 @@ def test_less_than_a_day_gives_up_no_devices(tmp_path):
     assert "a day of traffic" in why_not(advice["chat"], "right-sizing")
 
 
+@pytest.mark.parametrize(("days", "warned"), [(2, True), (7, False)])
+def test_less_than_a_week_is_said_beside_a_smaller_size(tmp_path, days, warned):
+    served = [Served("chat", H100, 64, 1000, daily(0.2))]
+    advice = advise(tmp_path, served, {H100: 2}, periods=96 * days)["chat"]
+    assert (advice.verdict, "may lack its weekly peak" in advice.summary) == ("right-size", warned)
+
+
 def test_a_hosted_api_wins_at_low_volume_but_only_at_this_models_price(tmp_path):
     def advice(model):
         served = [Served("chat", H100, 2, 1000, lambda n: 0.01)]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from fleet_collector.ledger import latency, queries
+from fleet_collector.ledger import latency, periods, queries
 from fleet_collector.ledger.latency import Metric
+from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.advice.profiles import Interval, Latencies, Place, Profile, build_profiles
@@ -28,10 +29,17 @@ def read_profiles(ledger: Ledger, since: float, until: float) -> list[Profile]:
                 hosts[Place(*labels)].append(usage_of(amounts))
         return hosts
 
+    peaks = Peaks(ledger, periods.within(ledger, since, until))
+
+    def peaks_of(place: Place) -> dict[float, float]:
+        found = peaks.of(place.workload, "", lambda account: Place.of(account) == place)
+        return {start: peak.devices for start, peak in found.items()}
+
     return build_profiles(
         _intervals(ledger, since, until),
         _LatencyReader(ledger).at,
         lambda place, start: hosts_in(start).get(place, ()),
+        peaks_of,
     )
 
 
