@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from fleet_core.labels import OTHER, Labels
+from fleet_cost.chip_names import look_up
 from fleet_cost.usage import Series
 
 
 def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series]:
     """Yield a series, and then ever coarser ones. What says who pays, and how much, goes last.
 
-    `accelerators` has the known ones, by casefolded name. The last series is one of a fixed few.
+    `accelerators` is `Terms.names`. The last series is one of a fixed few.
     """
     yield series
     series = _folded(series, "workload", "model", "precision", "unit")
@@ -17,7 +18,7 @@ def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series
     yield series
     series = _folded(series, "rack", "team", "workload_team")
     yield series._replace(labels=_others(series.labels))
-    known = series.accelerator and accelerators.get(series.accelerator.casefold(), OTHER)
+    known = series.accelerator and (look_up(accelerators, series.accelerator) or OTHER)
     yield series._replace(accelerator=known, labels=(), workload_labels=())
 
 

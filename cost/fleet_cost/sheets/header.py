@@ -19,6 +19,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _TYPO_LIKENESS = 0.84
 _SWAP_LIKENESS = 0.7  # for the same letters in another order
 _LONGEST_HEADING = 500
+_MAX_COLUMNS = 5000
 # Of two headings for one column, that with the lower rank is read. Tools' names follow these.
 _MAPPED, _OWN_NAME, _ALIAS = range(3)
 
@@ -37,6 +38,7 @@ class Column:
     units: Mapping[str, float] = field(default_factory=dict)
     tool_names: tuple[str, ...] = ()  # what other programs call it; the first that a file has wins
     stand_in: str = ""  # the option that makes a required column needless
+    near_misses: bool = True  # whether a heading much like its name is refused as a slip
 
 
 class _Meaning(NamedTuple):
@@ -93,6 +95,8 @@ def find_header(lines: Sequence[str], columns: Sequence[Column], layout: Layout)
             continue
         for delimiter in _DELIMITERS:
             cells = _split(line, delimiter)
+            if len(cells) > _MAX_COLUMNS:
+                raise InputError(f"line {number}: over {_MAX_COLUMNS:,} columns; split the file")
             found = {known.name for cell in set(cells) if (known := vocabulary.meaning(cell))}
             if (score := (len(found & required), len(found), bool(found and cells[1:]))) > most:
                 best, most = (number, delimiter, cells), score
@@ -204,7 +208,7 @@ class _Vocabulary:
 
 
 def _fits(unit: str, column: Column) -> bool:
-    return unit in column.units or (column.kind == "money" and is_currency(unit))
+    return unit.replace(" ", "") in column.units or (column.kind == "money" and is_currency(unit))
 
 
 def _assign(line: int, delimiter: str, cells: list[str], vocabulary: _Vocabulary) -> Header:
@@ -257,7 +261,7 @@ def _group(
 def _check_absent(absent: list[Column], ignored: list[str], vocabulary: _Vocabulary) -> None:
     layout = vocabulary.layout
     for column in absent:
-        for cell in ignored:
+        for cell in ignored if column.near_misses else ():
             name = _parts(cell)[0]
             least = _SWAP_LIKENESS if sorted(name) == sorted(column.name) else _TYPO_LIKENESS
             likeness = SequenceMatcher(None, name, column.name)

@@ -31,7 +31,7 @@ _COLUMNS = (
     Column("accelerator", required=True, tool_names=("accelerator_name", "gpu_name")),
     Column("price", "money", required=True, units={**PER_HOUR, "%": 1}),
     Column("per"),
-    Column("chips", "number", tool_names=("accelerator_count", "gpu_count")),
+    Column("chips", "number", tool_names=("accelerator_count", "gpu_count"), near_misses=False),
     FROM,
     UNTIL,
     Column("site"),
@@ -46,7 +46,9 @@ def read_prices(path: Path | None, reading: Reading) -> tuple[Price, ...]:
     register: Register[tuple[str, ...], object] = Register("the price of the same devices")
     prices = []
     for row in reading.rows(path, _COLUMNS):
-        if "chips" in row.sheet.header.places and not (row.cell("per") or row.text("accelerator")):
+        if "chips" in row.sheet.header.places and not (
+            row.cell("per") or row.text("accelerator") or row.number("chips")
+        ):
             continue  # a machine without accelerators, in a cloud's price list
         dates = read_dates(row)
         amount, per = _rate(row)

@@ -240,9 +240,9 @@ def test_a_likely_slip_is_pointed_out(books, rows, interval, warning):
 
 def test_holes_in_the_counts_are_pointed_out_but_counts_on_one_device_are_not(books):
     books.take([*minutes(0, 15, output_tokens=10), *minutes(0, 30, devices=(1,))])
-    assert books.warnings == []
+    assert books.telemetry.warnings == []
     books.take([*minutes(30, 40, output_tokens=10), *minutes(40, 60)])
-    (said,) = books.warnings
+    (said,) = books.telemetry.warnings
     assert "output_tokens is empty in 5 rows" in said
 
 
@@ -259,10 +259,17 @@ def test_an_impossible_reading_is_unknown(books, wild):
 def test_a_row_that_has_begun_is_booked_but_not_far_ahead(books):
     now = int(time.time()) - START
     books.take([row(now - 60)], interval=3600)
-    assert (books.total()["hours"], books.warnings) == (approx(1), [])
+    assert (books.total()["hours"], books.telemetry.warnings) == (approx(1), [])
     books.take([row(now - 86400, host="b", output_tokens=7000)], interval=7 * 86400)
     total = books.by("host")["b",]
     assert (total["hours"], total["output_tokens"]) == approx((24, 1000), rel=0.01)
     assert "left for a later import" in books.warnings[0]
     with pytest.raises(InputError, match=r"line 2: time .* is in the future.*--tz"):
         books.take([row(now + 3600, host="c")], interval=60)
+
+
+def test_columns_of_the_users_own_stay_unused(books):
+    header = "time,host,device,accelerator,workload_name,name,uuid,gpu,memory_used_pct"
+    books.take(f"{header}\n{START},a,0,L4,x,job,1,2,3\n", interval=3600)
+    assert list(books.by("accelerator", "workload")) == [("L4", "")]
+    assert "not used: workload_name, name, uuid, gpu, memory_used_pct" in books.warnings[0]

@@ -67,6 +67,7 @@ REFUSED = [
     ("a,b\n1,2\n", "has no header"),
     (b"PK\x03\x04rest", "save the sheet as CSV"),
     (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
+    pytest.param("name,price" + ",x" * 5000, "over 5,000 columns", id="wide"),
     ("name,from\na,\n", "line 1: there is no price column"),
     ("name,price,form\n", "line 1: unknown column 'form'; did you mean from"),
     ("name,price,sites\n", "did you mean site"),

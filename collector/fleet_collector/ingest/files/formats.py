@@ -75,12 +75,17 @@ def _columns(options: Options, *, log: bool) -> list[Column]:
         Column("memory_total_mib", "number", units=_MIB),
         Column("host_watts", "number", units=WATTS),
         *(Column(name, "number") for name in COUNTS),
-        *map(Column, ("site", "rack", "team", "workload", "model", "purpose", "workload_team")),
+        *map(Column, ("site", "rack", "team", "workload", "model", "purpose")),
+        Column("workload_team", near_misses=False),
         *map(Column, ("label_*", "workload_label_*")),
     ]
     tables = (_TOOL_NAMES, _DCGM_NAMES, _LOG_NAMES if log else {"device": "uuid gpu_uuid"})
     return [
-        replace(each, tool_names=tuple(" ".join(t.get(each.name, "") for t in tables).split()))
+        replace(
+            each,
+            tool_names=tuple(" ".join(t.get(each.name, "") for t in tables).split()),
+            near_misses=each.near_misses and not log,
+        )
         for each in columns
     ]
 
