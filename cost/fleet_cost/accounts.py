@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 
+from fleet_core.labels import WELL_KNOWN
 from fleet_core.text import UNASSIGNED
 from fleet_cost.dated import DatedIndex
 from fleet_cost.names import HostNames
@@ -72,7 +73,7 @@ class Accounts:
             "accelerator": self._accelerator(series.accelerator),
             "purpose": series.purpose,
         }
-        self._derive(values, {"purpose", *own}, hosts, time)
+        self._derive(values, {"purpose", *WELL_KNOWN, *own}, hosts, time)
         spelt = {
             key: self._spellings.get((key, value.casefold()), value)
             for key, value in values.items()
@@ -90,7 +91,7 @@ class Accounts:
         )
 
     def _derive(self, values: dict[str, str], own: set[str], hosts: list[str], time: float) -> None:
-        """Apply the mapping table. `own` are the keys whose values are the workload's.
+        """Apply the mapping table. `own` are the keys whose values describe the workload.
 
         A stated value stands, unless it is the host's and the derived one is the workload's.
         """

@@ -36,6 +36,7 @@ class Owner:
     namespace: str = ""
     job: str = ""
     account: str = ""
+    user: str = ""  # of a Slurm job
     unnamed: bool = False  # a pod or job whose name could not be read
 
 
@@ -49,7 +50,8 @@ def find_owner(proc: Proc, pid: int, pod_logs: Path) -> Owner | None:
         job, account = variables.get("SLURM_JOB_NAME", ""), variables.get("SLURM_JOB_ACCOUNT", "")
         label = f"slurm:{match[1] or variables.get('SLURM_JOB_ID') or match[2]}"
         name = _without_run(job) or "slurm"
-        return Owner(name, label, job=job, account=account, unnamed=not job)
+        user = variables.get("SLURM_JOB_USER", "")
+        return Owner(name, label, job=job, account=account, user=user, unnamed=not job)
     units = [part for part in cgroup.split("/") if part.endswith((".service", ".scope"))]
     unit = units[-1] if units else ""
     if match := _CONTAINER.search(cgroup):
@@ -104,7 +106,7 @@ def name_workload(workload: Workload, owner: Owner | None, rules: Iterable[Workl
         workload.purpose = rule.purpose or workload.purpose
         workload.labels = rule.labels | workload.labels
     if owner:
-        found = {"namespace": owner.namespace, "job": _without_run(owner.job)}
+        found = {"namespace": owner.namespace, "job": _without_run(owner.job), "user": owner.user}
         workload.labels = dict(fold_labels(found)) | workload.labels
     workload.owner = owner.label if owner else ""
     workload.name = (

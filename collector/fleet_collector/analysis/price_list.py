@@ -1,6 +1,6 @@
 """The price of each device that the ledger knows, under today's tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -52,7 +52,7 @@ def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> 
 
     with ledger.reading():
         fleet = dict(_fleet(ledger))
-        known = [*fleet, *labels.examples(ledger)]
+        known = [*fleet, *labels.examples(ledger, tables.label_keys)]
         stale = repricing.stale_since(ledger, terms, 0, periods.present(ledger))
     shown = {s: count for s, count in fleet.items() if is_asked(s)}
     if not shown and kind:
@@ -73,10 +73,17 @@ def price_list(ledger: Ledger, tables: Tables, at: float, wanted: Selection) -> 
     )
 
 
-def table_doubts(ledger: Ledger, tables: Tables, until: float) -> list[str]:
-    """Return the rows that match nothing in the ledger, as of its last data before a time."""
-    held = periods.extent(ledger)
-    return doubts(tables, labels.examples(ledger), min(until, held[1]) - 1) if held else []
+def table_doubts(
+    ledger: Ledger, tables: Tables, until: float, asked: Iterable[str] = ()
+) -> list[str]:
+    """Return the rows that match nothing in the ledger, as of its last data before a time.
+
+    Labels that no table names are checked for double spellings only if `asked`.
+    """
+    if not (held := periods.extent(ledger)):
+        return []
+    fleet = labels.examples(ledger, (*tables.label_keys, *asked))
+    return doubts(tables, fleet, min(until, held[1]) - 1)
 
 
 def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:

@@ -1,5 +1,6 @@
 """What the ledger has ever seen: the keys of labels, and the names that tables can match."""
 
+import json
 from collections.abc import Iterable
 
 from fleet_collector.ledger.store import Ledger
@@ -12,17 +13,22 @@ SELECT DISTINCT json_extract(value, '$[0]') FROM (
     UNION SELECT workload_labels FROM series
 ), json_each(labels)"""
 _EXAMPLES = """
+WITH wanted AS (SELECT value FROM json_each(?))
 SELECT max(id) FROM series WHERE accelerator != ''
     GROUP BY host, site, rack, team, accelerator, labels
 UNION SELECT max(id) FROM series GROUP BY host
-UNION SELECT max(id) FROM series
-    GROUP BY workload, workload_team, model, purpose, workload_labels"""
+UNION SELECT max(id) FROM series GROUP BY
+    workload_team, model, purpose, CASE WHEN 'workload' IN wanted THEN workload END,
+    CASE WHEN workload_labels != '[]' THEN (
+        SELECT group_concat(value) FROM json_each(workload_labels)
+        WHERE json_extract(value, '$[0]') IN wanted
+    ) END"""
 
 
 def known(ledger: Ledger, listed: Iterable[str]) -> list[str]:
     """Return every dimension: built in, `listed` by the tables and settings, or ever seen."""
     seen = (key for (key,) in ledger.db.execute(_KEYS))
-    return [*BUILT_IN, *sorted({*WELL_KNOWN, *listed, *seen})]
+    return [*BUILT_IN, *sorted({*WELL_KNOWN, *listed, *seen} - {*BUILT_IN})]
 
 
 def last_account(ledger: Ledger) -> int:
@@ -30,6 +36,7 @@ def last_account(ledger: Ledger) -> int:
     return ledger.db.execute("SELECT max(id) FROM accounts").fetchone()[0] or 0
 
 
-def examples(ledger: Ledger) -> list[Series]:
-    """Return a series for each host's kind of device, and one for each workload."""
-    return [ledger.series[number] for (number,) in ledger.db.execute(_EXAMPLES).fetchall()]
+def examples(ledger: Ledger, dimensions: Iterable[str]) -> list[Series]:
+    """Return a series for each host's kind of device, team, model and value of `dimensions`."""
+    rows = ledger.db.execute(_EXAMPLES, (json.dumps(list(dimensions)),)).fetchall()
+    return [ledger.series[number] for (number,) in rows]

@@ -72,7 +72,7 @@ def report_from_ledger(
         )
         found = findings(settings, tables, ledger, since, until)
         report.findings = [msgspec.to_builtins(each) for each in found if keeps(each.labels)]
-        slips = table_doubts(ledger, tables, until) if report.rows else []
+        slips = table_doubts(ledger, tables, until, request.by) if report.rows else []
         quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since

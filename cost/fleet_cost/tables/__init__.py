@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fleet_core.errors import InputError
-from fleet_core.labels import BUILT_IN, Labels
+from fleet_core.labels import Labels
 from fleet_cost.catalogue import Catalogue, load_catalogue
 from fleet_cost.sheets import PLAIN, Layout
 from fleet_cost.tables.budgets import ApiPrice, read_api_prices, read_budgets
@@ -31,7 +31,7 @@ class Tables:
     budgets: dict[str, float] = field(default_factory=dict)  # a month, by team
     # A month, for the spend that has all of some values, which are more than a team alone.
     label_budgets: dict[Labels, float] = field(default_factory=dict)
-    label_keys: tuple[str, ...] = ()  # of the labels that any table names
+    label_keys: tuple[str, ...] = ()  # the labels and other dimensions that the tables name
     api_prices: dict[str, ApiPrice] = field(default_factory=dict)  # by casefolded model, or '*'
     warnings: tuple[str, ...] = ()  # doubts that did not stop the reading, each with its place
 
@@ -96,7 +96,7 @@ def load_tables(
         racks=read_racks(racks, reading),
         budgets={team: limits[scope] for scope, team in teams.items()},
         label_budgets={scope: amount for scope, amount in limits.items() if scope not in teams},
-        label_keys=tuple(sorted(reading.label_keys.difference(BUILT_IN))),
+        label_keys=tuple(sorted(reading.label_keys)),
         api_prices=read_api_prices(api_prices, reading),
         warnings=tuple(warnings),
     )

@@ -159,6 +159,16 @@ def test_an_import_matches_names_loosely_and_names_the_rows_that_are_left(open_b
         assert "Search and search differ only in letter case" in str(said)
 
 
+def test_a_mapping_row_that_no_workload_has_is_named(open_books):
+    rows = "project,atlas,env,a\nproject,late,env,b\nproject,altas,env,c\nworkload,chat,tier,a\n"
+    books = feed(open_books(prices=ONE_DOLLAR, mappings=MAPPINGS + rows))
+    later = Host("h1", start=T0 + HOUR, epoch="e2", team="search", labels={"project": "base"})
+    for name, project in (("chat", "late"), ("other", "x")):
+        books.send(later.sample(HOUR, [gpu(owner=0)], [serving(name, labels={"project": project})]))
+    (said,) = (note for note in books.report().notes if "mappings" in note)
+    assert "has altas, which matches no known project; did you mean atlas" in said
+
+
 def test_the_collector_names_a_row_that_matches_nothing_once(open_books):
     books = feed(open_books(prices=ONE_DOLLAR, racks="rack,budget_watts\nr9,9000\n"))
     with capture_logs() as logs:

@@ -49,10 +49,10 @@ def test_a_workloads_label_beats_the_hosts_table_which_beats_the_agent(load):
             "search",
             "cc-2",
         ),
+        (gpu(team="infra", labels={"namespace": "search-prod"}), "search", "cc-2"),
         # Otherwise a stated value stands.
         (gpu(workload_team="ads", own={"namespace": "search-prod"}), "ads", "cc-0"),
         (gpu(team="search", labels={"cost_centre": "x"}), "search", "x"),
-        (gpu(team="infra", labels={"namespace": "search-prod"}), "infra", "cc-0"),
         # Of two sources, the first in the table.
         (gpu(own={"namespace": "search-prod", "user": "ann"}), "search", "cc-2"),
     ],
