@@ -6,8 +6,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from fleet_collector.analysis.request import Request
+from fleet_collector.app.imports import import_file
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.shipper import Shipper
+from fleet_collector.ingest.files.records import Options
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_collector.views.opened import report_from_ledger
@@ -96,6 +98,11 @@ class Books:
             self.pipeline.receive(*message)
         self.pipeline.commit()
         return [decode_ack(payload) for _, payload in self.pipeline.acks(everything=True)]
+
+    def take(self, text, *, replace=False, **options):
+        """Import a file's text, and return the summary."""
+        (path := self.folder / "rows.csv").write_text(text)
+        return import_file(path, self.settings, Options(**options), replace=replace)
 
     def settle(self):
         for _ in range(2):  # the first pass may only finish one that was begun earlier

@@ -120,9 +120,9 @@ def extents(ledger: Ledger, since: float, until: float) -> dict[str, tuple[float
 def imported_fleet(ledger: Ledger) -> list[tuple[Series, int]]:
     """Return the series that imports have used, oldest first, each with its host's like devices."""
     query = """
-        SELECT series.id, count(DISTINCT ifnull(number, uuid)) FROM series JOIN devices
-        ON devices.host = series.host COLLATE NOCASE AND name = accelerator WHERE imported
-        AND EXISTS (SELECT 1 FROM coverage WHERE device = devices.id) GROUP BY 1"""
+        SELECT series.id, count(DISTINCT ifnull(number, uuid)) FROM series_in_use AS series
+        JOIN devices ON devices.host = series.host COLLATE NOCASE AND name = accelerator
+        WHERE imported GROUP BY 1"""
     return [(ledger.series[number], count) for number, count in ledger.db.execute(query)]
 
 

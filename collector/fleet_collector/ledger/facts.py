@@ -44,7 +44,10 @@ class HostFacts(NamedTuple):
 
 def store(ledger: Ledger, period: int, host: str, claim: Claim, labelled: Labelled) -> None:
     """Store the facts that touch a period, whole. The same ones take room only once."""
-    body = _encode([(ledger.series.id(series), facts) for series, facts in labelled])
+    numbered = [(ledger.series.id(series), facts) for series, facts in labelled]
+    uses = [(number, claim.batch) for number, _ in numbered]
+    ledger.db.executemany("INSERT OR IGNORE INTO batch_series VALUES (?, ?)", uses)
+    body = _encode(numbered)
     (number,) = ledger.db.execute(
         "INSERT INTO bodies VALUES (NULL, ?, 1, ?) "
         "ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING id",

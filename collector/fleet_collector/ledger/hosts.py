@@ -139,7 +139,7 @@ def never_reported(ledger: Ledger, sites: Collection[str], at: float) -> list[Pl
     """
     rows = [row for row in ledger.tariffs().terms.placements if row.holds(at)]
     names = HostNames(row.host for row in rows)
-    query = "SELECT host FROM devices UNION SELECT host FROM streams"
+    query = "SELECT host FROM series_in_use UNION SELECT host FROM streams"
     seen = {name for (host,) in ledger.db.execute(query) for name in names.matching(host)}
     latest = {row.host.casefold(): row for row in sorted(rows, key=lambda row: row.since)}
     unseen = (latest[name] for name in sorted(latest.keys() - seen))

@@ -14,10 +14,10 @@ SELECT DISTINCT json_extract(value, '$[0]') FROM (
 ), json_each(labels)"""
 _EXAMPLES = """
 WITH wanted AS (SELECT value FROM json_each(?))
-SELECT max(id) FROM series WHERE accelerator != ''
+SELECT max(id) FROM series_in_use WHERE accelerator != ''
     GROUP BY host, site, rack, team, accelerator, labels
-UNION SELECT max(id) FROM series GROUP BY host
-UNION SELECT max(id) FROM series GROUP BY
+UNION SELECT max(id) FROM series_in_use GROUP BY host
+UNION SELECT max(id) FROM series_in_use GROUP BY
     workload_team, model, purpose, CASE WHEN 'workload' IN wanted THEN workload END,
     CASE WHEN workload_labels != '[]' THEN (
         SELECT group_concat(value) FROM json_each(workload_labels)

@@ -163,7 +163,14 @@ REPLACE INTO usage SELECT period, iif(inside, series, (
         SELECT {_LABELS}, upgraded_rows.beyond FROM series WHERE id = upgraded_rows.series))),
     {_COLUMNS} FROM upgraded_rows;
 DROP TABLE upgraded_rows;
-DROP TABLE upgraded_days
+DROP TABLE upgraded_days;
+
+CREATE TABLE batch_series (
+    series INTEGER, batch INTEGER, PRIMARY KEY (series, batch)) WITHOUT ROWID;
+INSERT INTO batch_series SELECT id, {FIRST_IMPORTS} FROM series WHERE imported;
+CREATE VIEW series_in_use AS SELECT * FROM series WHERE NOT imported OR EXISTS (
+    SELECT 1 FROM batch_series JOIN batches ON batches.id = batch
+    WHERE batch_series.series = series.id AND state = 'booked')
 """
 
 STEPS = [_VERSION_1, _VERSION_2]

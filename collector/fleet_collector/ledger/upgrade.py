@@ -20,9 +20,21 @@ from fleet_core.errors import InputError
 from fleet_core.logs import get_logger
 from fleet_core.service import lock_state
 from fleet_core.units import DAY, HOUR
+from fleet_cost.pricing import DUST
+from fleet_cost.quantities import add_all
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
-from fleet_cost.usage import Account, Series, Usage, portion
+from fleet_cost.usage import (
+    NOTHING,
+    Account,
+    Amounts,
+    Series,
+    Usage,
+    portion,
+    subtract,
+    tidy,
+    usage_of,
+)
 
 log = get_logger(__name__)
 
@@ -99,14 +111,11 @@ def _overflow(db: sqlite3.Connection, day: int, terms: int) -> Iterator[tuple[fl
     tariffs = Tariffs(msgspec.json.decode(json, type=Terms))
     if not tariffs.terms.capacity:
         return
-    paid: dict[tuple[str, ...], tuple[float, float]] = {}
-    for *key, seconds, prepaid in db.execute(
-        "SELECT host, workload, accelerator, plan, total(busy_s + idle_s + unobserved_s), "
-        "total(prepaid_cost) FROM books JOIN accounts ON id = account WHERE period = ? "
-        "GROUP BY 1, 2, 3, 4",
-        (day,),
-    ):
-        paid[tuple(key)] = (seconds, prepaid)
+    query = (
+        f"SELECT host, workload, accelerator, plan, {schema.summing(Amounts._fields)} FROM books "
+        "JOIN accounts ON id = account WHERE period = ? GROUP BY 1, 2, 3, 4"
+    )
+    paid = {row[:4]: Amounts._make(row[4:]) for row in db.execute(query, (day,))}
     rows = defaultdict(list)
     width = len(Usage._fields)
     query = "SELECT * FROM usage JOIN series ON id = series WHERE period = ?"
@@ -115,19 +124,32 @@ def _overflow(db: sqlite3.Connection, day: int, terms: int) -> Iterator[tuple[fl
         if tariff.pools:
             rows[_payer(tariff.account)].append((row[1], tariff, Usage._make(row[2 : width + 2])))
     for payer, same in rows.items():
-        tariff, billed_s = same[0][1], sum(usage.billed_s for _, _, usage in same)
-        pools = [tariffs.terms.capacity[number] for number in tariff.pools]
-        seconds, prepaid = paid.get((*payer, tariff.plan), (0.0, 0.0))
-        if pool := next((each for each in pools if each.plan == tariff.plan), None):
+        tariff, whole = same[0][1], add_all([usage for _, _, usage in same])
+        booked = paid.get((*payer, tariff.plan), NOTHING)
+        outside = usage_of(booked)
+        if pool := next((each for each in tariff.capacity if each.plan == tariff.plan), None):
             # The plan does not tell the two rates apart, but what was paid does.
             rate = pool.hourly + pool.hosting_hourly
-            extra = (tariff.rate or 0) - rate
-            seconds = (prepaid * HOUR - rate * seconds) / extra if extra else 0.0
-        if billed_s and (inside := max(0.0, 1 - seconds / billed_s)) < 1 - 1e-9:
-            count = sum(pool.count for pool in pools)
+            extra = ((tariff.rate or 0) - rate) * whole.billed_s
+            above = booked.prepaid_cost * HOUR - rate * booked.billed_s
+            outside = portion(whole, 0, above / extra if extra else 0.0)
+        if outside.billed_s > DUST:
+            count = sum(pool.count for pool in tariff.capacity)
             for number, _, usage in same:
-                yield day, number, count, True, *portion(usage, 0, inside)
-                yield day, number, count, False, *portion(usage, inside, 1)
+                beyond = _part(usage, outside, whole)
+                yield day, number, count, True, *tidy(subtract(usage, beyond))
+                yield day, number, count, False, *beyond
+
+
+def _part(usage: Usage, part: Usage, whole: Usage) -> Usage:
+    """Return as much of each quantity as `part` has of `whole`. Counts stay whole."""
+    sizes = (
+        min(1.0, some / total) if total else 0.0 for some, total in zip(part, whole, strict=True)
+    )
+    return Usage._make(
+        round(value * size) if isinstance(value, int) else value * size
+        for value, size in zip(usage, sizes, strict=True)
+    )
 
 
 def _payer(account: Account) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from fleet_collector.ledger import facts, first_release, peaks, schema
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.facts import add_up
-from fleet_cost.usage import Series, Usage
+from fleet_cost.usage import Series, Usage, merge
 
 _ADD = schema.adding("usage", 2, Usage._fields)
 
@@ -28,8 +28,10 @@ def of(ledger: Ledger, period: Period, *, prune: bool = False) -> list[tuple[Ser
             peaks.add_facts(ledger, period, each)
         if each.live_devices:
             sizes[each.host] = each.live_devices
+    if not rows:
+        return summed
     for series, usage in summed:
-        if sizes and sizes.get(series.host, 0) > series.host_devices:
-            series = series._replace(host_devices=sizes[series.host])
-        rows.append((series, usage))
-    return rows
+        size = max(series.host_devices, sizes.get(series.host, 0))
+        rows.append((series._replace(host_devices=size), usage))
+    # One row whatever the source, since a commitment divides each row's counts by rounding.
+    return list(merge((s._replace(imported=False), usage) for s, usage in rows).items())
