@@ -9,7 +9,7 @@ MAX_UPTIME_SECONDS = 50 * 365 * 86400
 # Counters are not read at the instant of a sample's end, and some move in steps.
 SLACK_SECONDS = 60
 
-_COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units")
+_COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units", "queue_depth")
 
 
 def forget_implausible(sample: Sample) -> list[str]:
@@ -26,7 +26,7 @@ def forget_implausible(sample: Sample) -> list[str]:
     joules, count = MAX_DEVICE_WATTS * seconds, MAX_COUNT_PER_SECOND * seconds
     # The conditions only repeat the checks, to spare a sound sample the calls.
     for device in sample.devices:
-        if (device.observed_seconds or 0) > seconds:
+        if (device.observed_seconds or 0.0) > seconds:
             check(device, seconds, "observed_seconds")
             device.utilization = None  # a mean over nobody knows what time
         if (
@@ -39,12 +39,12 @@ def forget_implausible(sample: Sample) -> list[str]:
             check(device, joules, "energy_joules")
             check(device, MAX_DEVICE_WATTS, "power_watts", "power_limit_watts")
             check(device, seconds, "power_throttled_seconds", "thermal_throttled_seconds")
-    for workload in sample.workloads:
-        check(workload, count, *_COUNTS, "queue_depth")
-        for name in ("ttft_seconds", "itl_seconds"):
-            if (histogram := getattr(workload, name)) and (most := max(histogram.counts)) > count:
-                found.append(f"{name} count {most:.3g}")
-                setattr(workload, name, None)
+    for job in sample.workloads:
+        check(job, count, *_COUNTS)
+        ttft, itl = job.ttft_seconds, job.itl_seconds
+        if (ttft and sum(ttft.counts) > count) or (itl and sum(itl.counts) > count):
+            found.append("ttft_seconds or itl_seconds counts")
+            job.ttft_seconds = job.itl_seconds = None
     for meter in sample.meters:
         check(meter, MAX_METER_WATTS[meter.scope], "watts")
     check(sample, MAX_UPTIME_SECONDS, "uptime_seconds")

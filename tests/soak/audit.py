@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from fleet_collector.ledger import queries
-from fleet_collector.ledger.coverage import Source
 from fleet_cost.usage import usage_of
 from tests.soak.fleet import DATABASE, GPUS, TOKENS_PER_SECOND, WATTS
 
@@ -85,8 +84,8 @@ def _breaks(fleet, name):
     """Count a host's gaps, and the samples that were booked only in part."""
     query = (
         "SELECT count(DISTINCT start_ms) FROM coverage JOIN devices ON id = device "
-        "WHERE host = ? AND source = ?"
+        "WHERE host = ? AND gap"
     )
     with fleet.ledger() as ledger:
-        (gaps,) = ledger.db.execute(query, (name, Source.GAP)).fetchone()
+        (gaps,) = ledger.db.execute(query, (name,)).fetchone()
         return gaps + min(ledger.counters().get("overlapping_samples", 0), fleet.hosts[name].damage)

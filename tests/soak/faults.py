@@ -1,4 +1,4 @@
-"""The faults, and a seeded plan of them. Each function heals what it broke before it returns."""
+"""The faults, and a seeded plan of them. All but `set_clock` heal what they broke."""
 
 import random
 import resource
@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+LONG_STEPS = (-2 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
 
 
 def kill(fleet, target, seconds, _):
@@ -64,9 +66,9 @@ def limit_files(fleet, target, seconds, _):
 
 
 def _step_clock(control, seconds, offset):
-    control.offset_seconds = offset
+    control.offset_seconds += offset
     time.sleep(seconds)
-    control.offset_seconds = 0
+    control.offset_seconds -= offset
 
 
 def clock_forward(fleet, target, seconds, chance):
@@ -75,6 +77,11 @@ def clock_forward(fleet, target, seconds, chance):
 
 def clock_back(fleet, target, seconds, chance):
     _step_clock(fleet.processes[target].control, seconds, -chance.choice([5, 90, 3600]))
+
+
+def set_clock(fleet, target, _, chance):
+    """Leave a clock wrong. After five minutes of that, an agent's samples jump with it."""
+    fleet.processes[target].control.offset_seconds = chance.choice(LONG_STEPS)
 
 
 def corrupt_spool(fleet, target, seconds, chance):
@@ -119,6 +126,7 @@ FAULTS = {
     limit_files: ("process", ("influxdb",)),
     clock_forward: ("clock", ("steady", "cramped", "damaged", "collector")),
     clock_back: ("clock", ("steady", "cramped", "damaged", "collector")),
+    set_clock: ("clock", ("steady", "cramped")),
     corrupt_spool: ("process", ("damaged",)),
     second_agent: ("twin", ("twinned",)),
 }

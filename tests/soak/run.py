@@ -53,7 +53,10 @@ def soak(folder, faults, say=lambda _: None, skew=SKEW_SECONDS):
     with Fleet(folder) as fleet, ThreadPoolExecutor() as pool:
         hosts = fleet.hosts.values()
         daemons = [fleet.collector, *(host.agent for host in hosts)]
+        late = fleet.hosts["steady"].agent.control
+        late.offset_seconds = -5 * 365 * 86400  # as if it had started before NTP did
         list(pool.map(lambda daemon: daemon.start(), daemons))
+        late.offset_seconds = 0
         fleet.wait_until_booked()
         for host in hosts:
             host.engine.begin()

@@ -8,6 +8,7 @@ from tests.soak.run import soak
 
 SHORT = [
     (faults.second_agent, "twinned"),
+    (faults.set_clock, "cramped"),
     (faults.cut, "steady"),
     (faults.fill_disk, "cramped"),
     (faults.kill, "influxdb"),
@@ -38,3 +39,4 @@ def test_the_books_equal_the_truth_after_every_kind_of_fault(tmp_path):
     assert all(line.truth > 0 for line in outcome.lines)
     assert outcome.refused_writes > 0
     assert outcome.dropped["damaged"]["spool_files_corrupt"] == 1
+    assert outcome.counters["redated_samples"] > 0

@@ -111,7 +111,10 @@ class LedgerSettings(Section):
         description="A sample this far ahead of the collector's clock is refused.",
     )
     new_series_per_hour: int = Field(
-        500, ge=1, description="New sets of labels that one host may add in an hour."
+        500,
+        ge=1,
+        description="New sets of labels that one host may add for an hour of samples. "
+        "The rest are booked as `other`.",
     )
     retire_after: Duration = Field(
         DAY, gt=0, description="A host that is silent this long retires, unless it is prepaid."

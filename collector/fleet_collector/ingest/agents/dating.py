@@ -15,7 +15,8 @@ from fleet_core.units import DAY, HOUR, MINUTE, format_duration
 AGREE_MS = 60_000  # clocks this close tell the same time
 _SLEW = 0.05  # the part of its length by which a sample may be stretched or squeezed
 _ALWAYS_SLEWED_MS = 300_000  # agents slew as much themselves
-_JITTER_SECONDS = 6
+_JITTER_SECONDS = 10
+_LIVE_AFTER = 4  # samples in a row
 _DOUBT_SECONDS = 5 * MINUTE
 _MAX_PACES = 100_000
 
@@ -26,17 +27,16 @@ class _Pace:
 
     first_heard: float
     booted: float = 0.0  # by our clock, if they are live
-    since_uptime: float = 0.0
     uptime: float = 0.0
     count: int = 0
 
-    def shows_live(self, uptime: float, now: float) -> bool:
+    def shows_live(self, uptime: float, interval: float, now: float) -> bool:
         if uptime <= self.uptime:
             return False
-        if abs(now - uptime - self.booted) > _JITTER_SECONDS:
-            self.booted, self.since_uptime, self.count = now - uptime, uptime, 0
+        if abs(now - uptime - self.booted) > min(_JITTER_SECONDS, interval / 2):
+            self.booted, self.count = now - uptime, 0
         self.uptime, self.count = uptime, self.count + 1
-        return self.count >= 3 and uptime - self.since_uptime >= MINUTE
+        return self.count >= _LIVE_AFTER
 
 
 class Dating:
@@ -88,7 +88,7 @@ class Dating:
         if len(self._paces) >= _MAX_PACES:
             self._paces.clear()
         pace = self._paces.setdefault((host.name, stream.epoch), _Pace(now))
-        live = pace.shows_live(uptime, now)
+        live = pace.shows_live(uptime, sample.elapsed, now)
         # Against the clocks of both the host and the collector, it is the books that are wrong.
         agreed = live and abs(now * 1000 - sample.end_ms) < AGREE_MS
         if agreed and host.leader and host.leader.last_ms > (now + DAY) * 1000:
