@@ -52,13 +52,13 @@ def sum_up(
     # Waste that has left is spread over all the time, so that an idle hour is not a month's.
     first, end = (record.since, record.until) if gone else (uses[0].start, uses[-1].end)
     start = whole_cycles(first, end)
-    if not any(_is_low([use], rule.below) for use in uses if use.start >= start):
+    quiet = [use for use in uses if use.known and use.busy_s < rule.below * use.observed_s]
+    if not quiet or quiet[-1].start < start:
         start = first
-    uses = [use for use in uses if use.start >= start]
+    uses, quiet = ([use for use in each if use.start >= start] for each in (uses, quiet))
     if not any(use.known for use in uses):
         return None
 
-    quiet = [use for use in uses if _is_low([use], rule.below)]
     # Of a workload that is busy on the whole, only the quiet hours are waste.
     counted = uses if _is_low(uses, rule.below) or not quiet else quiet
     totals = _totals(counted)

@@ -1,5 +1,6 @@
 """A range's findings. Rules say what to look at, and the figures of waste come from the ledger."""
 
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from msgspec.structs import asdict, replace
@@ -31,8 +32,9 @@ def findings(
     since: float,
     until: float,
     episodes: list[Episode] | None = None,
+    keeps: Callable[[Mapping[str, str]], bool] = lambda _: True,
 ) -> list[Alert]:
-    """Return the findings of `episodes` or else the stored ones."""
+    """Return the findings of `episodes` or else the stored ones, whose labels `keeps` takes."""
     try:
         ruleset = load_rules(settings.rules, settings.rules_encoding)
     except InputError:  # the collector and `fleetctl rules check` tell of it; a report goes on
@@ -46,7 +48,9 @@ def findings(
 
     def restate(episode: Episode) -> Alert | None:
         alert = episode.alert
-        if alert.kind != LowUtilization.kind or alert.details["cause"] == "hang" or not held:
+        if not (held and keeps(alert.labels)):
+            return None
+        if alert.kind != LowUtilization.kind or alert.details["cause"] == "hang":
             return None
         key = WorkloadKey.parse(episode.key)
         record = Record(demand().of_workload(key), demand().peaks(key), max(held[0], start), end)
@@ -69,4 +73,4 @@ def findings(
                 if rule.covers(each.labels) and rule.judge(each, None):
                     alert = alert_of(rule, each, rule.describe(each, currency), currency, end)
                     unused.setdefault(each.key, replace(alert, state="firing", fired_at=end))
-    return sorted([*found, *unused.values()], key=by_stake)
+    return sorted((a for a in (*found, *unused.values()) if keeps(a.labels)), key=by_stake)

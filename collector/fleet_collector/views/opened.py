@@ -70,8 +70,8 @@ def report_from_ledger(
             request.where,
             lambda: LedgerSource(ledger, tables).entries(since, until, spend_only=True),
         )
-        found = findings(settings, tables, ledger, since, until)
-        report.findings = [msgspec.to_builtins(each) for each in found if keeps(each.labels)]
+        found = findings(settings, tables, ledger, since, until, keeps=keeps)
+        report.findings = msgspec.to_builtins(found)
         slips = table_doubts(ledger, tables, until, request.by) if report.rows else []
         quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
     silent = [

@@ -126,7 +126,7 @@ def _unused(total: Figures, currency: str) -> list[str]:
         return []
     return [
         f"{percent(ratio(cost, total['cost']))} of spend: {money(cost, currency)} of the "
-        "unobserved is committed or owned capacity that no device drew on"
+        "unobserved is committed or owned capacity that went unused while devices reported"
     ]
 
 
