@@ -257,6 +257,8 @@ def test_a_simulated_week_is_safe_and_the_same_live_or_by_file(tmp_path):
     live, filed = waste(settings), waste(imported(tmp_path / "file", rows, **tables))
     assert {(f["kind"], f["subject"]) for f in live} == {(c.kind, c.subject) for c in fleet.planted}
     assert check_safe(live, rows) > 0
+    (spot,) = [f["details"] for f in live if f["subject"] == "overflow"]
+    assert 8 < spot["devices"] < 16
     for one, other in zip(live, filed, strict=True):
         assert one["money_per_month"] == approx(other["money_per_month"])
         for name in ("devices", "spare_devices", "peak_busy_devices", "peak_sample_seconds"):
