@@ -26,7 +26,7 @@ packages=()
 have mosquitto || packages+=(mosquitto)
 have mosquitto_sub || packages+=(mosquitto-clients)
 have influxd || packages+=(influxdb)
-for name in victoria-metrics prometheus-alertmanager prometheus-node-exporter; do
+for name in victoria-metrics prometheus prometheus-alertmanager prometheus-node-exporter; do
   have "$name" || packages+=("$name")
 done
 if [ ${#packages[@]} -gt 0 ]; then
