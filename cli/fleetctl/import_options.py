@@ -55,7 +55,7 @@ def options_from(
 ) -> Options:
     """Return what the options say."""
     names = {"host": host, "accelerator": accelerator, "site": site, "team": team}
-    labels = check_labels(_pairs("--label", label, "project=atlas", str.partition))
+    labels = check_labels(pairs("--label", label, "project=atlas", str.partition))
     for name, text in (*names.items(), *(("label", value) for value in labels.values())):
         if len(text) > MAX_LABEL_LENGTH or not text.isprintable():
             raise InputError(f"--{name} must be at most {MAX_LABEL_LENGTH} printable characters")
@@ -63,7 +63,7 @@ def options_from(
     if date_order.lower() not in orders:
         raise InputError("--date-order must be dmy, for the day first, or mdy")
     check_encoding(encoding or "utf-8")
-    columns = _pairs("--column", column, "'GPU load=utilization_pct'", str.rpartition)
+    columns = pairs("--column", column, "'GPU load=utilization_pct'", str.rpartition)
     return Options(
         interval=_duration("--interval", interval),
         zone=parse_zone(tz) if tz else None,
@@ -97,7 +97,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _pairs(
+def pairs(
     option: str, given: list[str] | None, example: str, split: Callable[[str, str], tuple[str, ...]]
 ) -> dict[str, str]:
     pairs: dict[str, str] = {}

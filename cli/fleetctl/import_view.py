@@ -4,11 +4,15 @@ import math
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet_collector.app.imports import BatchChange, FileSummary
 from fleet_collector.ingest.files.survey import spell
 from fleet_core.text import count, money, plural
 from fleet_core.units import MINUTE, format_duration
+
+if TYPE_CHECKING:
+    from fleet_collector.app.prometheus_import import PrometheusSummary
 
 _FINDINGS_SHOWN = 5
 
@@ -33,12 +37,10 @@ def change_in_words(change: BatchChange) -> str:
 def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
     """Yield the summary of a file's import."""
     since, until = _range(s)
-    where = f" --config {shlex.quote(str(config))}" if config else ""
     step = spell(round(s.interval_seconds * 1000)) + (" (inferred)" if s.interval_inferred else "")
     yield f"Read {plural(s.rows, 'row')} of {s.file} ({s.format}), each covering {step}."
     yield f"{plural(s.devices, 'device')} on {plural(s.hosts, 'host')}, from {since} to {until}."
-    hours = f"{count(s.booked_device_hours)} device-hours"
-    yield f"Would book {hours}." if s.dry_run else f"Booked {hours} as batch {s.batch}."
+    yield _booked(s, s.booked_device_hours)
     if s.already_booked_device_hours:
         yield (
             f"Skipped {count(s.already_booked_device_hours)} device-hours already booked. "
@@ -65,6 +67,32 @@ def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
         if len(s.findings) > _FINDINGS_SHOWN:
             yield f"  and {len(s.findings) - _FINDINGS_SHOWN} more in the report"
     yield ""
+    yield from next_steps(s, config)
+
+
+def server_lines(s: "PrometheusSummary") -> Iterator[str]:
+    """Yield what an import from Prometheus found, what is missing and what it booked."""
+    resumed = ", going on where an earlier run stopped" * s.resumed
+    yield f"Read {count(s.samples)} samples from {s.server}{resumed}."
+    yield f"Found {', '.join(s.found)}."
+    yield from (f"  {line}" for line in s.missing)
+    yield _booked(s, s.booked_device_hours)
+    if s.already_booked_device_hours:
+        yield f"Skipped {count(s.already_booked_device_hours)} device-hours already booked."
+    if s.gap_device_hours:
+        yield f"Billed {count(s.gap_device_hours)} device-hours without samples as unobserved."
+    yield ""
+
+
+def _booked(change: BatchChange, device_hours: float) -> str:
+    hours = f"{count(device_hours)} device-hours"
+    return f"Would book {hours}." if change.dry_run else f"Booked {hours} as batch {change.batch}."
+
+
+def next_steps(s: BatchChange, config: Path | None) -> Iterator[str]:
+    """Yield the commands that follow an import."""
+    since, until = _range(s)
+    where = f" --config {shlex.quote(str(config))}" if config else ""
     if s.dry_run:
         yield "Dry run: nothing was changed."
     else:

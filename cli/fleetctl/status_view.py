@@ -48,7 +48,14 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
     if any(status.devices.values()):
         yield "Devices", tally(status.devices, "")
     yield "Last 24h", _coverage(status.coverage)
-    yield "Samples", _samples(status.counters)
+    if server := status.prometheus:
+        until = server.booked_until
+        lag = (
+            f"booked up to {format_duration(status.now - until)} ago" if until else "nothing booked"
+        )
+        yield "Prometheus", plain(f"{server.url}: {lag}")
+    if not server or "samples" in status.counters:
+        yield "Samples", _samples(status.counters)
     yield "Outbox", _outbox(status)
     yield "Alerts", tally(status.alerts, "none firing")
     yield from (("Receiver", _receiver(receiver)) for receiver in status.receivers)

@@ -20,7 +20,7 @@ from fleet_collector.web.server import serving
 from fleet_core import service, topics
 from fleet_core.logs import get_logger
 from fleet_core.mqtt import MqttLink
-from fleet_core.transport import Link
+from fleet_core.transport import Link, LocalBus
 
 log = get_logger(__name__)
 
@@ -43,6 +43,11 @@ class Daemon:
         influx = pipeline.settings.influxdb
         self._shipper = Shipper(pipeline.ledger, influx) if influx else None
         self._down_since: float | None = time.time()
+        self._follower = None
+        if prometheus := pipeline.settings.prometheus:
+            from fleet_collector.app.following import Follower  # numpy is large
+
+            self._follower = Follower(pipeline, prometheus)
 
     def on_message(self, topic: str, payload: bytes) -> None:
         """Take a message from the link."""
@@ -70,6 +75,8 @@ class Daemon:
                 tasks.create_task(self.pipeline.alerting.run())
                 if self._shipper:
                     tasks.create_task(self._shipper.run())
+                if self._follower:
+                    tasks.create_task(self._follower.run())
                 self.started.set()
                 service.notify("READY=1")
                 log.info("collector started", state_dir=str(self.pipeline.settings.state_dir))
@@ -120,7 +127,9 @@ class Daemon:
         if not self._link.connected:
             self._down_since = self._down_since or time.time()
         self.pipeline.check_health(
-            self._down_since, self._shipper.failure if self._shipper else None
+            self._down_since,
+            self._shipper.failure if self._shipper else None,
+            self._follower.failure if self._follower else None,
         )
         service.notify("WATCHDOG=1")
 
@@ -145,6 +154,7 @@ class Daemon:
 
 async def run_collector(settings: CollectorSettings, link: Link | None = None) -> None:
     """Run a collector until cancelled, on the configured broker unless `link` is given."""
+    link = link or (None if settings.uses_broker else LocalBus().link())
     broker = None if link else settings.mqtt.broker()
     with service.lock_state(settings.state_dir, "collector"), Pipeline(settings) as pipeline:
         if broker:

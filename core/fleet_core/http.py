@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from email.utils import parsedate_to_datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,6 +22,8 @@ import msgspec
 import urllib3
 
 from fleet_core.units import HOUR
+
+ResultT = TypeVar("ResultT")
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _REFUSAL_BYTES = 4096
@@ -127,7 +129,7 @@ class HttpClient:
             body = msgspec.json.encode(json)
             headers = {"Content-Type": "application/json", **headers}
         deadline = time.monotonic() + self._timeout
-        exchange = _in_thread(partial(self._exchange, method, url, body, headers, deadline))
+        exchange = in_thread(partial(self._exchange, method, url, body, headers, deadline))
         try:
             return exchange.result(self._timeout)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
@@ -135,7 +137,7 @@ class HttpClient:
 
     async def request_async(self, method: str, url: str, **options: Any) -> HttpReply:
         """Like `request`. Cancelling it delays neither the caller nor the program's exit."""
-        return await asyncio.wrap_future(_in_thread(partial(self.request, method, url, **options)))
+        return await asyncio.wrap_future(in_thread(partial(self.request, method, url, **options)))
 
     def close(self) -> None:
         """Close idle connections. The client can still be used."""
@@ -203,9 +205,9 @@ def _system_error(error: object) -> OSError | None:
     return error if isinstance(error, OSError) else None
 
 
-def _in_thread(call: Callable[[], HttpReply]) -> Future[HttpReply]:
+def in_thread(call: Callable[[], ResultT]) -> Future[ResultT]:
     """Start a call in a thread that can be abandoned: a socket's timeout restarts at each byte."""
-    future: Future[HttpReply] = Future()
+    future: Future[ResultT] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from fleet_core.ranges import Ranges
 from fleet_cost.usage import Usage
@@ -39,6 +39,7 @@ class Fact(Struct, array_like=True, omit_defaults=True, gc=False):
     observed: float = 1.0  # the part of the time that utilization and memory stand for
     metered: float = 1.0  # the part that power_watts stands for
     throttled: float = 0.0  # the part in which a power limit held the device back
+    peak_memory_fraction: float | None = None  # where memory_fraction is a mean of readings
 
 
 def add_up(facts: Iterable[Fact]) -> Usage:
@@ -73,6 +74,8 @@ def add_up(facts: Iterable[Fact]) -> Usage:
         if (fraction := fact.memory_fraction) is not None:
             if fraction > peak:
                 peak = fraction = min(fraction, 1.0)
+            if (highest := fact.peak_memory_fraction) and highest > peak:
+                peak = highest
             memory += fraction * observed
             memory_s += observed
         if fact.input_tokens is not None:
@@ -113,6 +116,40 @@ def busiest(facts: Iterable[Fact]) -> Peak | None:
     if not longest:
         return None
     return Peak(max(accumulate([changes[time] for time in sorted(changes)])), longest / 1000)
+
+
+def coarsened(facts: Iterable[Fact], step_ms: int) -> list[Fact]:
+    """Return the same usage in fewer facts: adjoining ones within a step become one, if alike."""
+    runs: list[list[Fact]] = []
+    last: object = None
+    for fact in sorted(facts, key=lambda each: (each.device, each.start_ms)):
+        unknown = [value is None for value in astuple(fact)]
+        kind = (
+            fact.device,
+            fact.start_ms // step_ms,
+            round(fact.seconds / _length(fact), 6),
+            unknown,
+        )
+        if last == (kind, fact.start_ms) and fact.observed == fact.metered == 1:
+            runs[-1].append(fact)
+        else:
+            runs.append([fact])
+        last = (kind, fact.end_ms) if fact.observed == fact.metered == 1 else None
+    return [_joined(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _joined(run: list[Fact]) -> Fact:
+    whole = replace(run[0], end_ms=run[-1].end_ms, seconds=sum(fact.seconds for fact in run))
+    for name in ("utilization", "power_watts", "memory_fraction", "host_watts", "throttled"):
+        if getattr(whole, name) is not None:
+            amount = sum(getattr(fact, name) * fact.seconds for fact in run)
+            setattr(whole, name, amount / (whole.seconds or 1))
+    for name in COUNTS:
+        if getattr(whole, name) is not None:
+            setattr(whole, name, sum(getattr(fact, name) for fact in run))
+    if whole.memory_fraction is not None:
+        whole.peak_memory_fraction = add_up(run).peak_memory_fraction
+    return whole
 
 
 def _length(fact: Fact) -> float:

@@ -12,3 +12,5 @@ class Health(NamedTuple):
     outbox_size: int = 0
     refused: int = 0  # messages, since the collector started
     ledger_error: str = ""
+    prometheus_failing_since: float | None = None
+    prometheus_error: str = ""

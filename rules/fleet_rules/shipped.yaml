@@ -104,7 +104,7 @@ rules:
   # The collector itself.
   - name: CollectorBlind
     kind: collector_trouble
-    components: [broker, ledger]
+    components: [broker, prometheus, ledger]
     for: 2m
     keep_firing_for: 1m
     severity: critical

@@ -64,6 +64,12 @@ class Troubles:
                 "fleet. Agents keep their samples until it is back.",
                 unseen=hosts,
             )
+        if health.prometheus_error:
+            summary = (
+                f"No rule sees the fleet through Prometheus: {health.prometheus_error}. "
+                "What it holds is booked when it is back."
+            )
+            yield Trouble("prometheus", summary, unseen=hosts)
         if error := health.ledger_error or self.store_error:
             summary = f"The collector cannot write to its state folder: {error}."
             yield Trouble("ledger", summary, unseen=hosts)

@@ -64,14 +64,42 @@ class Influx(Process):
         ]
 
 
+class Prometheus(Process):
+    """Takes remote writes. With `history`, they may come for any time of the last two years."""
+
+    def __init__(self, folder, *flags, config="", history=True):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "prometheus.yml").write_text(config)
+        port = free_port()
+        command = [
+            program("prometheus"),
+            f"--config.file={folder}/prometheus.yml",
+            f"--web.listen-address=127.0.0.1:{port}",
+            f"--storage.tsdb.path={folder}/data",
+            "--storage.tsdb.retention.time=20y",
+            "--web.enable-remote-write-receiver",
+            *[f"--storage.tsdb.{end}-block-duration=4y" for end in ("min", "max") if history],
+            *flags,
+        ]
+        super().__init__(command, folder / "log", port=port)
+        self.url = f"http://127.0.0.1:{port}"
+
+    def ready(self):
+        return (
+            super().ready()
+            and "Server is ready" in self.output().rpartition("Starting Prometheus")[2]
+        )
+
+
 class VictoriaMetrics(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
         port = free_port()
         command = [
             program("victoria-metrics"),
             f"-httpListenAddr=127.0.0.1:{port}",
             f"-storageDataPath={folder}/data",
             "-retentionPeriod=10y",
+            *flags,
         ]
         super().__init__(command, folder / "log", port=port)
         self.url = f"http://127.0.0.1:{port}"

@@ -10,15 +10,12 @@ from fleet_agent.attribution.procfs import Proc
 from fleet_agent.settings import WorkloadRule
 from fleet_core.labels import fold_labels
 from fleet_core.messages import Workload
+from fleet_core.metrics.labels import workload_of_pod
 
 _POD = re.compile(r"kubepods.*[/-]pod([0-9a-f_-]{32,36})")
 _SLURM = re.compile(r"slurm.*?/job_(\d+)|slurmstepd\.scope/(?!system\b)(\w+)")
 _USER = re.compile(r"/user-(\d+)\.slice")
 _CONTAINER = re.compile(r"(docker|libpod|nerdctl|containerd|crio)[-/][0-9a-f]{12,}")
-# Kubernetes makes its suffixes of these characters, so that they spell no word.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_POD_SUFFIX = re.compile(rf"((-{_RANDOM}{{8,10}})?-{_RANDOM}{{5}})?$")
-_POD_ORDINAL = re.compile(r"(-(master|worker|head|launcher))?(-\d+)*$")
 _RUN_SUFFIX = re.compile(r"[-_.](\d{3,}|[a-z]?\d+-i\d+|[a-z]?[0-9a-f-]{12,}|u\d+)$")
 _LONGEST_NAME = 253  # of a pod; any user can set a longer one in a job's environment
 
@@ -80,9 +77,8 @@ def _pod(uid: str, variables: Mapping[str, str], pod_logs: Path) -> Owner:
             variables.get("POD_NAMESPACE", ""),
             variables.get("POD_NAME") or variables.get("HOSTNAME", ""),
         )
-    name = _POD_ORDINAL.sub("", _POD_SUFFIX.sub("", pod[:_LONGEST_NAME])) or "pod"
     label = "pod:" + "/".join(filter(None, (namespace, pod or uid)))
-    return Owner(name, label, pod=pod, namespace=namespace, unnamed=not pod)
+    return Owner(workload_of_pod(pod), label, pod=pod, namespace=namespace, unnamed=not pod)
 
 
 def matching_rule(

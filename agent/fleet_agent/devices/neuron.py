@@ -20,6 +20,7 @@ from fleet_agent.devices.records import (
     SourceError,
     now,
 )
+from fleet_core.metrics.devices import NEURON_NAMES
 
 _MAX_LINE_BYTES = 16 * 2**20  # 32 processes make 445 kB
 _MAX_DEVICES = 128
@@ -28,13 +29,6 @@ _MAX_REPORTS = 720
 # It reports every 5 seconds.
 _FIRST_REPORT_SECONDS = 15
 _STALE_SECONDS = 12
-_NAMES = {
-    "inf1": "AWS Inferentia",
-    "inf2": "AWS Inferentia2",
-    "trn1": "AWS Trainium1",
-    "trn2": "AWS Trainium2",
-    "trn3": "AWS Trainium3",
-}
 
 
 class _CoreUse(NamedTuple):
@@ -47,7 +41,7 @@ def _name(report: Any) -> str:
     family = text(report, "instance_info", "instance_type")[:4]
     kind = text(report, "neuron_hardware_info", "neuron_device_type")
     # Inferentia2 and Trainium1 share a design, so the instance is the surer guide.
-    return _NAMES.get(family) or f"AWS {kind.capitalize() or 'Neuron'}"
+    return NEURON_NAMES.get(family) or f"AWS {kind.capitalize() or 'Neuron'}"
 
 
 def _core_uses(runtime: Any) -> dict[int, _CoreUse] | None:

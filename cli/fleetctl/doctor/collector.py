@@ -19,6 +19,7 @@ from fleet_core.text import plural
 from fleet_core.topics import Origin
 from fleetctl.doctor.broker import check_link
 from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
+from fleetctl.doctor.prometheus import check_prometheus
 
 _START = "start it with `systemctl start fleetctl-collector`; if it runs, see its log"
 _EDIT = "correct the file"
@@ -41,7 +42,12 @@ async def check_collector(settings: CollectorSettings, timeout: float) -> list[C
         *_guarded("rules", _EDIT, lambda: _rules(settings)),
         *_guarded("notify", READABLE, lambda: _receivers(settings)),
         *_guarded("API token", READABLE, lambda: _token(settings)),
-        *await check_link(settings.mqtt, origin, timeout, silence),
+        *(
+            await check_link(settings.mqtt, origin, timeout, silence)
+            if settings.uses_broker
+            else ()
+        ),
+        *await check_prometheus(settings, timeout),
         await _influx(settings.influxdb, timeout),
     ]
 

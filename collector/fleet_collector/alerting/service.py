@@ -12,7 +12,7 @@ from fleet_collector.alerting import slow
 from fleet_collector.alerting.points import Point, alert_point, rack_point
 from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.alerting.watch import Watch
-from fleet_collector.ingest.readings import Reading
+from fleet_collector.ingest.readings import HostUsage, Reading
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
@@ -84,6 +84,12 @@ class Alerting:
         for reading in readings:
             take(reading, now)
 
+    def show(self, usages: list[HostUsage]) -> None:
+        """Take what hosts without agents have just done."""
+        with self.containing_errors():
+            for usage in usages:
+                self._watch.show(usage, self._clock())
+
     def presence(self, origin: Origin, presence: Presence) -> None:
         """Take word that an agent connected, stopped or was lost."""
         self._watch.presence(origin.host, presence, self._clock())
@@ -92,7 +98,7 @@ class Alerting:
         """Take the collector's own condition. While it cannot hear, no host counts as silent."""
         now, engine = self._clock(), self._engine
         self._troubles.take(health, now)
-        if health.broker_down_since is not None or health.ledger_error:
+        if health.broker_down_since is not None or health.prometheus_error or health.ledger_error:
             engine.listening_since = None
         elif engine.listening_since is None:
             engine.listening_since = now

@@ -115,7 +115,10 @@ class Pipeline:
         self.settle()
 
     def check_health(
-        self, broker_down_since: float | None, influx_failure: tuple[float, str] | None
+        self,
+        broker_down_since: float | None,
+        influx_failure: tuple[float, str] | None,
+        prometheus_failure: tuple[float, str] | None = None,
     ) -> None:
         """Tell the rules and `fleetctl status` how the collector is doing."""
         ledger = self.ledger
@@ -127,6 +130,8 @@ class Pipeline:
                 outbox_size=outbox.depth(ledger).points,
                 refused=int(sum(refusals(ledger.counters()).values())),
                 ledger_error=self.ledger_error,
+                prometheus_failing_since=prometheus_failure and prometheus_failure[0],
+                prometheus_error=prometheus_failure[1] if prometheus_failure else "",
             )
             self.alerting.set_health(health)
             since, self._retired_until = self._retired_until, self.clock()
@@ -207,7 +212,13 @@ class Pipeline:
             kept = [
                 reading
                 for reading in readings
-                if reading.sample.end_ms > oldest_ms and raw.is_kept(reading, influx.raw_interval)
+                if reading.sample.end_ms > oldest_ms
+                and raw.is_kept(
+                    reading.origin.host,
+                    reading.sample.start_ms,
+                    reading.sample.end_ms,
+                    influx.raw_interval,
+                )
             ]
             outbox.put(self.ledger, Queue.RAW, *raw.encode(kept, now))
 

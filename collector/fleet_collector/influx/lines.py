@@ -18,13 +18,14 @@ def tag_value(text: str) -> str:
 
 
 @lru_cache(maxsize=65536)
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """Return a tag's value as it is written in a line."""
     return tag_value(text).translate(_ESCAPES)
 
 
 def tags(pairs: Iterable[tuple[str, str]]) -> str:
     """Return ',key=value,...'. The keys are ours, and the values anyone's."""
-    return "".join([f",{key}={_escaped(value)}" for key, value in pairs])
+    return "".join([f",{key}={escaped(value)}" for key, value in pairs])
 
 
 def line(

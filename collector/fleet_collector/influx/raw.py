@@ -1,6 +1,7 @@
 """Raw samples as points: the `device`, `workload` and `host` measurements."""
 
 import zlib
+from collections.abc import Mapping
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from fleet_collector.influx import lines
-from fleet_collector.ingest.readings import Reading
-from fleet_cost.usage import Account
+from fleet_collector.ingest.readings import HostUsage, Reading
+from fleet_cost.usage import WORK, Account
 
 DEVICE_FIELDS = (
     "utilization",
@@ -76,13 +77,13 @@ def _heads(account: Account, role: str = "") -> _Heads:
     )
 
 
-def is_kept(reading: Reading, interval: float) -> bool:
+def is_kept(host: str, start_ms: int, end_ms: int, interval: float) -> bool:
     """Tell whether a sample is the one that stands for its host in this interval."""
     if not (step := int(interval * 1000)):
         return True
     # Hosts take turns, so that InfluxDB sees a level load.
-    shift = zlib.crc32(reading.origin.host.encode())
-    return (reading.sample.start_ms + shift) // step != (reading.sample.end_ms + shift) // step
+    shift = zlib.crc32(host.encode())
+    return (start_ms + shift) // step != (end_ms + shift) // step
 
 
 def encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
@@ -118,6 +119,51 @@ def encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
             )
         )
         ends += [b" %d000000\n" % sample.end_ms] * (len(heads) - len(ends))
+    return _points(heads, records, ends)
+
+
+def encode_usage(
+    usages: list[HostUsage], memory_bytes: Mapping[str, float], interval: float, now: float
+) -> tuple[bytes, int]:
+    """Like `encode`, for one host that has no samples. `memory_bytes` are its devices' sizes."""
+    heads: list[bytes] = []
+    records: list[object] = []
+    ends: list[bytes] = []
+    for start, end, slices in usages:
+        place, seconds = slices[0].tariff.account, end - start
+        if not is_kept(place.host, round(start * 1000), round(end * 1000), interval):
+            continue
+        written: set[str] = set()
+        for series, tariff, usage, _, _, facts in slices:
+            head = _heads(tariff.account, series.role)
+            for name in sorted(facts.keys() - written) if series.accelerator else ():
+                fact, size = facts[name], memory_bytes.get(name) or None
+                written.add(name)
+                used = size and fact.memory_fraction and size * fact.memory_fraction
+                heads.append(head.device + lines.escaped(name).encode() + b" ")
+                records.append(
+                    _Device(
+                        seconds, 1, fact.utilization, power_watts=fact.power_watts,
+                        energy_joules=fact.power_watts and fact.power_watts * seconds,
+                        power_throttled_seconds=fact.throttled * seconds or None,
+                        memory_used_bytes=used,
+                        memory_total_bytes=size,
+                    )
+                )  # fmt: skip
+            counts = [
+                count if known else None
+                for count, known in zip(usage[WORK][::2], usage[WORK][1::2], strict=True)
+            ]
+            if series.purpose:
+                heads.append(head.workload + b" ")
+                records.append(_Workload(seconds, *counts))
+        heads.append(_heads(place._replace(workload="")).host + b" ")
+        records.append(_Host(seconds, devices=len(written), lag_seconds=now - end))
+        ends += [b" %d000000\n" % round(end * 1000)] * (len(heads) - len(ends))
+    return _points(heads, records, ends)
+
+
+def _points(heads: list[bytes], records: list[object], ends: list[bytes]) -> tuple[bytes, int]:
     # A flat JSON object of numbers is a field set but for its punctuation, and msgspec writes
     # numbers far faster than Python does.
     pieces = [b""] * (3 * len(heads))

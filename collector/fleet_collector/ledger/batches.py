@@ -100,6 +100,11 @@ def set_cursor(ledger: Ledger, number: int, cursor: str) -> None:
     ledger.db.execute("UPDATE batches SET cursor = ? WHERE id = ?", (cursor, number))
 
 
+def use_current_terms(ledger: Ledger, number: int) -> None:
+    """Have a batch that goes on taking facts price them as the collector now does."""
+    ledger.db.execute("UPDATE batches SET terms = ? WHERE id = ?", (ledger.get("terms"), number))
+
+
 def finish(ledger: Ledger, number: int) -> None:
     """Make all of a batch count at once. It may go on taking facts, which then count at once."""
     with ledger.writing():

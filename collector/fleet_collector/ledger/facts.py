@@ -19,7 +19,7 @@ from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import AGENTS
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
-from fleet_cost.facts import Fact, cut, outside
+from fleet_cost.facts import Fact, coarsened, cut, outside
 from fleet_cost.usage import Series
 
 # Facts under their labels.
@@ -66,6 +66,23 @@ def delete(ledger: Ledger, condition: str, *values: object) -> int:
     ledger.db.executemany("UPDATE bodies SET uses = uses - 1 WHERE id = ?", bodies)
     ledger.db.executemany("DELETE FROM bodies WHERE id = ? AND NOT uses", bodies)
     return len(bodies)
+
+
+def coarsen(ledger: Ledger, period: int, batch: int, step_ms: int) -> None:
+    """Store a batch's readings of a period in fewer facts, and in one row for each host."""
+    condition = "period = ? AND batch = ? AND NOT gap"
+    query = (
+        f"SELECT host, facts FROM facts JOIN bodies ON id = body WHERE {condition} ORDER BY host"
+    )
+    rows = ledger.db.execute(query, (period, batch)).fetchall()
+    delete(ledger, condition, period, batch)
+    for host, group in groupby(rows, itemgetter(0)):
+        by_series: dict[int, list[Fact]] = defaultdict(list)
+        for _, packed in group:
+            for number, facts in _decode(zlib.decompress(packed)):
+                by_series[number] += facts
+        fewer = [(ledger.series[n], coarsened(facts, step_ms)) for n, facts in by_series.items()]
+        store(ledger, period, host, Claim(True, 0, batch), fewer)
 
 
 def within(

@@ -12,6 +12,10 @@ from fleet_cost.names import HostNames
 from fleet_cost.terms import Placement
 from fleet_cost.usage import Series
 
+FOLLOWED = "followed"  # in the `meta` table: up to when a followed Prometheus has seen any host
+
+_SCRAPED_SILENCE, _SCRAPED_LAG = 120, 600
+
 
 class Notice(Struct):
     """Something that intake did to a host's samples, and when it last did."""
@@ -32,6 +36,7 @@ class Details(Struct, omit_defaults=True):
     refusal: str = ""
     refused_at: float | None = None
     notices: dict[str, Notice] = {}  # by the name of the counter that rose
+    scraped: float | None = None  # up to when a followed Prometheus has seen it
 
 
 class Host(Struct):
@@ -96,13 +101,19 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
     """Return every host by name, or only those not heard since a time."""
     query = (
         "SELECT name, details, presence, retired, state, max(heard) FROM hosts "
-        "LEFT JOIN streams ON host = name GROUP BY name HAVING ?1 IS NULL OR max(heard) < ?1"
+        "LEFT JOIN streams ON host = name GROUP BY name "
+        "HAVING ?1 IS NULL OR ifnull(max(heard), 0) < ?1"
     )
     tariffs, now = ledger.tariffs(), ledger.clock()
     found = []
     for name, stored, presence, retired, state, heard in ledger.db.execute(query, (heard_before,)):
         said = _decode(stored)
         stream = streams.decode(state) if state else streams.Stream("", "", 0)
+        status = _state(stream, now)
+        if said.scraped and said.scraped > (heard or 0) and status == "silent":
+            heard, status = said.scraped, _scraped_state(said.scraped, ledger.get(FOLLOWED), now)
+        if heard_before is not None and (heard is None or heard >= heard_before):
+            continue
         series = Series(name, said.site, said.rack, said.team)
         place = tariffs.of(series, now).account
         accounts = {
@@ -115,7 +126,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
                 site=place.site,
                 rack=place.rack,
                 team=place.team,
-                state="retired" if retired and retired >= stream.heard else _state(stream, now),
+                state="retired" if retired and retired >= (heard or 0) else status,
                 presence=presence,
                 accelerators={account.accelerator: count for account, count in accounts.items()},
                 prepaid=any(account.plan in ("committed", "owned") for account in accounts),
@@ -144,6 +155,13 @@ def never_reported(ledger: Ledger, sites: Collection[str], at: float) -> list[Pl
     latest = {row.host.casefold(): row for row in sorted(rows, key=lambda row: row.since)}
     unseen = (latest[name] for name in sorted(latest.keys() - seen))
     return [row for row in unseen if not sites or row.site in sites]
+
+
+def _scraped_state(scraped: float, followed: float, now: float) -> str:
+    """While the server is away its hosts are behind, since nothing shows that they are silent."""
+    if followed - scraped > _SCRAPED_SILENCE:
+        return "silent"
+    return "behind" if now - followed > _SCRAPED_LAG else "reporting"
 
 
 def _state(stream: streams.Stream, now: float) -> str:

@@ -11,6 +11,7 @@ from fleet_collector.settings.advisor import AdvisorSettings
 from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
+from fleet_collector.settings.prometheus import PrometheusSettings
 from fleet_core import settings
 from fleet_core.labels import label_key
 from fleet_core.settings import ConfigPath, Duration, Encoding, HttpUrl, MqttSettings, Section, Size
@@ -172,6 +173,7 @@ class CollectorSettings(settings.Settings):
     )
     files: list[FileSettings] = Field(default_factory=list)
     mqtt: MqttSettings = Field(default_factory=MqttSettings)
+    prometheus: PrometheusSettings | None = None
     influxdb: InfluxSettings | None = None
     http: HttpSettings = Field(default_factory=HttpSettings)
     ledger: LedgerSettings = Field(default_factory=LedgerSettings)
@@ -198,6 +200,11 @@ class CollectorSettings(settings.Settings):
     def rules_encoding(self) -> str:
         """The encoding of the rules file."""
         return self.layout(self.rules).encoding
+
+    @property
+    def uses_broker(self) -> bool:
+        """Whether agents are expected. A collector that only follows Prometheus has no `[mqtt]`."""
+        return self.prometheus is None or "mqtt" in self.model_fields_set
 
     def tables(self) -> Tables:
         """Read the user's tables and the catalogue."""

@@ -12,6 +12,7 @@ from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status
 from fleet_collector.ledger.hosts import Host
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
+from fleet_core.logs import redact
 from fleet_core.text import plural
 from fleet_core.units import DAY, HOUR, format_duration
 from fleet_cost.usage import total
@@ -50,6 +51,13 @@ class Outbox(Struct):
     age_seconds: float
 
 
+class FollowedServer(Struct):
+    """The Prometheus that the collector follows."""
+
+    url: str
+    booked_until: float | None
+
+
 class Status(Struct, kw_only=True):
     """The collector and its hosts."""
 
@@ -67,6 +75,7 @@ class Status(Struct, kw_only=True):
     alerts: dict[str, int]  # firing, by severity
     counters: dict[str, float]  # over the ledger's life
     ledger_bytes: int
+    prometheus: FollowedServer | None = None
     never_reported: list[str] = []  # hosts of hosts.csv
 
 
@@ -112,6 +121,9 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         alerts={severity: severities[severity] for severity in reversed(SEVERITIES)},
         counters={name: float(value) for name, value in counters.items()},
         ledger_bytes=int(gauges["ledger_bytes"]),
+        prometheus=FollowedServer(redact(server.url), ledger.get(hosts.FOLLOWED))
+        if (server := settings.prometheus)
+        else None,
         never_reported=[row.host for row in unseen],
     )
 
@@ -134,6 +146,9 @@ def _problems(health: Health, now: float) -> list[str]:
     found = []
     if (since := health.broker_down_since) is not None:
         found.append(f"The broker has been out of reach for {format_duration(max(0, now - since))}")
+    if (since := health.prometheus_failing_since) is not None:
+        lasted = format_duration(max(0, now - since))
+        found.append(f"Prometheus has shown nothing new for {lasted}: {health.prometheus_error}")
     if (since := health.influx_failing_since) is not None:
         lasted = format_duration(max(0, now - since))
         found.append(f"InfluxDB has been failing for {lasted}: {health.influx_error}")

@@ -26,6 +26,14 @@ Quantity = Literal[
 ]
 
 SLICE_LABEL = "GPU_I_ID"  # of a MIG slice, whose series repeat the whole card's watts
+# By the family of an instance type.
+NEURON_NAMES = {
+    "inf1": "AWS Inferentia",
+    "inf2": "AWS Inferentia2",
+    "trn1": "AWS Trainium1",
+    "trn2": "AWS Trainium2",
+    "trn3": "AWS Trainium3",
+}
 
 _MIB = 2**20
 

@@ -19,7 +19,7 @@ _CONFIG = "trtllm_model_config_info"
 _RANKS = ("pp_rank", "tp_rank")
 _PRECISIONS = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32"}
 # A router repeats both halves of a split deployment, and each half counts the whole request.
-_COUNTED_ELSEWHERE = {
+COUNTED_ELSEWHERE = {
     "prefill": ("output", "requests", "itl"),
     "decode": ("input", "cached", "ttft"),
 }
@@ -82,6 +82,27 @@ def _index(kind: Kind) -> dict[str, _Name]:
 _INDEX = {engine: _index(kind) for engine, kind in KINDS.items()}
 _WANTED = (_STARTED, _CONFIG, *{name for index in _INDEX.values() for name in index})
 
+# Each metric that counts tokens or requests, with its figure and its place among that one's names.
+COUNTERS = {
+    metric: (name.figure, name.choice)
+    for index in _INDEX.values()
+    for metric, name in index.items()
+    if name.figure in ("input", "cached", "output", "requests")
+}
+# The labels by which an engine tells its own series apart, as opposed to those of a scrape.
+ENGINE_LABELS = (
+    *("model_name", "model", "version", "engine", "engine_type", "WorkerId", "dp_rank", *_RANKS),
+    *(
+        "moe_ep_rank",
+        "finished_reason",
+        "is_streaming",
+        "priority",
+        "cache_source",
+        "source",
+        "status",
+    ),
+)
+
 
 def precision_name(text: str) -> str:
     """Return 'bf16' for 'torch.bfloat16', and nothing for a value that names no precision."""
@@ -100,6 +121,11 @@ def read_page(text: str) -> Page:
     points = list(distinct.values())
     if len(points) > MAX_SERIES:
         raise PageError(f"the page has more than {MAX_SERIES} series")
+    return read_points(points)
+
+
+def read_points(points: list[MetricLine]) -> Page:
+    """Return the figures in the series of one engine."""
     page = Page(_recognise(points))
     for point in points:
         if point.name == _STARTED:
@@ -138,7 +164,7 @@ def _fill(page: Page, index: Mapping[str, _Name], points: list[MetricLine]) -> N
         name, labels = index[point.name], point.labels
         side = labels.get("engine_type", "")
         if (name.label and labels.get(name.label) != name.value) or (
-            router and name.figure in _COUNTED_ELSEWHERE.get(side, ())
+            router and name.figure in COUNTED_ELSEWHERE.get(side, ())
         ):
             continue
         if side in ("prefill", "decode"):

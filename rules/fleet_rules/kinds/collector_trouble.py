@@ -11,7 +11,9 @@ from fleet_rules.kinds.agent_silent import unwatched
 from fleet_rules.rule import Computed, Rule
 from fleet_rules.subjects import Host
 
-Component = Literal["broker", "ledger", "influxdb", "outbox", "refusals", "receivers", "rules"]
+Component = Literal[
+    "broker", "prometheus", "ledger", "influxdb", "outbox", "refusals", "receivers", "rules"
+]
 
 
 class Trouble(NamedTuple):

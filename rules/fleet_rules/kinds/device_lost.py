@@ -5,11 +5,17 @@ from typing import Literal
 from pydantic import Field
 
 from fleet_core import text
+from fleet_core.messages import Device
 from fleet_rules.alerts import Alert, Finding, Severity
 from fleet_rules.rule import HostRule
 from fleet_rules.subjects import Host, monthly
 
 Status = Literal["lost", "stalled", "error", "missing"]
+
+
+def _devices(host: Host) -> tuple[Device, ...]:
+    """A host that is seen through Prometheus has no statuses, so its devices only go missing."""
+    return host.sample.devices if host.sample else ()
 
 
 class DeviceLost(HostRule):
@@ -29,16 +35,14 @@ class DeviceLost(HostRule):
 
     def judge(self, subject: Host, firing: Alert | None) -> bool | None:
         """A device that the agent cannot read, or was told to leave alone, has not recovered."""
-        assert subject.sample is not None
-        statuses = {device.status for device in subject.sample.devices}
+        statuses = {device.status for device in _devices(subject)}
         if not statuses.isdisjoint(self.when) or self._missing(subject):
             return True
         return None if firing and statuses - {"ok", "unmeasured"} else False
 
     def describe(self, subject: Host, currency: str) -> Finding:
         """Name the devices, and what they cost."""
-        assert subject.sample is not None
-        bad = [device for device in subject.sample.devices if device.status in self.when]
+        bad = [device for device in _devices(subject) if device.status in self.when]
         faults = [f"device {d.index} ({d.id}) is {d.status}" for d in bad[:4]]
         if len(bad) > len(faults):
             faults.append(f"so are {len(bad) - len(faults)} more")

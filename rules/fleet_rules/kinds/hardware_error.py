@@ -48,8 +48,7 @@ class HardwareError(HostRule):
 
     def judge(self, subject: Host, firing: Alert | None) -> bool | None:
         """Look at this sample alone; `keep_firing_for` is the memory."""
-        assert subject.sample is not None
-        return bool(self._errors(subject.sample))
+        return bool(subject.sample and self._errors(subject.sample))
 
     def describe(self, subject: Host, currency: str) -> Finding:
         """List the errors, and what draining the host would cost."""

@@ -1,0 +1,1 @@
+"""Facts from the raw samples of a Prometheus-compatible server."""

@@ -1,0 +1,189 @@
+"""Sorting token counters into the engines that they count."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleet_collector.ingest.prometheus import pods
+from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
+from fleet_collector.ingest.prometheus.pods import Pod
+from fleet_collector.ingest.prometheus.scrapes import running_total, usual_interval
+from fleet_collector.ingest.prometheus.window import Window
+from fleet_core.metrics.engines import KINDS, Figure
+from fleet_core.metrics.labels import SeriesLabels, address_of
+from fleet_core.metrics.page import COUNTED_ELSEWHERE, COUNTERS, ENGINE_LABELS, read_points
+from fleet_core.metrics.text import MetricLine
+
+# In the order of a fact's fields.
+FIGURES: tuple[Figure, ...] = ("output", "input", "requests", "cached")
+
+_LARGEST = 1e15
+
+
+@dataclass(eq=False)
+class ServedModel:
+    """One model of one engine in one window."""
+
+    pod: Pod
+    labels: SeriesLabels
+    engine: str
+    model: str
+    role: str
+    start_ms: int
+    end_ms: int
+    totals: dict[Figure, list[tuple[Times, Values]]]
+
+    @property
+    def label(self) -> str:
+        """How to name it to a person."""
+        return (
+            "/".join(filter(None, self.pod)) if self.pod.name else ":".join(address_of(self.labels))
+        )
+
+    def runs(self, times: Times) -> Values:
+        """Return 1 for each time at which its engine ran, and 0 for the others."""
+        return np.where((times >= self.start_ms) & (times < self.end_ms), 1.0, 0.0)
+
+    def counts(self, edges: Times) -> Values:
+        """Return each figure's increase between successive edges, or NaN where it is unknown."""
+        counts = np.full((len(FIGURES), len(edges) - 1), np.nan)
+        known = (edges[1:] > self.start_ms) & (edges[:-1] < self.end_ms)
+        for row, figure in enumerate(FIGURES):
+            if counters := self.totals.get(figure):
+                reached = np.zeros(len(edges))
+                for times, totals in counters:
+                    reached += totals[np.maximum(times.searchsorted(edges, "right") - 1, 0)]
+                counts[row, known] = (reached[1:] - reached[:-1])[known]
+        return counts
+
+
+def read_engines(window: Window) -> list[ServedModel]:
+    """Return the models that were served in a window."""
+    read = list(_counters(window))
+    # One job may know an engine's pod, and another only its address.
+    at: dict[tuple[str, str], set[Pod]] = defaultdict(set)
+    targets: dict[tuple[Pod, str, str], list[tuple[str, RawSeries]]] = defaultdict(list)
+    placed = [(pods.pod_of(window, s.labels), *address_of(s.labels)) for _, s in read]
+    for pod, address, _ in placed:
+        at[pod.cluster, address].update([pod] if pod.name else [])
+    at |= pods.at_addresses(window, {address for (_, address), some in at.items() if not some})
+    for (pod, address, port), each in zip(placed, read, strict=True):
+        if not pod.name and len(at[pod.cluster, address]) == 1:
+            (pod,) = at[pod.cluster, address]
+        site = window.labels.get(each[1].labels, "site")
+        targets[pod, "" if pod.name else f"{site}/{address}", port].append(each)
+    return [m for (pod, _, _), found in targets.items() for m in _models(window, pod, found)]
+
+
+def _counters(window: Window) -> Iterator[tuple[str, RawSeries]]:
+    """Yield the counters, without second names for a figure that every engine has a first for."""
+    having: dict[Figure, set[tuple[str, str]]] = defaultdict(set)
+    for name in sorted(COUNTERS.keys() & window.names, key=lambda n: (COUNTERS[n][1], n)):
+        figure, choice = COUNTERS[name]
+        if (
+            choice
+            and figure != "output"
+            and having["output"]
+            and having["output"] <= having[figure]
+        ):
+            continue
+        found = window.read(name)
+        late = [s.labels for s in found if window.start_ms < s.times[0] <= window.end_ms]
+        found += window.before(name, "", late, ("instance",), lambda each: frozenset(each.items()))
+        for labels, times, values in found:
+            if (valid := (values >= 0) & (values <= _LARGEST)).any():
+                having[figure].add((labels.get("instance", ""), labels.get("pod", "")))
+                yield (
+                    name,
+                    RawSeries(
+                        labels, *((times, values) if valid.all() else (times[valid], values[valid]))
+                    ),
+                )
+
+
+def _models(window: Window, pod: Pod, found: list[tuple[str, RawSeries]]) -> Iterator[ServedModel]:
+    counters = _distinct(window, found)
+    page = read_points(
+        [
+            point._replace(value=max(c.values[-1] for c in copies))
+            for point, copies in counters.items()
+        ]
+    )
+    by_key = {point.key: (point.name, copies) for point, copies in counters.items()}
+    with_tokens = {s.model for s in page.series if s.figure in ("input", "output")}
+    # Each stage of a Triton ensemble counts the request, and other programs use unprefixed names.
+    models = with_tokens or set(
+        page.models if page.engine == "triton" and len(page.models) == 1 else ()
+    )
+    if page.engine is None or (
+        page.engine == "trtllm" and not any(n.startswith("trtllm") for n, _ in found)
+    ):
+        return
+    kind, labels = (
+        KINDS[page.engine],
+        {k: v for _, s in reversed(found) for k, v in s.labels.items()},
+    )
+    role = given if (given := window.labels.get(labels, "role")) in COUNTED_ELSEWHERE else page.role
+    began: dict[str, int] = {}
+    for name, series in found:
+        for key in (name, ""):
+            began[key] = min(began.get(key, series.times[0]), series.times[0])
+    end_ms = max(series.times[-1] for _, series in found) + usual_interval([found[0][1]])
+    for model in sorted(models):
+        served = ServedModel(pod, labels, page.engine, model, role, began[""], end_ms, {})
+        window.noticed.saw(page.engine, served.label)
+        if page.handed_over and not role:
+            window.noticed.note("decoder", served.label)
+        own = [s for s in page.series if s.model == model]
+        for each in own:
+            if each.choice > min(s.choice for s in own if s.figure == each.figure):
+                continue
+            name, copies = by_key[each.key]
+            if (total := running_total(copies)) is None:
+                window.noticed.note("erratic", served.label)
+                served.totals = {}
+                break
+            times, totals = total
+            # A series that joins a known engine began at zero. Any other may be old.
+            if times[0] > began["" if kind.lazy else name]:
+                total = np.append(times[0] - 1, times), np.append(0.0, totals)
+            served.totals.setdefault(each.figure, []).append(total)
+        if kind.input_excludes_cached and "input" in served.totals:
+            served.totals["input"] += served.totals.get("cached", [])
+        for figure in COUNTED_ELSEWHERE.get(role, ()):
+            served.totals.pop(figure, None)  # type: ignore[call-overload]
+        yield served
+
+
+def _distinct(
+    window: Window, found: list[tuple[str, RawSeries]]
+) -> dict[MetricLine, list[RawSeries]]:
+    """Return an engine's counters, each with the copies that different scrapers made of it."""
+    alike: dict[Hashable, list[list[RawSeries]]] = defaultdict(list)
+    counters: dict[MetricLine, list[RawSeries]] = {}
+    for name, series in sorted(found, key=lambda each: sorted(each[1].labels.items())):
+        own = {key: value for key in ENGINE_LABELS if (value := series.labels.get(key))}
+        if "model" in window.labels.chosen:
+            own["model_name"] = window.labels.get(series.labels, "model")
+        known = alike[name, *own.items()]
+        for copies in known:
+            if not any(_differ(window, series, other) for other in copies):
+                copies.append(series)
+                break
+        else:
+            own["number"] = str(len(known))
+            text = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in own.items())
+            known.append(counters.setdefault(MetricLine(name, text, 0), [series]))
+    return counters
+
+
+def _differ(window: Window, one: RawSeries, other: RawSeries) -> bool:
+    """Tell whether one scrape gave two values, as it does for a label that is not known here."""
+    scrapers = {(s.labels.get("job"), window.labels.get(s.labels, "replica")) for s in (one, other)}
+    if len(scrapers) > 1:
+        return False
+    _, here, there = np.intersect1d(one.times, other.times, True, True)
+    return bool((one.values[here] != other.values[there]).any())

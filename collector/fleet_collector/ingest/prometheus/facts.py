@@ -1,0 +1,274 @@
+"""A window's devices and engines as facts. Tokens go to the devices of whoever served them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleet_collector.ingest.prometheus import pods
+from fleet_collector.ingest.prometheus.client import Times, Values
+from fleet_collector.ingest.prometheus.devices import (
+    NOBODY,
+    SLURM,
+    Machine,
+    ScrapedDevice,
+    machine_of,
+    read_devices,
+)
+from fleet_collector.ingest.prometheus.engines import FIGURES, ServedModel, read_engines
+from fleet_collector.ingest.prometheus.pods import Pod
+from fleet_collector.ingest.prometheus.shares import Holding, Tenant, divide
+from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ledger.devices import DeviceName
+from fleet_core.labels import fold_labels
+from fleet_core.messages import MAX_LABEL_LENGTH
+from fleet_core.metrics.labels import SeriesLabels, address_of, workload_of_pod
+from fleet_cost.catalogue import Catalogue
+from fleet_cost.facts import Fact
+from fleet_cost.usage import Series
+
+# No fact crosses a multiple of this, which divides a quarter hour.
+FACT_MS = 300_000
+
+
+class DeviceFacts(NamedTuple):
+    """One device under one set of labels. Its facts get the device's id when they are booked."""
+
+    series: Series
+    device: DeviceName
+    observed: list[Fact]
+    gaps: list[Fact]
+    memory_bytes: float = 0.0
+
+
+def facts_of(window: Window, catalogue: Catalogue) -> list[DeviceFacts]:
+    """Read a window from the server, and return its facts."""
+    return list(_Fleet(window, catalogue).facts())
+
+
+class _Fleet:
+    def __init__(self, window: Window, catalogue: Catalogue) -> None:
+        self._window = window
+        inside = np.arange(window.start_ms // FACT_MS + 1, -(-window.end_ms // FACT_MS)) * FACT_MS
+        self._grid = np.array([window.start_ms, *inside, window.end_ms])
+        self._hosts: dict[Machine, list[ScrapedDevice]] = defaultdict(list)
+        self._aliases: dict[tuple[str, str], set[Machine]] = defaultdict(set)
+        self._pods: dict[Pod, Machine] = {}
+        for device in read_devices(window):
+            self._hosts[device.machine].append(device)
+            self._pods |= {
+                pod: device.machine for _, pod in device.holders if pod not in (NOBODY, SLURM)
+            }
+            for alias in device.aliases:
+                self._aliases[device.machine.cluster, alias].add(device.machine)
+            if not device.unit.accelerator:
+                window.noticed.note("accelerator", device.label)
+            elif (chip := catalogue.find(device.unit.accelerator)) and not device.memory_bytes:
+                device.memory_bytes[""] = (chip.memory_gb or 0) * 2**30
+        self._tenants: dict[Machine, dict[Hashable, Tenant]] = defaultdict(dict)
+        self._serving: dict[Hashable, list[ServedModel]] = defaultdict(list)
+        self._homes: dict[ServedModel, Machine] = {}
+        self._place_pods()
+        self._place_engines(read_engines(window))
+        window.noticed.pods |= bool(self._pods)
+        self._pod_labels = pods.describe(window, "kube_pod_labels", self._pods)
+
+    def _place_pods(self) -> None:
+        """Where a host's exporter names no pods, share its devices by what each pod asked for."""
+        naming = {
+            (d.machine.cluster, d.exporter.name)
+            for m in set(self._pods.values())
+            for d in self._hosts[m]
+        }
+        self._blind = {
+            m for m, some in self._hosts.items() if (m.cluster, some[0].exporter.name) not in naming
+        }
+        for place, requests in pods.requests(self._window).items() if self._blind else ():
+            for machine in self._aliases.get(place, set()) & self._blind:
+                for request in requests:
+                    self._pods[request.pod] = machine
+                    self._tenants[machine][request.pod] = partial(
+                        request.share, len(self._hosts[machine])
+                    )
+        self._blind -= self._tenants.keys()
+
+    def _place_engines(self, models: list[ServedModel]) -> None:
+        """An engine whose pod holds no device has its host's, unless pods are named there."""
+        window = self._window
+        nodes = pods.nodes(window, {each.pod for each in models} - self._pods.keys())
+        for each in models:
+            if each.pod in self._pods:
+                self._homes[each] = self._pods[each.pod]
+                self._serving[each.pod].append(each)
+                continue
+            names = [
+                nodes.get(each.pod, ""),
+                *window.labels.host_names(each.labels),
+                address_of(each.labels)[0],
+            ]
+            own = machine_of(
+                window,
+                each.labels,
+                next(filter(None, names), "")
+                or window.labels.get(each.labels, "host")
+                or "unknown",
+            )
+            known = next(
+                filter(None, (self._aliases.get((own.cluster, n)) for n in names if n)), set()
+            )
+            known = {machine for machine in known if len(known) == 1 or machine.site == own.site}
+            self._homes[each] = home = known.pop() if len(known) == 1 else own
+            if home in self._blind and each.role != "frontend":
+                self._tenants[home][each] = each.runs
+                self._serving[each].append(each)
+            elif each.role != "frontend":
+                window.noticed.note("unplaced", each.label)
+
+    def facts(self) -> Iterator[DeviceFacts]:
+        working: dict[ServedModel, list[tuple[ScrapedDevice, Series, Holding]]] = defaultdict(list)
+        for machine, devices in self._hosts.items():
+            size = _most_at_once(devices)
+            for device in devices:
+                for holding in divide(self._window, device, self._tenants[machine], self._grid):
+                    series = self._held(device, holding.holder, size)
+                    if not (models := self._serving.get(holding.holder)):
+                        yield _device_facts(device, series, holding, 1, None)
+                    for model in models or ():
+                        working[model].append((device, self._served(series, model), holding))
+        for model, home in self._homes.items():
+            holdings = [holding for _, _, holding in working[model]]
+            counts, left = _share_out(model, holdings, self._grid)
+            for (device, series, holding), own in zip(working[model], counts, strict=True):
+                yield _device_facts(
+                    device, series, holding, len(self._serving[holding.holder]), own
+                )
+            if left:
+                series = self._labelled(
+                    home, model.pod, model.labels, self._pod_labels.get(model.pod, {})
+                )
+                itself = DeviceName(series.host, home.site or None, "", None, "")
+                yield DeviceFacts(self._served(series, model), itself, left, [])
+
+    def _held(self, device: ScrapedDevice, holder: Hashable, size: int) -> Series:
+        own = [s for (_, pod), some in device.holders.items() if pod == holder for s in some]
+        free = [s for (_, pod), some in device.holders.items() if pod == NOBODY for s in some]
+        labels = {k: v for each in reversed(own or free) for k, v in each.labels.items()}
+        pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
+        series = self._labelled(device.machine, pod, labels, self._pod_labels.get(pod, {}))
+        name = device.unit.accelerator[:MAX_LABEL_LENGTH] or "unknown"
+        return series._replace(accelerator=name, host_devices=size)
+
+    def _labelled(
+        self, machine: Machine, pod: Pod, labels: SeriesLabels, of_pod: SeriesLabels
+    ) -> Series:
+        names = self._window.labels
+        workload = names.get(of_pod, "workload") or names.get(labels, "workload")
+        own = {"namespace": pod.namespace * bool(pod.name), "user": labels.get("job_user", "")}
+        return Series(
+            machine.host[:MAX_LABEL_LENGTH],
+            machine.site,
+            names.get(labels, "rack"),
+            names.or_stand_in(labels, "team"),
+            workload=workload or (pod.name and workload_of_pod(pod.name)),
+            workload_team=names.get(of_pod, "team", "label_team"),
+            imported=True,
+            labels=fold_labels(names.own_stand_ins | names.own(labels)),
+            workload_labels=fold_labels(
+                own | names.own({k: v for k, v in of_pod.items() if k.startswith("label_")})
+            ),
+        )
+
+    def _served(self, series: Series, model: ServedModel) -> Series:
+        names = self._window.labels
+        team = names.get(model.labels, "team")
+        own = names.own(model.labels).items() - set(series.labels)
+        return series._replace(
+            workload=names.get(model.labels, "workload")
+            or series.workload
+            or model.model
+            or model.engine,
+            workload_team=series.workload_team or ("" if team == series.team else team),
+            model=model.model[:MAX_LABEL_LENGTH],
+            purpose="inference",
+            role=model.role,
+            workload_labels=fold_labels(dict(own) | dict(series.workload_labels)),
+        )
+
+
+def _most_at_once(devices: list[ScrapedDevice]) -> int:
+    """Return how many devices a host has. A card that replaces another adds none."""
+    spans = [device.span for device in devices]
+    at_once = max(sum(start <= time <= end for start, end in spans) for time, _ in spans)
+    return max(at_once, len({device.unit.number for device in devices}))
+
+
+def _share_out(
+    model: ServedModel, holdings: list[Holding], grid: Times
+) -> tuple[list[Values], list[Fact]]:
+    """Return a model's counts for each piece of its holdings, and facts for those that fit none.
+
+    Counts are whole numbers, and add up to the counters' increase.
+    """
+    lasting = np.clip((model.start_ms, model.end_ms), grid[0], grid[-1])
+    edges = np.unique(
+        np.concatenate([grid, lasting, *(h.starts for h in holdings), *(h.ends for h in holdings)])
+    )
+    starts, counts = edges[:-1], model.counts(edges)
+    pieces = [each.ends.searchsorted(starts, "right") for each in holdings]
+    weights = np.zeros((len(holdings) + 1, len(starts)))
+    for row, (each, piece) in enumerate(zip(holdings, pieces, strict=True), 1):
+        inside = np.append(each.starts, edges[-1])[piece] <= starts
+        weights[row, inside] = each.share[piece[inside]]
+    reached = weights.cumsum(0)
+    held, left = np.flatnonzero(reached[-1]), []
+    for at in np.flatnonzero((reached[-1] == 0) & ~np.isnan(counts).all(0)).tolist():
+        # An engine and its devices are scraped at different moments, and each misses some.
+        nearest = held[abs(held - at).argmin()] if len(held) else at
+        if len(held) and abs(starts[nearest] - starts[at]) <= FACT_MS:
+            counts[:, nearest] = np.nan_to_num(counts[:, nearest]) + counts[:, at]
+        else:
+            figures = _whole(counts[:, at])
+            left.append(
+                Fact(int(starts[at]), int(edges[at + 1]), 0, 0.0, None, None, None, None, *figures)
+            )
+    given = np.rint(counts[:, held] * (reached[:, None, held] / reached[-1, held]))
+    found = []
+    for row, (each, piece) in enumerate(zip(holdings, pieces, strict=True), 1):
+        mine = weights[row, held] > 0
+        own = (given[row] - given[row - 1])[:, mine]
+        sums, known = np.zeros((2, len(each.starts), len(FIGURES)))
+        np.add.at(sums, piece[held[mine]], np.nan_to_num(own).T)
+        np.add.at(known, piece[held[mine]], 1.0 * ~np.isnan(own).T)
+        found.append(np.where(known, sums, np.nan).T)
+    return found, left
+
+
+def _optional(column: Values) -> list[Any]:
+    values: list[Any] = column.tolist()
+    return [None if v != v else v for v in values] if np.isnan(column).any() else values
+
+
+def _whole(column: Values) -> list[Any]:
+    return [None if v != v else int(v) for v in column.tolist()]
+
+
+def _device_facts(
+    device: ScrapedDevice, series: Series, holding: Holding, among: int, counts: Values | None
+) -> DeviceFacts:
+    """Return the facts of a holding, or of one of the models `among` which it is divided."""
+    seconds = (holding.ends - holding.starts) * holding.share / 1000 / among
+    readings = [_optional(row) for row in holding.readings]
+    figures = [repeat(None)] * len(FIGURES) if counts is None else [_whole(row) for row in counts]
+    columns = (
+        *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), seconds.tolist()),
+        *(*readings[:3], repeat(None), *figures, repeat(None), *readings[3:]),
+    )
+    gaps = [Fact(a, b, 0, (b - a) * share / 1000 / among) for a, b, share in holding.gaps]
+    unit, size = device.unit, device.memory_bytes.get("") or sum(device.memory_bytes.values())
+    name = DeviceName(
+        series.host, series.site or None, unit.uuid or None, unit.number, series.accelerator
+    )
+    return DeviceFacts(series, name, list(map(Fact, *columns)), gaps, size)
