@@ -8,7 +8,7 @@ from rich.text import Text
 
 from fleet_collector.analysis.report import Report
 from fleet_collector.views import tables, wording
-from fleet_collector.views.columns import Column
+from fleet_collector.views.columns import ReportColumn
 from fleet_core.text import money
 from fleetctl.terminal import console, plain, table
 
@@ -61,7 +61,7 @@ def _print_rows(out: Console, part: tables.Table) -> None:
         out.print(plain(f"{hidden:,} smaller rows are in the total; --limit 0 shows them.", "dim"))
 
 
-def _fitting(columns: Sequence[Column], cells: list[list[str]], width: int) -> list[int]:
+def _fitting(columns: Sequence[ReportColumn], cells: list[list[str]], width: int) -> list[int]:
     """Return the columns to show: the least important go until the names have room."""
     sizes = [
         2 + max(*map(len, column.header.split("\n")), *(len(row[at]) for row in cells))

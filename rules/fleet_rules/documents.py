@@ -16,7 +16,7 @@ _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 _LISTS = ("rules", "inhibit", "disable", "match", "ignore", "labels", "hosts", "series", "alerts")
 
 
-class Entry(dict[str, Any]):
+class LocatedMapping(dict[str, Any]):
     """A YAML mapping that knows where it and its keys are."""
 
     line: int = 1
@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
     }
 
 
-def _entry(loader: _Loader, node: yaml.MappingNode) -> Entry:
+def _entry(loader: _Loader, node: yaml.MappingNode) -> LocatedMapping:
     lines: dict[str, int] = {}
     for key, _ in node.value:
         if isinstance(key.value, Hashable) and key.value in lines:
@@ -41,7 +41,9 @@ def _entry(loader: _Loader, node: yaml.MappingNode) -> Entry:
             )
         lines[str(key.value)] = key.start_mark.line + 1
     pairs = loader.construct_mapping(node, deep=True).items()
-    entry = Entry({str(k): value for k, value in pairs if value is not None or k not in _LISTS})
+    entry = LocatedMapping(
+        {str(k): value for k, value in pairs if value is not None or k not in _LISTS}
+    )
     entry.line, entry.lines = node.start_mark.line + 1, lines
     return entry
 
@@ -49,7 +51,7 @@ def _entry(loader: _Loader, node: yaml.MappingNode) -> Entry:
 _Loader.add_constructor("tag:yaml.org,2002:map", _entry)
 
 
-def parse(source: str, place: str, example: str) -> Entry:
+def parse(source: str, place: str, example: str) -> LocatedMapping:
     """Return the one mapping in a YAML text. `example` is the key that it should start with."""
     source = source.replace("\N{NO-BREAK SPACE}", " ")  # from an example copied off a web page
     try:
@@ -69,12 +71,12 @@ def parse(source: str, place: str, example: str) -> Entry:
         raise InputError(f"{place}: not valid YAML: remove a !!tag or a \\U escape") from None
     if len(documents) > 1:
         raise InputError(f"{place}: it holds several YAML documents; remove the --- between them")
-    if not documents or not isinstance(documents[0], Entry):
+    if not documents or not isinstance(documents[0], LocatedMapping):
         raise InputError(f"{place}: the file should start with `{example}:` and a list under it")
     return documents[0]
 
 
-def validate(model: type[ModelT], entry: Entry, place: str, what: str = "") -> ModelT:
+def validate(model: type[ModelT], entry: LocatedMapping, place: str, what: str = "") -> ModelT:
     """Return a mapping as a model, or raise InputError with the line of the key at fault."""
     try:
         return model.model_validate(entry)
@@ -84,13 +86,13 @@ def validate(model: type[ModelT], entry: Entry, place: str, what: str = "") -> M
         raise InputError(f"{place}: line {line}: {what}{explain(error, model)}") from None
 
 
-def _line(entry: Entry, steps: tuple[int | str, ...]) -> int:
+def _line(entry: LocatedMapping, steps: tuple[int | str, ...]) -> int:
     line = entry.line
     value: Any = entry
     for step in steps:
-        if isinstance(value, Entry):
+        if isinstance(value, LocatedMapping):
             line, value = value.lines.get(str(step), value.line), value.get(str(step))
         elif isinstance(value, list) and isinstance(step, int) and step < len(value):
             value = value[step]
-            line = value.line if isinstance(value, Entry) else line
+            line = value.line if isinstance(value, LocatedMapping) else line
     return line

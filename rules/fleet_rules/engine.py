@@ -10,7 +10,7 @@ from fleet_rules.kinds.agent_silent import Absence
 from fleet_rules.machine import Episode, Machine
 from fleet_rules.rule import Computed, Rule, Subject, WindowRule
 from fleet_rules.ruleset import RuleSet
-from fleet_rules.subjects import Host, Part, Workload, shared
+from fleet_rules.subjects import Host, Part, TrackedWorkload, shared
 from fleet_rules.windows import STEPS
 
 # So that a large fleet that is all absent, as just after a start, does not crowd out intake.
@@ -87,7 +87,7 @@ class Engine:
         for rule in self.rules[scope]:
             self.machine.step_all(rule, subjects, now)
 
-    def evaluate(self, now: float) -> list[Workload]:
+    def evaluate(self, now: float) -> list[TrackedWorkload]:
         """Judge what samples have touched, and what is overdue. Return the workloads judged."""
         fleet = self.fleet
         if abs(now - self._swept) >= 1:
@@ -111,7 +111,7 @@ class Engine:
             self.advance(workload, now)
         return due
 
-    def advance(self, workload: Workload, now: float) -> None:
+    def advance(self, workload: TrackedWorkload, now: float) -> None:
         """Move a workload's windows up to its last sample, and judge it."""
         for window in workload.windows.values():
             window.reach(workload.peak)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from fleet_cost.usage import Account
-from fleet_rules.subjects import Feed, Host, Identity, Part, Rack, Workload, present
+from fleet_rules.subjects import Feed, Host, Identity, Part, Rack, TrackedWorkload, present
 from fleet_rules.windows import Window
 
 Budgets = Callable[[str, str], float | None]
@@ -49,9 +49,9 @@ class Fleet:
 
     def __init__(self, budgets: Budgets) -> None:
         self.hosts: dict[str, Host] = {}
-        self.workloads: dict[str, Workload] = {}
+        self.workloads: dict[str, TrackedWorkload] = {}
         self.racks: dict[str, Rack] = {}
-        self.touched_workloads: dict[Workload, None] = {}
+        self.touched_workloads: dict[TrackedWorkload, None] = {}
         self.touched_racks: dict[Rack, None] = {}
         self.gone: list[tuple[str, str]] = []  # scope and key
         self.unsaved: set[str] = set()  # hosts that were added, changed or removed
@@ -156,10 +156,10 @@ class Fleet:
         self.unsaved.add(host.key)
         return part
 
-    def workload(self, key: str, start: float) -> Workload:
+    def workload(self, key: str, start: float) -> TrackedWorkload:
         """Return a workload, after adding it if it is new."""
         if (workload := self.workloads.get(key)) is None:
-            workload = Workload(key, {}, last=start, judged=start, saved_at=start)
+            workload = TrackedWorkload(key, {}, last=start, judged=start, saved_at=start)
             self.workloads[key] = workload
             self._open_windows(workload)
         return workload
@@ -209,14 +209,14 @@ class Fleet:
             rack.measure(now)
             self._drop_if_empty(rack)
 
-    def _open_windows(self, workload: Workload) -> None:
+    def _open_windows(self, workload: TrackedWorkload) -> None:
         kept = workload.windows
         workload.windows = {length: kept.get(length) or Window(length) for length in self.lengths}
         for length, window in workload.windows.items():
             if length not in kept:
                 window.mark(workload.last, workload.totals, workload.latencies.copy())
 
-    def _rewind(self, workload: Workload, start: float) -> None:
+    def _rewind(self, workload: TrackedWorkload, start: float) -> None:
         """Start the windows over, because the clock has stepped back."""
         workload.last = workload.judged = workload.saved_at = start
         workload.windows = {}

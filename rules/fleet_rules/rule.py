@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from fleet_core.settings import Duration, Section, check_url
 from fleet_rules.alerts import Alert, Delivery, Finding, Severity
 from fleet_rules.selectors import HOST_LABELS, SUBJECT_LABELS, Selector, check_labels, selects
-from fleet_rules.subjects import Host, Workload
+from fleet_rules.subjects import Host, TrackedWorkload
 
 
 class Subject(Protocol):
@@ -129,7 +129,7 @@ class HostRule(Rule[Host]):
         return "host"
 
 
-class WindowRule(Rule[Workload]):
+class WindowRule(Rule[TrackedWorkload]):
     """A rule over a workload's recent past."""
 
     window: Duration = Field(3600, ge=1, le=7 * 86400, description="How far back it looks.")

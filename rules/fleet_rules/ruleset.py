@@ -14,7 +14,7 @@ from fleet_core.errors import InputError, suggest
 from fleet_core.labels import check_dimensions
 from fleet_core.settings import Duration, Percentage, Section
 from fleet_rules import documents
-from fleet_rules.documents import Entry
+from fleet_rules.documents import LocatedMapping
 from fleet_rules.muting import Inhibition
 from fleet_rules.registry import KINDS
 from fleet_rules.rule import Rule
@@ -25,7 +25,7 @@ SHIPPED = "the shipped rules"
 _NAMES_SHOWN = 3
 
 
-class Options(Section):
+class RuleOptions(Section):
     """The top level of rules.yaml."""
 
     rules: list[Any] = Field([], description="The rules.")
@@ -47,7 +47,7 @@ class RuleSet:
     """A checked rules file."""
 
     rules: tuple[Rule[Any], ...]
-    options: Options
+    options: RuleOptions
 
     @property
     def dropped(self) -> list[str]:
@@ -102,10 +102,10 @@ def load_rules(path: Path | None, encoding: str = "") -> RuleSet:
 def parse_rules(source: str, place: str) -> RuleSet:
     """Return the rules in a YAML text, which errors call `place`."""
     document = documents.parse(source, place, "rules")
-    options = documents.validate(Options, document, place)
+    options = documents.validate(RuleOptions, document, place)
     rules: dict[str, Rule[Any]] = {}
     for number, entry in enumerate(options.rules, 1):
-        if not isinstance(entry, Entry):
+        if not isinstance(entry, LocatedMapping):
             raise InputError(f"{place}: rule {number} is not a set of keys, such as `kind: ...`")
         rule = _rule(entry, place)
         if rules.setdefault(rule.name, rule) is not rule:
@@ -127,7 +127,7 @@ def parse_rules(source: str, place: str) -> RuleSet:
     return RuleSet(tuple(rules.values()), options)
 
 
-def _rule(entry: Entry, place: str) -> Rule[Any]:
+def _rule(entry: LocatedMapping, place: str) -> Rule[Any]:
     for key in {"kind", "severity", "delivery", "metric"} & set(entry):
         entry[key] = str(entry[key] or "").strip().lower()
     kind = entry.pop("kind", "")

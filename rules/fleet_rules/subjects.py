@@ -118,7 +118,7 @@ class Part:
     key: str
     identity: Identity
     host: Host
-    workload: "Workload"
+    workload: "TrackedWorkload"
     seen: float = 0.0
     account: Account | None = None  # in its last sample
     further: dict[str, str] = field(default_factory=dict)  # its purpose, plan and the user's labels
@@ -139,7 +139,7 @@ class Part:
 
 
 @dataclass(slots=True, eq=False)
-class Workload:
+class TrackedWorkload:
     """A deployment's devices of one type, or those of one host that nobody holds."""
 
     key: str

@@ -7,7 +7,7 @@ import pytest
 from fleet_rules.metrics import METRICS
 from fleet_rules.registry import KINDS
 from fleet_rules.rule import Rule
-from fleet_rules.ruleset import Options, load_rules, parse_rules
+from fleet_rules.ruleset import RuleOptions, load_rules, parse_rules
 from tests.support.processes import REPO
 
 ALERTS = (REPO / "docs/alerts.md").read_text()
@@ -37,7 +37,7 @@ def test_every_key_of_a_kind_is_documented(kind):
 
 def test_the_common_keys_the_metrics_and_the_shipped_rules_are_documented():
     shipped = [rule.name for rule in load_rules(None).rules]
-    assert missing([*keys(Rule), *keys(Options), *shipped], ALERTS) == []
+    assert missing([*keys(Rule), *keys(RuleOptions), *shipped], ALERTS) == []
     assert missing(METRICS, KINDS_PAGE) == []
 
 

@@ -9,7 +9,7 @@ from fleet_rules.machine import Machine
 from fleet_rules.muting import Silence
 from fleet_rules.paging import Pager
 from fleet_rules.rule import Computed, Rule
-from fleet_rules.ruleset import Options, RuleSet
+from fleet_rules.ruleset import RuleOptions, RuleSet
 from fleet_rules.selectors import selects
 from fleet_rules.windows import STEPS, Totals, Window
 
@@ -64,7 +64,7 @@ def test_each_page_is_sent_once_unmuted_and_is_always_closed(events, quiet, wait
     rules = (Told(name="Low"), Told(name="High", severity="critical", keep_firing_for=2))
     silence = Silence(id="s", match={"host": ("a",)}, starts_at=quiet[0], ends_at=sum(quiet))
     machine = machine_of(*rules)
-    options = Options(group_wait=wait, group_interval=interval)
+    options = RuleOptions(group_wait=wait, group_interval=interval)
     pager = Pager(RuleSet(rules, options), machine, [silence])
     opened = set()
 

@@ -12,7 +12,7 @@ from fleet_collector.influx.reversal import last_revisions, reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import books, lineage, outbox, periods
 from fleet_collector.ledger.files import StorageError
-from fleet_collector.ledger.outbox import Batch, Queue
+from fleet_collector.ledger.outbox import Queue, QueueHead
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import InfluxSettings
 from fleet_core.backoff import Backoff
@@ -132,7 +132,7 @@ class Shipper:
         log.info("cancelling InfluxDB entries from after the backup", entries=len(points))
         return True
 
-    async def _send(self, batch: Batch) -> bool:
+    async def _send(self, batch: QueueHead) -> bool:
         queue, ledger = batch.queue, self._ledger
         write = partial(self._server.write, raw=queue is Queue.RAW)
         if (rejections := await self._try(queue, partial(deliver, write, batch.body))) is None:

@@ -20,7 +20,7 @@ class Queue(StrEnum):
     RAW = "raw"  # goes to the short retention
 
 
-class Batch(NamedTuple):
+class QueueHead(NamedTuple):
     """The head of a queue."""
 
     queue: Queue
@@ -66,7 +66,7 @@ def put_lines(ledger: Ledger, queue: Queue, lines: list[str]) -> None:
         put(ledger, queue, "".join(some).encode(), len(some))
 
 
-def head(ledger: Ledger, queue: Queue) -> Batch | None:
+def head(ledger: Ledger, queue: Queue) -> QueueHead | None:
     """Return the oldest points of a queue."""
     bodies: list[bytes] = []
     last_id = points = size = 0
@@ -80,7 +80,7 @@ def head(ledger: Ledger, queue: Queue) -> Batch | None:
         bodies.append(body)
         last_id, points, size = number, points + count, size + len(body)
     cursor.close()
-    return Batch(queue, last_id, points, b"".join(bodies), more) if bodies else None
+    return QueueHead(queue, last_id, points, b"".join(bodies), more) if bodies else None
 
 
 def remove(ledger: Ledger, queue: Queue, last_id: int) -> None:

@@ -10,7 +10,7 @@ from fleet_collector.views.wording import change
 from fleet_core.text import UNKNOWN, count, latency, money, percent
 
 
-class Column(NamedTuple):
+class ReportColumn(NamedTuple):
     """A figure of a row. Where room is short, the highest `rank` goes first."""
 
     header: str  # may have two lines
@@ -30,7 +30,7 @@ class Column(NamedTuple):
         return self.write(row[self.key])
 
 
-def spend_columns(report: Report) -> list[Column]:
+def spend_columns(report: Report) -> list[ReportColumn]:
     """Return the columns of spend and use that have anything in them."""
     cash = partial(money, currency=report.currency)
 
@@ -39,47 +39,47 @@ def spend_columns(report: Report) -> list[Column]:
         return "+" * ((cents or 0) > 0) + cash(cents)
 
     columns = [
-        Column("spend", "cost", cash, 0),
-        Column("change", "cost_change", change, 7),
-        Column("change\nin spend", "cost_difference", signed, 2),
-        Column("busy", "busy_cost", cash, 4),
-        Column("idle", "idle_cost", cash, 1),
-        Column("unob-\nserved", "unobserved_cost", cash, 3),
-        Column("unused\ncapacity", "unused_capacity_cost", cash, 1),
-        Column("of which\nshared", "shared_cost", cash, 2),
-        Column("device\nhours", "device_hours", count, 6),
-        Column("unpriced\nhours", "unpriced_device_hours", count, 2),
-        Column("util", "utilization", percent, 2),
-        Column("HBM\nmean", "memory_fraction", percent, 9),
-        Column("HBM\npeak", "peak_memory_fraction", percent, 8),
-        Column("kWh", "energy_kwh", count, 5),
+        ReportColumn("spend", "cost", cash, 0),
+        ReportColumn("change", "cost_change", change, 7),
+        ReportColumn("change\nin spend", "cost_difference", signed, 2),
+        ReportColumn("busy", "busy_cost", cash, 4),
+        ReportColumn("idle", "idle_cost", cash, 1),
+        ReportColumn("unob-\nserved", "unobserved_cost", cash, 3),
+        ReportColumn("unused\ncapacity", "unused_capacity_cost", cash, 1),
+        ReportColumn("of which\nshared", "shared_cost", cash, 2),
+        ReportColumn("device\nhours", "device_hours", count, 6),
+        ReportColumn("unpriced\nhours", "unpriced_device_hours", count, 2),
+        ReportColumn("util", "utilization", percent, 2),
+        ReportColumn("HBM\nmean", "memory_fraction", percent, 9),
+        ReportColumn("HBM\npeak", "peak_memory_fraction", percent, 8),
+        ReportColumn("kWh", "energy_kwh", count, 5),
     ]
     always = ("cost", "busy_cost", "idle_cost", "device_hours", "utilization")
     return [column for column in columns if column.key in always or _used(report, column)]
 
 
-def unit_columns(report: Report) -> list[Column]:
+def unit_columns(report: Report) -> list[ReportColumn]:
     """Return the columns of output, unit cost and latency that have anything in them."""
     cash = partial(money, currency=report.currency)
     columns = [
-        Column("tokens\nout", "output_tokens", count, 1),
-        Column("per M\nout", "serving_cost_per_million_output_tokens", cash, 0),
-        Column("no\nidle", "no_idle_cost_per_million_output_tokens", cash, 2),
-        Column("per M\nin", "serving_cost_per_million_input_tokens", cash, 11),
-        Column("per M\nblended", "serving_cost_per_million_blended_tokens", cash, 6),
-        Column("per k\nrequests", "serving_cost_per_thousand_requests", cash, 8),
-        Column("per k\nimages", "serving_cost_per_thousand_images", cash, 2),
-        Column("vs\nAPI", "cost_over_api", _times, 3),
-        Column("J per\ntoken", "joules_per_output_token", count, 7),
-        Column("TTFT\np95", "ttft_p95_seconds", latency, 4),
-        Column("TTFT\np99", "ttft_p99_seconds", latency, 9),
-        Column("ITL\np95", "itl_p95_seconds", latency, 5),
-        Column("ITL\np99", "itl_p99_seconds", latency, 10),
+        ReportColumn("tokens\nout", "output_tokens", count, 1),
+        ReportColumn("per M\nout", "serving_cost_per_million_output_tokens", cash, 0),
+        ReportColumn("no\nidle", "no_idle_cost_per_million_output_tokens", cash, 2),
+        ReportColumn("per M\nin", "serving_cost_per_million_input_tokens", cash, 11),
+        ReportColumn("per M\nblended", "serving_cost_per_million_blended_tokens", cash, 6),
+        ReportColumn("per k\nrequests", "serving_cost_per_thousand_requests", cash, 8),
+        ReportColumn("per k\nimages", "serving_cost_per_thousand_images", cash, 2),
+        ReportColumn("vs\nAPI", "cost_over_api", _times, 3),
+        ReportColumn("J per\ntoken", "joules_per_output_token", count, 7),
+        ReportColumn("TTFT\np95", "ttft_p95_seconds", latency, 4),
+        ReportColumn("TTFT\np99", "ttft_p99_seconds", latency, 9),
+        ReportColumn("ITL\np95", "itl_p95_seconds", latency, 5),
+        ReportColumn("ITL\np99", "itl_p99_seconds", latency, 10),
     ]
     return [column for column in columns if _used(report, column)]
 
 
-def _used(report: Report, column: Column) -> bool:
+def _used(report: Report, column: ReportColumn) -> bool:
     return any(row[column.key] for row in (report.total, *report.rows))
 
 

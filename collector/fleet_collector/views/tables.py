@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fleet_collector.analysis.figures import Figures
 from fleet_collector.analysis.report import Report
-from fleet_collector.views.columns import Column, spend_columns, unit_columns
+from fleet_collector.views.columns import ReportColumn, spend_columns, unit_columns
 from fleet_core.labels import CALENDAR
 
 
@@ -13,7 +13,7 @@ class Table(NamedTuple):
 
     title: str
     by: list[str]
-    columns: list[Column]
+    columns: list[ReportColumn]
     rows: list[Figures]
     total: Figures
     hidden: int  # smaller rows that are only in the total
@@ -32,7 +32,7 @@ def unit_table(report: Report, limit: int) -> Table | None:
 
 
 def _table(
-    subject: str, report: Report, columns: list[Column], rows: list[Figures], limit: int
+    subject: str, report: Report, columns: list[ReportColumn], rows: list[Figures], limit: int
 ) -> Table | None:
     if not rows:
         return None

@@ -38,7 +38,7 @@ class Stated(NamedTuple):
     chips: int | None = None
 
 
-class Run(NamedTuple):
+class BakeoffRun(NamedTuple):
     """One level of a sweep. Tokens are a request's mean, and latencies are in seconds."""
 
     model: str
@@ -52,7 +52,9 @@ class Run(NamedTuple):
     file: str
 
 
-def read_runs(path: Path, stated: Stated, catalogue: Catalogue, warnings: list[str]) -> list[Run]:
+def read_runs(
+    path: Path, stated: Stated, catalogue: Catalogue, warnings: list[str]
+) -> list[BakeoffRun]:
     """Return the runs in a file, or in a folder's files."""
     files = [path]
     if path.is_dir():
@@ -83,7 +85,7 @@ def _identify(found: Stated, stated: Stated, catalogue: Catalogue) -> tuple[str,
     return printable, catalogue.get(str(name)).name, int(chips or 0)
 
 
-def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> Run:
+def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> BakeoffRun:
     def positive(name: str) -> float | None:
         return row.number(name, low=0.001)
 
@@ -95,7 +97,7 @@ def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> Run:
     except InputError as error:
         raise row.error(str(error)) from None
     ttft, tpot = positive("ttft_ms"), positive("tpot_ms")
-    return Run(
+    return BakeoffRun(
         *identity,
         row.need("output_tokens_per_second", positive),
         row.need("input_tokens", positive),
@@ -120,7 +122,9 @@ def _documents(file: Path) -> Iterator[tuple[int, Any]]:
         yield from ((line, each) for each in (value if isinstance(value, list) else [value]))
 
 
-def _read_json(file: Path, stated: Stated, catalogue: Catalogue, warnings: list[str]) -> list[Run]:
+def _read_json(
+    file: Path, stated: Stated, catalogue: Catalogue, warnings: list[str]
+) -> list[BakeoffRun]:
     runs = []
     for line, result in _documents(file):
         try:
@@ -152,7 +156,7 @@ def _number(result: Mapping[str, Any], key: str) -> float | None:
 
 def _json_run(
     result: Mapping[str, Any], done: float, stated: Stated, catalogue: Catalogue, file: str
-) -> Run:
+) -> BakeoffRun:
     def required(key: str) -> float:
         if (value := _number(result, key)) is None:
             raise InputError(f"{key} is missing or zero")
@@ -167,7 +171,7 @@ def _json_run(
     model = server.get("model_path") if isinstance(server, dict) else None
     chips = int(_number(result, "chips") or 0)
     found = Stated(result.get("model_id") or model, result.get("accelerator"), chips)
-    return Run(
+    return BakeoffRun(
         *_identify(found, stated, catalogue),
         required("output_throughput"),
         required("total_input_tokens") / done,

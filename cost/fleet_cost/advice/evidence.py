@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fleet_core.text import latency, plural
 from fleet_core.units import format_duration
-from fleet_cost.advice.bakeoffs import Run
+from fleet_cost.advice.bakeoffs import BakeoffRun
 from fleet_cost.advice.capacity import (
     LoadLimit,
     LoadPoint,
@@ -97,7 +97,7 @@ def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Bounded) -> str:
 class Sweep(NamedTuple):
     """One chip's runs at one size and request shape."""
 
-    runs: Sequence[Run]
+    runs: Sequence[BakeoffRun]
 
     @property
     def mix(self) -> float:
@@ -134,9 +134,9 @@ class Sweep(NamedTuple):
         return LoadLimit(points[-1].load, 0.04, 1.5, "still climbing at the end of its sweep")
 
 
-def best_sweep(runs: Sequence[Run], here: Situation) -> Sweep | None:
+def best_sweep(runs: Sequence[BakeoffRun], here: Situation) -> Sweep | None:
     """Return, of the sweeps most like a workload's requests, the one with the most capacity."""
-    groups: list[list[Run]] = []
+    groups: list[list[BakeoffRun]] = []
     for run in runs:
         request = (run.input_tokens, run.output_tokens)
         alike = (g for g in groups if g[0].chips == run.chips and Sweep(g).distance(request) < 0.3)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fleet_cost.advice.bakeoffs import Run
+from fleet_cost.advice.bakeoffs import BakeoffRun
 from fleet_cost.advice.policy import Policy
 from fleet_cost.advice.profiles import Profile
 from fleet_cost.advice.situation import Situation
@@ -14,7 +14,7 @@ from fleet_cost.throughput.models import Models
 from fleet_cost.throughput.physics import has_specs
 
 
-class Fleet:
+class AdvisedFleet:
     """The fleet at one time."""
 
     def __init__(
@@ -23,14 +23,14 @@ class Fleet:
         tables: Tables,
         policy: Policy,
         models: Models,
-        runs: Iterable[Run],
+        runs: Iterable[BakeoffRun],
         now: float,
     ) -> None:
         self.tables, self.policy, self.models, self.now = tables, policy, models, now
         self.tariffs = Tariffs(tables.terms)
         self.currency = tables.terms.currency
         self.situations = [Situation.of(p, policy, tables.catalogue, models) for p in profiles]
-        self._runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
+        self._runs: dict[tuple[str, str], list[BakeoffRun]] = defaultdict(list)
         for run in runs:
             self._runs[models.identity(run.model), run.accelerator].append(run)
         # For each model and chip, the deployment that did the most work speaks for the rest.
@@ -43,7 +43,7 @@ class Fleet:
         """Return, by accelerator, a deployment that does the same work as a workload."""
         return self._peers.get(_kind_of_work(here), {})
 
-    def runs(self, here: Situation, chip: Accelerator) -> list[Run]:
+    def runs(self, here: Situation, chip: Accelerator) -> list[BakeoffRun]:
         """Return the bake-off runs of a workload's model on a chip."""
         return [run for name in self.names(here) for run in self._runs.get((name, chip.name), ())]
 

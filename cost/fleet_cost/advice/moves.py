@@ -11,7 +11,7 @@ from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.advice import evidence
 from fleet_cost.advice.economics import Proposal, break_even_factor, judge, migration_cost
 from fleet_cost.advice.evidence import Evidence, RejectedError
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.power import power_change
 from fleet_cost.advice.quotes import SizedPrice, choose_listed, list_quotes, own_quote, tariff_for
 from fleet_cost.advice.results import Option, OptionKind
@@ -48,7 +48,9 @@ def leaves_gpus(here: Situation, chip: Accelerator) -> bool:
     return here.chip.kind == "gpu" and chip.kind not in ("gpu", "")
 
 
-def examine(here: Situation, chip: Accelerator, fleet: Fleet, suits: Suitability) -> Candidate:
+def examine(
+    here: Situation, chip: Accelerator, fleet: AdvisedFleet, suits: Suitability
+) -> Candidate:
     """Return a chip with the best evidence for it, or raise RejectedError."""
     peer = fleet.peers(here).get(chip.name)
     own = own_quote(here, chip, peer, fleet.tariffs, fleet.now)
@@ -67,7 +69,7 @@ def examine(here: Situation, chip: Accelerator, fleet: Fleet, suits: Suitability
     return _estimated(here, chip, fleet, own, suits)
 
 
-def _rival(here: Situation, fleet: Fleet) -> Situation | None:
+def _rival(here: Situation, fleet: AdvisedFleet) -> Situation | None:
     rival = fleet.peers(here).get(here.chip.name)
     return None if rival is here else rival
 
@@ -77,7 +79,7 @@ def _rented(replica: int, quote: SizedPrice) -> Shape:
 
 
 def _listed(
-    here: Situation, chip: Accelerator, fleet: Fleet, fits: Callable[[tuple[int, ...]], bool]
+    here: Situation, chip: Accelerator, fleet: AdvisedFleet, fits: Callable[[tuple[int, ...]], bool]
 ) -> SizedPrice:
     quotes = list(list_quotes(here, chip, fleet.tariffs, fleet.now))
     if not quotes:
@@ -95,7 +97,11 @@ def _too_big(most: int) -> RejectedError:
 
 
 def _estimated(
-    here: Situation, chip: Accelerator, fleet: Fleet, own: SizedPrice | None, suits: Suitability
+    here: Situation,
+    chip: Accelerator,
+    fleet: AdvisedFleet,
+    own: SizedPrice | None,
+    suits: Suitability,
 ) -> Candidate:
     job = _estimable(here, chip)
 
@@ -132,7 +138,7 @@ def _estimable(here: Situation, chip: Accelerator) -> Job:
 
 
 def move_options(
-    here: Situation, candidate: Candidate, fleet: Fleet, suits: Suitability
+    here: Situation, candidate: Candidate, fleet: AdvisedFleet, suits: Suitability
 ) -> Iterator[Option]:
     """Yield the whole move and, where the load swings, a move of its steady base."""
     chip, peer = candidate.chip, candidate.peer
@@ -180,7 +186,7 @@ def _weeks(here: Situation, candidate: Candidate, suits: Suitability) -> float:
 def _option(
     here: Situation,
     candidate: Candidate,
-    fleet: Fleet,
+    fleet: AdvisedFleet,
     suits: Suitability,
     kind: OptionKind,
     blocks: Sequence[Block],

@@ -1,7 +1,7 @@
 """What a move does to the accelerators' power draw and to its carbon."""
 
 from fleet_core.units import HOURS_PER_MONTH
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
 
@@ -12,7 +12,7 @@ def power_change(
     peer: Situation | None,
     devices: float,
     kept: float,
-    fleet: Fleet,
+    fleet: AdvisedFleet,
 ) -> tuple[float | None, float | None, tuple[str, ...]]:
     """Return the change in watts and in kilograms a month, and how the watts were found."""
     today, (there, basis) = here.profile.watts, _draw(chip, peer)
@@ -37,7 +37,7 @@ def _draw(chip: Accelerator, peer: Situation | None) -> tuple[float | None, str]
     return chip.tdp_watts, "taken at the chip's limit"
 
 
-def _kg_per_watt(here: Situation, fleet: Fleet) -> float | None:
+def _kg_per_watt(here: Situation, fleet: AdvisedFleet) -> float | None:
     site = fleet.tables.terms.site(here.profile.account.site)
     if site.carbon_g_per_kwh is None:
         return None

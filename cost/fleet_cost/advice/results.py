@@ -108,7 +108,7 @@ class WorkloadAdvice(Struct, frozen=True, kw_only=True):
         return self.advised or self.trial
 
 
-class Totals(Struct, frozen=True, kw_only=True):
+class AdviceTotals(Struct, frozen=True, kw_only=True):
     """Sums over one option per workload. Ranges are summed end to end."""
 
     monthly_cost: float
@@ -129,6 +129,6 @@ class Advice(Struct, frozen=True, kw_only=True):
     until: str
     currency: str
     horizon_months: float
-    total: Totals
+    total: AdviceTotals
     workloads: tuple[WorkloadAdvice, ...]
     warnings: tuple[str, ...] = ()

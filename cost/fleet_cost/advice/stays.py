@@ -8,7 +8,7 @@ from fleet_core.text import count, money, percent
 from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_cost.advice.economics import Proposal, judge, migration_cost, shortfall
 from fleet_cost.advice.evidence import RejectedError
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.quotes import allowed_providers, list_quotes, tariff_for
 from fleet_cost.advice.results import Option
 from fleet_cost.advice.situation import Situation
@@ -28,7 +28,7 @@ def _why_not_smaller(here: Situation) -> str:
     return "it needs a day of traffic, to see the daily peak"
 
 
-def right_size(here: Situation, fleet: Fleet) -> Option:
+def right_size(here: Situation, fleet: AdvisedFleet) -> Option:
     """Return the same chip with fewer devices."""
     if not (here.may_shrink and here.capacity):
         raise RejectedError(_why_not_smaller(here))
@@ -66,7 +66,7 @@ def _discount(here: Situation) -> tuple[float, str]:
     raise RejectedError("no discount is known; set advisor.commitment_discount")
 
 
-def commit(here: Situation, fleet: Fleet) -> Option:
+def commit(here: Situation, fleet: AdvisedFleet) -> Option:
     """Return a commitment to the devices that are needed often enough to pay for it."""
     if here.prepaid or "spot" in here.profile.plans:
         raise RejectedError("it is on a prepaid or spot plan already")
@@ -95,7 +95,7 @@ def commit(here: Situation, fleet: Fleet) -> Option:
     return judge(here, proposal, fleet.currency)
 
 
-def why_not_spot(here: Situation, fleet: Fleet) -> str:
+def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:
     """Return the discount and its catch. Nothing here knows how often devices are taken away."""
     if here.wishes.on_premises:
         return "the workload must stay on premises"
@@ -118,7 +118,7 @@ def why_not_spot(here: Situation, fleet: Fleet) -> str:
     )
 
 
-def change_provider(here: Situation, fleet: Fleet) -> Option:
+def change_provider(here: Situation, fleet: AdvisedFleet) -> Option:
     """Return the same chip from the cheapest of the providers that the workload names."""
     listed = list_quotes(here, here.chip, fleet.tariffs, fleet.now)
     quotes = [quote for _, quote in listed if quote.sizes[-1] >= min(here.layout.replica, 8)]
@@ -150,7 +150,7 @@ def change_provider(here: Situation, fleet: Fleet) -> Option:
 _AGAINST_LIST = "This compares your contract price today with a list price there."
 
 
-def hosted_api(here: Situation, fleet: Fleet) -> Option:
+def hosted_api(here: Situation, fleet: AdvisedFleet) -> Option:
     """Return the workload's tokens at a hosted API's prices."""
     profile, tables = here.profile, fleet.tables
     if here.wishes.on_premises:

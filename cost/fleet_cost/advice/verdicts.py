@@ -10,12 +10,12 @@ from fleet_core.text import money, percent
 from fleet_core.units import DAY, HOUR, format_time
 from fleet_cost.advice import stays, wording
 from fleet_cost.advice.evidence import RejectedError
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.moves import examine, move_options
 from fleet_cost.advice.results import (
+    AdviceTotals,
     Option,
     Rejection,
-    Totals,
     Verdict,
     WorkloadAdvice,
 )
@@ -30,7 +30,7 @@ _NOTABLE = 0.05
 _MEASURED = ("fleet", "bake-off")
 _VERDICTS: dict[str, Verdict] = {"right-size": "right-size", "commit": "commit"}
 _STANDINGS = ("proven", "promising", "rejected")
-_STAYS: dict[str, Callable[[Situation, Fleet], Option]] = {
+_STAYS: dict[str, Callable[[Situation, AdvisedFleet], Option]] = {
     "right-sizing": stays.right_size,
     "a commitment": stays.commit,
     "another provider": stays.change_provider,
@@ -38,7 +38,7 @@ _STAYS: dict[str, Callable[[Situation, Fleet], Option]] = {
 }
 
 
-def advise_fleet(fleet: Fleet) -> list[WorkloadAdvice]:
+def advise_fleet(fleet: AdvisedFleet) -> list[WorkloadAdvice]:
     """Return advice for each workload that ran in the last day of data, the best saving first."""
     ends = {here: here.profile.steps[-1].start for here in fleet.situations}
     latest = max(ends.values(), default=0)
@@ -51,7 +51,7 @@ def _rank(advice: WorkloadAdvice) -> tuple[bool, float, float]:
     return advice.advised is None, -saving, -(advice.monthly_cost or 0)
 
 
-def advise(here: Situation, fleet: Fleet) -> WorkloadAdvice:
+def advise(here: Situation, fleet: AdvisedFleet) -> WorkloadAdvice:
     """Return the verdict on one workload, with every option and every refusal."""
     profile, account = here.profile, here.profile.account
     blank = WorkloadAdvice(
@@ -107,7 +107,7 @@ def _no_advice(blank: WorkloadAdvice, reason: str) -> WorkloadAdvice:
 
 
 def _held_back(
-    here: Situation, options: Sequence[Option], rejected: Sequence[Rejection], fleet: Fleet
+    here: Situation, options: Sequence[Option], rejected: Sequence[Rejection], fleet: AdvisedFleet
 ) -> Iterable[str]:
     """Name each measured saving that is not advised, and what keeps one from being measured."""
     if here.counted < 1:
@@ -136,7 +136,7 @@ def _idle_verdict(trial: Option | None) -> Verdict:
 
 
 def _consider(
-    here: Situation, fleet: Fleet, suits: Suitability
+    here: Situation, fleet: AdvisedFleet, suits: Suitability
 ) -> tuple[list[Option], list[Rejection], dict[str, int]]:
     """Return the options, best first; the refusals; and each candidate's replica size."""
     options, rejected, replicas = [], [], {}
@@ -181,7 +181,7 @@ def _choose(
     return advised, move, trial
 
 
-def _why_stay(here: Situation, options: Sequence[Option], fleet: Fleet) -> str:
+def _why_stay(here: Situation, options: Sequence[Option], fleet: AdvisedFleet) -> str:
     others = [option for option in options if option.kind in ("move", "split")]
     if not others:
         return "Stay: no other accelerator qualifies."
@@ -197,7 +197,7 @@ def _why_stay(here: Situation, options: Sequence[Option], fleet: Fleet) -> str:
     return text
 
 
-def _term_end(here: Situation, fleet: Fleet) -> str:
+def _term_end(here: Situation, fleet: AdvisedFleet) -> str:
     terms, account = fleet.tables.terms, here.profile.account
     rows: list[Capacity | Price] = [*terms.capacity, *terms.prices]
     ends = [
@@ -211,7 +211,7 @@ def _term_end(here: Situation, fleet: Fleet) -> str:
     return f" ({format_time(max(known))[:10]})" if known and len(known) == len(ends) else ""
 
 
-def _notes(here: Situation, fleet: Fleet) -> Iterable[str]:
+def _notes(here: Situation, fleet: AdvisedFleet) -> Iterable[str]:
     profile = here.profile
     if here.shape is None and (model := here.wishes.model or profile.account.model):
         yield (
@@ -236,11 +236,11 @@ def _notes(here: Situation, fleet: Fleet) -> Iterable[str]:
         )
 
 
-def add_up(workloads: Sequence[WorkloadAdvice]) -> Totals:
+def add_up(workloads: Sequence[WorkloadAdvice]) -> AdviceTotals:
     """Return the fleet's totals, which count one option for each workload."""
     taken = [each.advised for each in workloads if each.advised]
     unproven = [each.trial for each in workloads if each.trial and not each.advised]
-    return Totals(
+    return AdviceTotals(
         monthly_cost=math.fsum(each.monthly_cost or 0 for each in workloads),
         monthly_saving=math.fsum(option.monthly_saving for option in taken),
         monthly_saving_low=math.fsum(option.monthly_saving_low for option in taken),

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from fleet_cost.catalogue.overrides import with_overrides
-from fleet_cost.catalogue.records import Accelerator, Catalogue, Offer, Range, Source
+from fleet_cost.catalogue.records import Accelerator, Catalogue, Citation, Offer, Range
 from fleet_cost.catalogue.shipped import shipped_catalogue
 from fleet_cost.sheets import PLAIN, Layout
 
-__all__ = ["Accelerator", "Catalogue", "Offer", "Range", "Source", "load_catalogue"]
+__all__ = ["Accelerator", "Catalogue", "Citation", "Offer", "Range", "load_catalogue"]
 
 
 def load_catalogue(

@@ -13,7 +13,7 @@ from fleet_cost.chip_names import covers, look_up, name_key, unbranded_key
 from fleet_cost.terms import Plan, PowerModel
 
 
-class Source(Struct, frozen=True):
+class Citation(Struct, frozen=True):
     """Where figures came from."""
 
     id: str
@@ -112,7 +112,9 @@ def _model(name: str) -> str:
 class Catalogue:
     """The chips, in the order listed."""
 
-    def __init__(self, accelerators: Iterable[Accelerator], sources: Iterable[Source] = ()) -> None:
+    def __init__(
+        self, accelerators: Iterable[Accelerator], sources: Iterable[Citation] = ()
+    ) -> None:
         self._accelerators = tuple(accelerators)
         self.sources = {source.id: source for source in sources}
         self._by_name = {chip.name: chip for chip in self._accelerators}

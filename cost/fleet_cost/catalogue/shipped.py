@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from fleet_cost.catalogue.records import Accelerator, Catalogue, Source
+from fleet_cost.catalogue.records import Accelerator, Catalogue, Citation
 
 _DATA = Path(__file__).with_name("data")
 
@@ -41,5 +41,5 @@ def shipped_catalogue() -> Catalogue:
     ]
     return Catalogue(
         msgspec.convert(chips, list[Accelerator], strict=False),
-        msgspec.convert(_rows("sources.csv"), list[Source]),
+        msgspec.convert(_rows("sources.csv"), list[Citation]),
     )

@@ -15,7 +15,7 @@ from fleet_cost.tables.capacity import read_capacity
 from fleet_cost.tables.mappings import read_mappings
 from fleet_cost.tables.places import read_hosts, read_racks, read_sites
 from fleet_cost.tables.prices import read_prices
-from fleet_cost.tables.reading import Reading
+from fleet_cost.tables.reading import TableLoader
 from fleet_cost.terms import Terms
 
 __all__ = ["ApiPrice", "Tables", "load_tables"]
@@ -72,7 +72,7 @@ def load_tables(
         raise InputError(f"currency: {currency!r} is not a code of three letters, such as EUR")
     warnings: list[str] = []
     chips = load_catalogue(catalogue, warnings, layouts.get(catalogue, PLAIN))
-    reading = Reading(chips, currency.upper(), warnings, layouts)
+    reading = TableLoader(chips, currency.upper(), warnings, layouts)
     by_site = read_sites(sites, reading)
     listed = {chip.name: chip.list_prices() for chip in chips if reading.currency == "USD"}
     terms = Terms(

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fleet_core.labels import Labels, dimension_key
 from fleet_cost.sheets import Column
-from fleet_cost.tables.reading import Reading, Register
+from fleet_cost.tables.reading import Register, TableLoader
 
 _BUDGETS = (
     Column("team"),
@@ -28,7 +28,7 @@ class ApiPrice(Struct, frozen=True):
     name: str = ""
 
 
-def read_budgets(path: Path | None, reading: Reading) -> dict[Labels, float]:
+def read_budgets(path: Path | None, reading: TableLoader) -> dict[Labels, float]:
     """Return budgets for a month, by the values that the spend must all have."""
     register: Register[Labels, float] = Register("the budget")
     spellings: dict[str, Labels] = {}
@@ -50,7 +50,7 @@ def read_budgets(path: Path | None, reading: Reading) -> dict[Labels, float]:
     return register.values()
 
 
-def read_api_prices(path: Path | None, reading: Reading) -> dict[str, ApiPrice]:
+def read_api_prices(path: Path | None, reading: TableLoader) -> dict[str, ApiPrice]:
     """Return hosted prices by casefolded model. The row `*` is for any other model."""
     register: Register[str, ApiPrice] = Register("the model's price")
     for row in reading.rows(path, _API_PRICES):

@@ -10,7 +10,7 @@ from fleet_cost.sheets import Column, Row
 from fleet_cost.sheets.dates import add_months
 from fleet_cost.sheets.numbers import PER_HOUR
 from fleet_cost.tables.prices import PER_DEVICE, PLANS, hourly
-from fleet_cost.tables.reading import FROM_ALIASES, HOST, UNTIL, Reading, read_dates
+from fleet_cost.tables.reading import FROM_ALIASES, HOST, UNTIL, TableLoader, read_dates
 from fleet_cost.terms import Capacity, Site, Terms
 
 _MONTHS = dict.fromkeys(("mo", "month", "months"), 1) | dict.fromkeys(
@@ -35,7 +35,7 @@ _COLUMNS = (
 
 
 def read_capacity(
-    path: Path | None, reading: Reading, sites: dict[str, Site]
+    path: Path | None, reading: TableLoader, sites: dict[str, Site]
 ) -> tuple[Capacity, ...]:
     """Return the pools. A purchase that outlasts its life becomes two: the second is paid off."""
     pools: list[Capacity] = []
@@ -52,7 +52,7 @@ def read_capacity(
     return tuple(pools)
 
 
-def _pools(row: Row, reading: Reading) -> Iterator[Capacity]:
+def _pools(row: Row, reading: TableLoader) -> Iterator[Capacity]:
     price, purchase = row.number("price"), row.number("purchase_price")
     if (price is None) == (purchase is None):
         raise row.error("give either a price, for a commitment, or a purchase_price and a life")

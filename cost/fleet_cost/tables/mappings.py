@@ -7,14 +7,14 @@ from fleet_core.errors import InputError
 from fleet_core.labels import BUILT_IN, dimension_key
 from fleet_cost.accounts import ANY, derivation_order
 from fleet_cost.sheets import Column, Row
-from fleet_cost.tables.reading import FROM, UNTIL, Reading, Register, read_dates
+from fleet_cost.tables.reading import FROM, UNTIL, Register, TableLoader, read_dates
 from fleet_cost.terms import Derivation
 
 _NAMES = ("if_label", "if_value", "set_label", "set_value")
 _COLUMNS = (*(Column(name, required=True) for name in _NAMES), FROM, UNTIL)
 
 
-def read_mappings(path: Path | None, reading: Reading) -> tuple[Derivation, ...]:
+def read_mappings(path: Path | None, reading: TableLoader) -> tuple[Derivation, ...]:
     """Return the mapping table, which has no cycle."""
     register: Register[tuple[str, str, str], str] = Register("the same label")
     mappings = []

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from fleet_cost.sheets import Column
 from fleet_cost.sheets.numbers import WATTS
-from fleet_cost.tables.reading import FROM, HOST, UNTIL, Reading, Register, read_dates
+from fleet_cost.tables.reading import FROM, HOST, UNTIL, Register, TableLoader, read_dates
 from fleet_cost.terms import Placement, Site
 
 _LABELS = ("site", "rack", "team")
@@ -32,7 +32,7 @@ _PROVIDERS = {"amazon": "aws", "google": "gcp", "google cloud": "gcp", "microsof
 _LEAST_LIKELY_BUDGET_WATTS = 200
 
 
-def read_hosts(path: Path | None, reading: Reading) -> tuple[Placement, ...]:
+def read_hosts(path: Path | None, reading: TableLoader) -> tuple[Placement, ...]:
     """Return the labels that override hosts' own."""
     register: Register[str, object] = Register("the host's labels")
     placements = []
@@ -47,7 +47,7 @@ def read_hosts(path: Path | None, reading: Reading) -> tuple[Placement, ...]:
     return tuple(placements)
 
 
-def read_racks(path: Path | None, reading: Reading) -> dict[tuple[str, str], float]:
+def read_racks(path: Path | None, reading: TableLoader) -> dict[tuple[str, str], float]:
     """Return watts by site and rack. An empty site is any."""
     register: Register[tuple[str, str], float] = Register("the rack's budget")
     for row in reading.rows(path, _RACKS):
@@ -61,7 +61,7 @@ def read_racks(path: Path | None, reading: Reading) -> dict[tuple[str, str], flo
     return register.values()
 
 
-def read_sites(path: Path | None, reading: Reading) -> dict[str, Site]:
+def read_sites(path: Path | None, reading: TableLoader) -> dict[str, Site]:
     """Return the sites. The row `*`, under the key '', fills in what the others leave out."""
     register: Register[str, Site] = Register("the site")
     providers = reading.catalogue.providers()

@@ -6,7 +6,7 @@ from typing import Literal
 from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.sheets import Column, Row
 from fleet_cost.sheets.numbers import PER_HOUR
-from fleet_cost.tables.reading import FROM, HOST, UNTIL, Reading, Register, read_dates
+from fleet_cost.tables.reading import FROM, HOST, UNTIL, Register, TableLoader, read_dates
 from fleet_cost.terms import Plan, Price
 
 Per = Literal["device-hour", "host-hour", "percent"]
@@ -41,7 +41,7 @@ _COLUMNS = (
 )
 
 
-def read_prices(path: Path | None, reading: Reading) -> tuple[Price, ...]:
+def read_prices(path: Path | None, reading: TableLoader) -> tuple[Price, ...]:
     """Return the rates, with monthly ones made hourly."""
     register: Register[tuple[str, ...], object] = Register("the price of the same devices")
     prices = []

@@ -24,7 +24,7 @@ _QUARTER_HOUR = 15 * MINUTE
 _MAX_GAPS = 10
 
 
-class Reading:
+class TableLoader:
     """One reading of all the tables."""
 
     def __init__(
@@ -117,7 +117,7 @@ class Register(Generic[KeyT, ValueT]):
         ends.add(dates.until)
         return new
 
-    def check_dates(self, reading: Reading) -> None:
+    def check_dates(self, reading: TableLoader) -> None:
         """Compare the rows that start at different times, once all are added.
 
         A row without an end gives way to a later one. A row with an end means that end.

@@ -11,7 +11,7 @@ from fleet_core.units import format_duration
 from fleet_cost.latency import quantile
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.rule import WindowRule
-from fleet_rules.subjects import Workload, monthly
+from fleet_rules.subjects import TrackedWorkload, monthly
 from fleet_rules.windows import Totals
 
 _NAMES = {"ttft": "time to first token", "itl": "time between tokens"}
@@ -38,13 +38,13 @@ class LatencyTarget(WindowRule):
         """The two metrics are separate troubles."""
         return f"{self.kind}/{self.metric}"
 
-    def _histograms(self, subject: Workload) -> dict[tuple[float, ...], tuple[int, ...]]:
+    def _histograms(self, subject: TrackedWorkload) -> dict[tuple[float, ...], tuple[int, ...]]:
         latencies = subject.windows[self.window].latencies(subject.latencies)
         return {
             bounds: counts for (name, bounds), counts in latencies.items() if name == self.metric
         }
 
-    def judge(self, subject: Workload, firing: Alert | None) -> bool | None:
+    def judge(self, subject: TrackedWorkload, firing: Alert | None) -> bool | None:
         """Count only the observations that are certain to be over the target."""
         if not (subject.latencies or firing) or (span := subject.over(self.window)) is None:
             return None
@@ -59,7 +59,7 @@ class LatencyTarget(WindowRule):
             return None
         return None if firing and subject.blind else False
 
-    def describe(self, subject: Workload, currency: str) -> Finding:
+    def describe(self, subject: TrackedWorkload, currency: str) -> Finding:
         """Give the quantile beside the target."""
         seconds = quantile(self._histograms(subject), self.quantile)
         money = monthly(subject.hourly)

@@ -9,7 +9,7 @@ from fleet_core.settings import Percentage
 from fleet_core.units import HOUR, HOURS_PER_MONTH, format_duration
 from fleet_rules.alerts import Alert, Delivery, Finding
 from fleet_rules.rule import WindowRule
-from fleet_rules.subjects import Workload
+from fleet_rules.subjects import TrackedWorkload
 from fleet_rules.windows import Span, Totals
 
 Cause = Literal["nothing_running", "memory_held", "low_traffic", "bursty", "kv_cache_full", "hang"]
@@ -45,7 +45,7 @@ class LowUtilization(WindowRule):
         0.25, description="Kept above the peak, when a report counts the devices that could go."
     )
 
-    def judge(self, subject: Workload, firing: Alert | None) -> bool | None:
+    def judge(self, subject: TrackedWorkload, firing: Alert | None) -> bool | None:
         """Unknown utilization never fires, and a silent host resolves nothing."""
         if (span := subject.over(self.window)) is None:
             return None
@@ -91,7 +91,7 @@ class LowUtilization(WindowRule):
         bursty = span.peak >= devices * max(_BURST * utilization, 0.5)
         return "bursty" if bursty else "low_traffic"
 
-    def describe(self, subject: Workload, currency: str) -> Finding:
+    def describe(self, subject: TrackedWorkload, currency: str) -> Finding:
         """Give the cause and the window's money. A window cannot show what could be given up."""
         span = subject.over(self.window)
         assert span is not None

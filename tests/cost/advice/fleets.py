@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.policy import Policy
 from fleet_cost.advice.profiles import Interval, build_profiles
 from fleet_cost.advice.verdicts import advise_fleet
@@ -84,7 +84,7 @@ def advise(folder, served, prices, *, periods=96, runs=(), tables=None, currency
 
     profiles = build_profiles(map(interval, range(periods)), latency_at, lambda *_: ())
     now = START + periods * PERIOD
-    fleet = Fleet(profiles, loaded, Policy(**policy), shipped_models(), runs, now)
+    fleet = AdvisedFleet(profiles, loaded, Policy(**policy), shipped_models(), runs, now)
     return {each.workload: each for each in advise_fleet(fleet)}
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from fleet_core.errors import InputError
-from fleet_cost.advice.bakeoffs import Run, Stated, read_runs
+from fleet_cost.advice.bakeoffs import BakeoffRun, Stated, read_runs
 from fleet_cost.catalogue import load_catalogue
 from tests.cost.advice.fleets import LLAMA, Served, advise, option, why_not
 
@@ -49,13 +49,13 @@ def read(path, text, **stated):
 
 def test_vllm_results_carry_their_own_chip(tmp_path):
     runs, _ = read(tmp_path / "r.json", json.dumps(VLLM, indent=2))
-    assert runs == [Run(LLAMA, TPU, 8, 2500.5, 1000, 250, 0.45, 0.031, "r.json")]
+    assert runs == [BakeoffRun(LLAMA, TPU, 8, 2500.5, 1000, 250, 0.45, 0.031, "r.json")]
 
 
 def test_sglang_appends_results_and_needs_to_be_told_the_chip(tmp_path):
     text = f"{json.dumps(SGLANG)}\n" * 2
     runs, _ = read(tmp_path / "r.jsonl", text, accelerator="NVIDIA H100 80GB HBM3", chips=2)
-    assert runs == [Run(LLAMA, H100, 2, 1800, 1000, 250, 0.9, 0.04, "r.jsonl")] * 2
+    assert runs == [BakeoffRun(LLAMA, H100, 2, 1800, 1000, 250, 0.9, 0.04, "r.jsonl")] * 2
     with pytest.raises(InputError, match=r"r.jsonl: line 1: .* set `accelerator`"):
         read(tmp_path / "r.jsonl", text)
 
@@ -63,7 +63,7 @@ def test_sglang_appends_results_and_needs_to_be_told_the_chip(tmp_path):
 def test_a_csv_reads_however_it_was_saved(tmp_path):
     text = f"\ufeffMarch\n{HEADER},tpot_ms\n{LLAMA},{TPU},8,64,2500.5,1000,250,31\n"
     runs, _ = read(tmp_path / "r.csv", text.replace(",", ";").replace("2500.5", "2500,5"))
-    assert runs == [Run(LLAMA, TPU, 8, 2500.5, 1000, 250, None, 0.031, "r.csv")]
+    assert runs == [BakeoffRun(LLAMA, TPU, 8, 2500.5, 1000, 250, None, 0.031, "r.csv")]
 
 
 def test_a_run_whose_requests_failed_is_left_out_and_named(tmp_path):
@@ -89,7 +89,7 @@ def test_a_bad_result_names_its_file_and_fault(tmp_path, name, text, message):
 
 
 def sweep(chip, chips, levels):
-    return [Run(LLAMA, chip, chips, rate, 1000, 250, 0.3, tpot, "") for rate, tpot in levels]
+    return [BakeoffRun(LLAMA, chip, chips, rate, 1000, 250, 0.3, tpot, "") for rate, tpot in levels]
 
 
 CONTROL = sweep(H100, 2, [(1000, 0.02), (1600, 0.04), (2000, 0.1), (2100, 0.3)])

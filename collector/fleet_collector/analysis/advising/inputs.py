@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fleet_collector.settings.advisor import AdvisorSettings, ModelSettings
-from fleet_cost.advice.bakeoffs import Run, Stated, read_runs
+from fleet_cost.advice.bakeoffs import BakeoffRun, Stated, read_runs
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.throughput.hugging_face import read_config
 from fleet_cost.throughput.models import Models, ModelShape, shipped_models
@@ -22,7 +22,9 @@ def _shape(entry: ModelSettings) -> ModelShape:
     return ModelShape(**figures)
 
 
-def load_runs(settings: AdvisorSettings, catalogue: Catalogue, warnings: list[str]) -> list[Run]:
+def load_runs(
+    settings: AdvisorSettings, catalogue: Catalogue, warnings: list[str]
+) -> list[BakeoffRun]:
     """Return the runs of every bake-off."""
     return [
         run

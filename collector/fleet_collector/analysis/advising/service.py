@@ -9,8 +9,8 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings.advisor import AdvisorSettings
 from fleet_core.errors import suggest
 from fleet_core.units import format_time
-from fleet_cost.advice.bakeoffs import Run
-from fleet_cost.advice.fleet import Fleet
+from fleet_cost.advice.bakeoffs import BakeoffRun
+from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.results import Advice, WorkloadAdvice
 from fleet_cost.advice.verdicts import add_up, advise_fleet
 from fleet_cost.tables import Tables
@@ -39,7 +39,7 @@ def fleet_advice(
         profiles = read_profiles(ledger, start, end)
         # Prices are those of the moment asked about, even if the traffic is older.
         now = ledger.clock() if until is None else min(until, ledger.clock())
-        fleet = Fleet(profiles, tables, settings, models, runs, now)
+        fleet = AdvisedFleet(profiles, tables, settings, models, runs, now)
         workloads = advise_fleet(fleet)
     if profiles:
         warnings += _unused(settings, runs, fleet)
@@ -54,7 +54,9 @@ def fleet_advice(
     )
 
 
-def _unused(settings: AdvisorSettings, runs: list[Run], fleet: Fleet) -> Iterator[str]:
+def _unused(
+    settings: AdvisorSettings, runs: list[BakeoffRun], fleet: AdvisedFleet
+) -> Iterator[str]:
     """Name what the user gave that matches nothing, since a typo would silently drop it."""
     names = sorted({each.profile.name for each in fleet.situations})
     for entry in settings.workloads:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import CellError, Numbers, Times
 from fleet_collector.ingest.files.logs import devices_in_turn
-from fleet_collector.ingest.files.records import Device, Labels, Options, Record
+from fleet_collector.ingest.files.records import FileDevice, Labels, Options, Record
 from fleet_core.errors import InputError
 from fleet_core.labels import check_labels, column_key
 from fleet_core.text import plural
@@ -48,7 +48,7 @@ class Reader:
         self._label_keys = self._read_label_keys()
         self._names = [name for name in (*_NAMES, *self._label_keys) if name in self._places]
         self.failures: list[int] = []  # the lines of a log that hold a message
-        self.devices: dict[Device, int] = {}
+        self.devices: dict[FileDevice, int] = {}
         self.labels: dict[Labels, int] = {}
         self._catalogue = catalogue
         self._is_log = self.format != formats.TELEMETRY
@@ -200,7 +200,7 @@ class Reader:
             raise CellError("purpose", names["purpose"], "is neither inference nor training")
         chip = self._catalogue.find(names["accelerator"])
         index = _INDEX.fullmatch(label.lower())
-        device = Device(
+        device = FileDevice(
             int(index[1]) if index else None,
             uuid or (None if index else label),
             chip.name if chip else names["accelerator"].casefold(),

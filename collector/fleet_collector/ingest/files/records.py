@@ -28,7 +28,7 @@ class Options:
     layout: Layout = field(default_factory=lambda: Layout(from_options=True))
 
 
-class Device(NamedTuple):
+class FileDevice(NamedTuple):
     """One of a host's devices, known by its index, by another id or by both."""
 
     number: int | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
-from fleet_collector.ingest.files.records import Device, Labels, Record
+from fleet_collector.ingest.files.records import FileDevice, Labels, Record
 from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
@@ -123,7 +123,9 @@ def _pace(steps: Counter[int], jitter: float) -> Pace:
     return Pace(usual, regular, min(steps), max(steps))
 
 
-def clash_error(sheet: Sheet, host: str, device: Device, one: Record, other: Record) -> InputError:
+def clash_error(
+    sheet: Sheet, host: str, device: FileDevice, one: Record, other: Record
+) -> InputError:
     """Return the error for two rows that cannot both be right."""
     first, second = sorted((one.line, other.line))
     return sheet.error(

@@ -12,7 +12,7 @@ from fleet_collector.ledger.alerts import store
 from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_rules.fleet import Fleet
-from fleet_rules.subjects import Rack, RackMinute, Workload
+from fleet_rules.subjects import Rack, RackMinute, TrackedWorkload
 from fleet_rules.windows import STEPS, Totals
 
 KEEP = {"workload": 8 * DAY, "rack": 32 * DAY}
@@ -48,7 +48,7 @@ class History:
     def __init__(self, db: AlertsDb) -> None:
         self._db = db
         self._ids: dict[tuple[str, str], int] = {}
-        self._workloads: list[tuple[Workload, float, tuple[float, ...]]] = []
+        self._workloads: list[tuple[TrackedWorkload, float, tuple[float, ...]]] = []
         self._racks: list[tuple[Rack, RackMinute]] = []
         self._written = 0
         self._pruned_at = self._listed_at = 0.0
@@ -56,7 +56,7 @@ class History:
     def __len__(self) -> int:
         return len(self._workloads) + len(self._racks)
 
-    def note_workloads(self, workloads: Iterable[Workload], *, due: float = _DUE) -> None:
+    def note_workloads(self, workloads: Iterable[TrackedWorkload], *, due: float = _DUE) -> None:
         """Take a row from each workload whose last is `due` seconds old."""
         for each in workloads:
             if each.last - each.saved_at >= due and each.totals is not each.saved:
@@ -124,7 +124,7 @@ class History:
         (surplus,) = self._db.execute(query, (MAX_ROWS,)).fetchone() or (0,)
         return float(max(surplus, expiry))
 
-    def _id(self, scope: str, subject: Workload | Rack, now: float) -> int:
+    def _id(self, scope: str, subject: TrackedWorkload | Rack, now: float) -> int:
         if (number := self._ids.get((scope, subject.key))) is None:
             (number,) = self._db.execute(
                 "INSERT INTO subjects VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
