@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from fleet_collector.ledger.hosts import Host
+from fleet_collector.ledger.hosts import ListedHost
 from fleet_core.text import UNKNOWN
 from fleet_core.units import format_duration
 from fleetctl.terminal import console, plain, table
@@ -18,7 +18,7 @@ _MAX_NAMES = 3
 _DISPENSABLE = ("team", "site", "rack", "devices")
 
 
-def print_hosts(found: list[Host], never_reported: list[str], now: float) -> None:
+def print_hosts(found: list[ListedHost], never_reported: list[str], now: float) -> None:
     """Print hosts as a table, and under it each problem once, with the hosts that have it."""
     out = console()
     out.print(host_table(found, now, out.width) if found else "No host has reported yet.")
@@ -38,7 +38,7 @@ def host_problem(names: list[str], problem: str) -> Text:
     return plain(f"{', '.join(names[:_MAX_NAMES])}{more}: {problem}", "yellow")
 
 
-def host_table(found: list[Host], now: float, width: int) -> Table:
+def host_table(found: list[ListedHost], now: float, width: int) -> Table:
     """Return one or more hosts as a table."""
     rows = [_cells(host, now) for host in found]
     sizes = {name: 2 + max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
@@ -50,7 +50,7 @@ def host_table(found: list[Host], now: float, width: int) -> Table:
     return table(list(sizes), ([row[name] for name in sizes] for row in rows))
 
 
-def _cells(host: Host, now: float) -> dict[str, str]:
+def _cells(host: ListedHost, now: float) -> dict[str, str]:
     devices = ", ".join(f"{count} {name}" for name, count in host.accelerators.items())
     left = host.state == "silent" and host.presence in ("stopped", "lost")
     return {
@@ -65,7 +65,7 @@ def _cells(host: Host, now: float) -> dict[str, str]:
     }
 
 
-def _problems(host: Host, now: float) -> Iterator[str]:
+def _problems(host: ListedHost, now: float) -> Iterator[str]:
     yield from (f"{source}: {text}" for source, text in host.problems.items())
     yield from (f"dropped {count:,} ({cause})" for cause, count in host.dropped.items() if count)
     yield from (notice.text for notice in host.notices.values())

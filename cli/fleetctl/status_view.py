@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet_collector.ledger.alerts.receivers import ReceiverStatus
-from fleet_collector.views.status import Coverage, Status
+from fleet_collector.views.status import RecentCoverage, Status
 from fleet_core.messages import refusals
 from fleet_core.text import count, percent, plural
 from fleet_core.units import format_duration
@@ -72,7 +72,7 @@ def _collector(status: Status) -> Text:
     return Text.assemble(state, f"; the ledger holds {_size(status.ledger_bytes)}{simulated}")
 
 
-def _coverage(coverage: Coverage) -> Text:
+def _coverage(coverage: RecentCoverage) -> Text:
     if not (hours := coverage.device_hours):
         return plain("nothing booked")
     doubts = {

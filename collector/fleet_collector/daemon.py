@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from fleet_collector.app.pipeline import LONGEST_UNSETTLED, Pipeline
-from fleet_collector.influx.shipper import Shipper
+from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.ledger import lineage
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.server import serving
@@ -41,7 +41,7 @@ class Daemon:
         self.url: str | None = None  # of the page, once started
         self._link = link
         influx = pipeline.settings.influxdb
-        self._shipper = Shipper(pipeline.ledger, influx) if influx else None
+        self._writer = InfluxWriter(pipeline.ledger, influx) if influx else None
         self._down_since: float | None = time.time()
         self._follower = None
         if prometheus := pipeline.settings.prometheus:
@@ -73,8 +73,8 @@ class Daemon:
                 tasks.create_task(self._keep_committing(link))
                 tasks.create_task(self._keep_settling())
                 tasks.create_task(self.pipeline.alerting.run())
-                if self._shipper:
-                    tasks.create_task(self._shipper.run())
+                if self._writer:
+                    tasks.create_task(self._writer.run())
                 if self._follower:
                     tasks.create_task(self._follower.run())
                 self.started.set()
@@ -128,7 +128,7 @@ class Daemon:
             self._down_since = self._down_since or time.time()
         self.pipeline.check_health(
             self._down_since,
-            self._shipper.failure if self._shipper else None,
+            self._writer.failure if self._writer else None,
             self._follower.failure if self._follower else None,
         )
         service.notify("WATCHDOG=1")
@@ -146,8 +146,8 @@ class Daemon:
                 for _ in range(10):
                     if self.pipeline.settle():
                         break
-                if self._shipper and not self._shipper.failure:
-                    await self._shipper.drain()
+                if self._writer and not self._writer.failure:
+                    await self._writer.drain()
         link.cancel()
         await asyncio.wait([link], timeout=5)
 

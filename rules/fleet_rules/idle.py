@@ -16,7 +16,7 @@ from fleet_rules.cycles import (
     without_partial_ends,
 )
 from fleet_rules.kinds.low_utilization import LowUtilization, explain
-from fleet_rules.windows import Span, Totals
+from fleet_rules.windows import Totals, WindowTotals
 
 # A workload that the rest of the fleet's data outlasts by more than this has left.
 _GONE = HOUR / 2
@@ -62,7 +62,7 @@ def sum_up(
     # Of a workload that is busy on the whole, only the quiet hours are waste.
     counted = uses if _is_low(uses, rule.below) or not quiet else quiet
     totals = _totals(counted)
-    span = Span(totals, record.peak(counted).devices)
+    span = WindowTotals(totals, record.peak(counted).devices)
     utilization, devices = _utilization(counted), totals.device_s / totals.seconds
     cause = rule.cause(span, utilization)
     wasted = (totals.idle_cost if quiet else 0.0) if totals.priced_s > 1e-3 else None

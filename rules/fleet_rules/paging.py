@@ -14,7 +14,7 @@ from fleet_rules.ruleset import RuleSet
 _REMIND_SECONDS = 5
 
 
-class Batch(NamedTuple):
+class GroupUpdate(NamedTuple):
     """One message: alerts of one group that are all firing, or all resolved."""
 
     group: str
@@ -71,7 +71,7 @@ class Pager:
             if episode in self._firing:
                 self._review(episode, now)
 
-    def due(self, now: float) -> list[Batch]:
+    def due(self, now: float) -> list[GroupUpdate]:
         """Return the messages to send now. Closings come first, since an id may fire again."""
         if abs(now - self._reminded) >= _REMIND_SECONDS:
             self._reminded = now
@@ -81,10 +81,10 @@ class Pager:
         for group in [group for group, time in self._due.items() if time <= now]:
             for state in ("resolved", "firing"):
                 if episodes := [e for e in self._waiting[group] if e.alert.state == state]:
-                    batches.append(Batch(group, episodes))
+                    batches.append(GroupUpdate(group, episodes))
         return batches
 
-    def sent(self, batches: Iterable[Batch], now: float) -> None:
+    def sent(self, batches: Iterable[GroupUpdate], now: float) -> None:
         """Note that messages are safely queued."""
         for group, episodes in batches:
             self._waiting.pop(group, None)

@@ -11,7 +11,7 @@ from fleet_core.messages import Workload as Counters
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH
 from fleet_cost.facts import Fact
 from fleet_cost.usage import Account
-from fleet_rules.windows import Latencies, Span, Totals, Window
+from fleet_rules.windows import Latencies, Totals, Window, WindowTotals
 
 Source = Literal["pdu", "bmc", "modelled"]
 Departure = Literal["lost", "stopped", "timeout"]
@@ -181,7 +181,7 @@ class TrackedWorkload:
         rates = [part.hourly * part.size for part in self.parts if part.hourly is not None]
         return sum(rates) if rates else None
 
-    def over(self, length: float) -> Span | None:
+    def over(self, length: float) -> WindowTotals | None:
         """Return its last `length` seconds, or None while too much of them is missing."""
         return self.windows[length].span(self.last, self.totals)
 

@@ -37,7 +37,7 @@ class Totals(NamedTuple):
     sm_activity_s: float = 0.0
 
 
-class Span(NamedTuple):
+class WindowTotals(NamedTuple):
     """A workload over one window."""
 
     totals: Totals
@@ -72,13 +72,13 @@ class Window:
         while len(marks) > 1 and marks[1][0] <= time - self.length:
             del marks[0], self._peaks[0]
 
-    def span(self, time: float, totals: Sequence[float]) -> Span | None:
+    def span(self, time: float, totals: Sequence[float]) -> WindowTotals | None:
         """Return what the window holds, or None while too much of it is missing."""
         start, before, _ = self._marks[0]
         covered = totals[0] - before[0]
         if time - start < self.length - 1e-3 or covered < MIN_COVERAGE * (time - start):
             return None
-        return Span(Totals._make(map(operator.sub, totals, before)), max(self._peaks))
+        return WindowTotals(Totals._make(map(operator.sub, totals, before)), max(self._peaks))
 
     def latencies(self, running: Latencies) -> Latencies:
         """Return the latency counts that fall in the window."""

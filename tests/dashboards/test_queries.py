@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.influx.shipper import Shipper
+from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.settings import CollectorSettings
 from fleet_core.settings import load
 from fleet_core.units import DAY, HOUR, format_time
@@ -64,10 +64,10 @@ class Installation:
         """)
         settings, clock = load(CollectorSettings, self.config), Clock(start)
         with Pipeline(settings, clock) as pipeline:
-            shipper = Shipper(pipeline.ledger, settings.influxdb)
+            writer = InfluxWriter(pipeline.ledger, settings.influxdb)
 
             def ship():
-                assert asyncio.run(shipper.drain())
+                assert asyncio.run(writer.drain())
 
             # Shipping part way through an hour makes the rest of it a correcting entry.
             feed(pipeline, clock, fleet, end, interval, lambda: clock() % DAY < HOUR and ship())

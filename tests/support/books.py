@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fleet_collector.analysis.request import Request
 from fleet_collector.app.imports import import_file
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.influx.shipper import Shipper
+from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
@@ -112,7 +112,7 @@ class Books:
     def ship(self):
         """Settle, and return whether InfluxDB took everything."""
         self.settle()
-        return asyncio.run(Shipper(self.ledger, self.settings.influxdb).drain())
+        return asyncio.run(InfluxWriter(self.ledger, self.settings.influxdb).drain())
 
     def report(self, since="2020-01-01", **options):
         """Return a report, read as another process would read it."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.server import InfluxError, InfluxServer
-from fleet_collector.influx.shipper import Shipper
+from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.ledger import periods
 from fleet_collector.settings import CollectorSettings, InfluxSettings
 from fleet_core.errors import InputError
@@ -86,9 +86,9 @@ def fill_demo(
         feed(pipeline, clock, fleet, until, INTERVAL, show)
         if settings.influxdb:
             progress("writing InfluxDB", 1)
-            shipper = Shipper(pipeline.ledger, settings.influxdb)
-            if not asyncio.run(shipper.drain()) and shipper.failure:
-                raise InputError(f"--influxdb: the write failed: {shipper.failure[1]}")
+            writer = InfluxWriter(pipeline.ledger, settings.influxdb)
+            if not asyncio.run(writer.drain()) and writer.failure:
+                raise InputError(f"--influxdb: the write failed: {writer.failure[1]}")
     return Demo(fleet, config, settings, since, until)
 
 

@@ -66,7 +66,7 @@ def findings(
     currency = tables.terms.currency
     for rule in ruleset.rules if end > since else ():
         if isinstance(rule, UnusedCapacity):
-            asked = slow.Question(
+            asked = slow.SlowQuery(
                 rule, ledger, tables, settings, min(since, end - rule.window), end
             )
             for each in slow.answer(asked).subjects:

@@ -8,7 +8,7 @@ from fleet_rules.subjects import Rack, RackMinute
 _ALERT_TAGS = ("site", "team", "rack", "host", "workload", "accelerator")
 
 
-class Point(NamedTuple):
+class InfluxPoint(NamedTuple):
     """A point for the outbox. A field that is None is left out."""
 
     measurement: str
@@ -17,7 +17,7 @@ class Point(NamedTuple):
     time: float
 
 
-def rack_point(rack: Rack, minute: RackMinute) -> Point:
+def rack_point(rack: Rack, minute: RackMinute) -> InfluxPoint:
     """Return a rack's minute."""
     known = minute.device_s > 0
     fields: dict[str, float | str | None] = {
@@ -31,10 +31,10 @@ def rack_point(rack: Rack, minute: RackMinute) -> Point:
         "silent_hosts": minute.silent_hosts,
     }
     tags = {"site": rack.site, "rack": rack.name, "source": minute.source}
-    return Point("rack", tags, fields, minute.time)
+    return InfluxPoint("rack", tags, fields, minute.time)
 
 
-def alert_point(alert: Alert, now: float) -> Point:
+def alert_point(alert: Alert, now: float) -> InfluxPoint:
     """Return the moment at which an alert fired or resolved."""
     tags = {name: alert.labels.get(name, "") for name in _ALERT_TAGS}
     tags |= {"rule": alert.rule, "kind": alert.kind, "severity": alert.severity}
@@ -46,4 +46,4 @@ def alert_point(alert: Alert, now: float) -> Point:
     }
     # Alerts with the same tags can change at the same moment, and must not overwrite each other.
     offset = int(alert.id[:8], 16) % 1000 / 1000
-    return Point("alert", tags | {"state": alert.state}, fields, now + offset)
+    return InfluxPoint("alert", tags | {"state": alert.state}, fields, now + offset)

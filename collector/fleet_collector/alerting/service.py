@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fleet_collector.alerting import slow
-from fleet_collector.alerting.points import Point, alert_point, rack_point
+from fleet_collector.alerting.points import InfluxPoint, alert_point, rack_point
 from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.alerting.watch import Watch
 from fleet_collector.ingest.readings import HostUsage, Reading
@@ -28,7 +28,7 @@ from fleet_cost.tables import Tables
 from fleet_rules.engine import Engine
 from fleet_rules.health import Health
 from fleet_rules.machine import Episode
-from fleet_rules.paging import Batch, Pager, told_at
+from fleet_rules.paging import GroupUpdate, Pager, told_at
 from fleet_rules.rule import SlowRule
 from fleet_rules.ruleset import RuleSet
 from fleet_rules.schedule import Schedule
@@ -60,7 +60,7 @@ class Alerting:
         self._counts: Counter[str] = Counter()
         self._complaints = Throttle()
         self._troubles = Troubles()
-        self._points: deque[Point] = deque(maxlen=_MAX_POINTS)
+        self._points: deque[InfluxPoint] = deque(maxlen=_MAX_POINTS)
         self._announced: set[Episode] = set()
         self._live = False
         self._db = store.connect(settings.state_dir)
@@ -163,7 +163,7 @@ class Alerting:
         except Exception as error:
             self._rule_failed("evaluation", error)
 
-    def drain_points(self) -> list[Point]:
+    def drain_points(self) -> list[InfluxPoint]:
         """Return the points for InfluxDB that have gathered since the last call."""
         points = list(self._points)
         self._points.clear()
@@ -233,7 +233,7 @@ class Alerting:
 
     def _ask(
         self, rule: SlowRule[Any], now: float, *, threaded: bool = False
-    ) -> slow.Answer | None:
+    ) -> slow.SlowResult | None:
         """Return a slow rule's subjects, or None if that fails. A thread opens its own ledger."""
         settings = self._settings
         try:
@@ -243,12 +243,12 @@ class Alerting:
                 else contextlib.nullcontext(self._ledger)
             ) as ledger:
                 asked = (rule, ledger, self._tables, settings, now - rule.window, now)
-                return slow.answer(slow.Question(*asked))
+                return slow.answer(slow.SlowQuery(*asked))
         except Exception as error:
             self._rule_failed(rule.name, error)
             return None
 
-    def _judge_slow(self, rule: SlowRule[Any], answer: slow.Answer | None) -> None:
+    def _judge_slow(self, rule: SlowRule[Any], answer: slow.SlowResult | None) -> None:
         # A reload may have replaced the rule while its answer was being worked out.
         if answer is not None and rule in self._schedule.rules:
             self._engine.judge_all(rule.scope, answer.subjects, self._clock())
@@ -297,7 +297,7 @@ class Alerting:
         changed.clear()
         fleet.unsaved.clear()
 
-    def _write(self, batches: list[Batch], now: float) -> None:
+    def _write(self, batches: list[GroupUpdate], now: float) -> None:
         db, fleet = self._db, self._engine.fleet
         with transaction(db):
             store.save_episodes(db, self._engine.machine.changed)
@@ -327,7 +327,7 @@ class Alerting:
                 self._add_points([alert_point(alert, now)])
         return bool(news)
 
-    def _add_points(self, points: Iterable[Point]) -> None:
+    def _add_points(self, points: Iterable[InfluxPoint]) -> None:
         for point in points if self._settings.influxdb else ():
             if len(self._points) == _MAX_POINTS:
                 self._counts["points_dropped"] += 1

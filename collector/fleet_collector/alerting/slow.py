@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from fleet_collector.alerting.points import Point
+from fleet_collector.alerting.points import InfluxPoint
 from fleet_collector.analysis.advising import service as advising
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import forecast
@@ -29,7 +29,7 @@ _SERVING = ("site", "team", "workload", "model", "namespace")
 _TOKEN_FIELDS = (*SPEND_FIELDS, "output_tokens", "output_s")
 
 
-class Question(NamedTuple):
+class SlowQuery(NamedTuple):
     """What a slow rule is asked about."""
 
     rule: Any
@@ -40,14 +40,14 @@ class Question(NamedTuple):
     until: float
 
 
-class Answer(NamedTuple):
+class SlowResult(NamedTuple):
     """A slow rule's subjects, and what InfluxDB should get of the same figures."""
 
     subjects: Sequence[Computed[Any]]
-    points: Sequence[Point] = ()
+    points: Sequence[InfluxPoint] = ()
 
 
-def _spends(question: Question) -> Answer:
+def _spends(question: SlowQuery) -> SlowResult:
     rule: CostRegression = question.rule
     found: dict[queries.Key, list[Spend | None]] = {}
     own: dict[queries.Key, list[dict[str, str]]] = defaultdict(list)
@@ -64,7 +64,7 @@ def _spends(question: Question) -> Answer:
                 cost = amounts.busy_cost + amounts.idle_cost
                 spends = found.setdefault(key, [None] * (rule.baseline + 1))
                 spends[age] = Spend(cost, amounts.busy_cost, amounts.output_tokens)
-    return Answer(
+    return SlowResult(
         [
             Computed(
                 repr(key if key[-1] else key[:-1]),
@@ -76,11 +76,11 @@ def _spends(question: Question) -> Answer:
     )
 
 
-def _outlooks(question: Question) -> Answer:
+def _outlooks(question: SlowQuery) -> SlowResult:
     ledger, now = question.ledger, question.until
     tables = question.tables
     if not (tables.budgets or tables.label_budgets) or not (held := periods.extent(ledger)):
-        return Answer([])
+        return SlowResult([])
 
     def spend(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
         pooled = queries.can_pool(by)
@@ -89,7 +89,7 @@ def _outlooks(question: Question) -> Answer:
 
     month = forecast(spend, tables, UTC, held, now)
     trusted = month.pace_days * DAY >= question.rule.window
-    return Answer(
+    return SlowResult(
         [
             Computed(
                 f"{each.name} {month.month}",
@@ -102,16 +102,16 @@ def _outlooks(question: Question) -> Answer:
     )
 
 
-def _unused(question: Question) -> Answer:
+def _unused(question: SlowQuery) -> SlowResult:
     ledger, tariffs = question.ledger, Tariffs(question.tables.terms)
     if not tariffs.terms.capacity or not (held := periods.extent(ledger)):
-        return Answer([])
+        return SlowResult([])
     demand = Demand(ledger, question.since, question.until)
     # Capacity is billed for all of the periods in which the data begins and ends.
     first = held[0] + (held[1] - held[0] < DAY)
     reported = [p for p in demand.periods if p.latest > p.start >= first and p.end <= held[1]]
     if not reported:
-        return Answer([])
+        return SlowResult([])
     last = reported[-1]
 
     def owner(account: Account) -> tuple[str, ...]:
@@ -136,21 +136,21 @@ def _unused(question: Question) -> Answer:
             own = shared(dict(tariffs.of_unused(p, last.start).account.labels) for p in same)
             labels = own | present(site=site, team=team, accelerator=accelerator)
             subjects.append(Computed(repr(key), labels, unused))
-    return Answer(subjects)
+    return SlowResult(subjects)
 
 
-def _advice(question: Question) -> Answer:
+def _advice(question: SlowQuery) -> SlowResult:
     _, ledger, tables, settings, since, until = question
     subjects = advising.subjects(ledger, tables, settings.advisor, since, until)
     found = saving_points([each.value for each in subjects]) if subjects else ()
-    return Answer(
-        subjects, [Point(name, tags, dict(fields), until) for name, tags, fields in found]
+    return SlowResult(
+        subjects, [InfluxPoint(name, tags, dict(fields), until) for name, tags, fields in found]
     )
 
 
-def _unreported(question: Question) -> Answer:
+def _unreported(question: SlowQuery) -> SlowResult:
     rows = hosts.never_reported(question.ledger, question.settings.sites_served, question.until)
-    return Answer(
+    return SlowResult(
         [
             Computed(
                 r.host,
@@ -163,7 +163,7 @@ def _unreported(question: Question) -> Answer:
     )
 
 
-_SOURCES: dict[str, Callable[[Question], Answer]] = {
+_SOURCES: dict[str, Callable[[SlowQuery], SlowResult]] = {
     "cheaper_accelerator": _advice,
     "cost_regression": _spends,
     "budget_overrun": _outlooks,
@@ -172,7 +172,7 @@ _SOURCES: dict[str, Callable[[Question], Answer]] = {
 }
 
 
-def answer(question: Question) -> Answer:
+def answer(question: SlowQuery) -> SlowResult:
     """Return all of a slow rule's subjects, from one state of the ledger."""
     with question.ledger.reading():
         return _SOURCES[question.rule.kind](question)

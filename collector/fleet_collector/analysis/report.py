@@ -10,7 +10,7 @@ from fleet_collector.analysis.figures import Figures, Sums, figures, latency_fig
 from fleet_collector.analysis.forecast import Forecast, forecast
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, previous_range
-from fleet_collector.analysis.sources import Entry, Source, simulated_share
+from fleet_collector.analysis.sources import Entry, ReportSource, simulated_share
 from fleet_collector.ledger.queries import Key, group, selector
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import ReportSettings
@@ -57,7 +57,7 @@ class Report(Struct, kw_only=True):
 
 
 def build_report(
-    source: Source, tables: Tables, request: Request, settings: ReportSettings
+    source: ReportSource, tables: Tables, request: Request, settings: ReportSettings
 ) -> Report:
     """Return a report without findings."""
     known = source.dimensions()
@@ -67,7 +67,7 @@ def build_report(
 
 
 class _Builder:
-    def __init__(self, source: Source, request: Request, settings: ReportSettings) -> None:
+    def __init__(self, source: ReportSource, request: Request, settings: ReportSettings) -> None:
         self._source = source
         self._request = request
         self._weight = settings.input_weight

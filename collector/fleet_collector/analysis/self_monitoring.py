@@ -10,17 +10,17 @@ from fleet_core.messages import refusals
 from fleet_rules.health import Health
 
 
-class Heartbeat(Struct):
+class HealthRecord(Struct):
     """What a running collector stores every few seconds."""
 
     time: float
     health: Health
 
 
-def heartbeat(ledger: Ledger) -> Heartbeat | None:
+def heartbeat(ledger: Ledger) -> HealthRecord | None:
     """Return the collector's last word on itself."""
     stored = ledger.get("health")
-    return msgspec.json.decode(stored, type=Heartbeat) if stored else None
+    return msgspec.json.decode(stored, type=HealthRecord) if stored else None
 
 
 def gauges(ledger: Ledger) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet_collector.analysis import chargeback
 from fleet_collector.analysis.figures import Sums
 from fleet_collector.analysis.request import Request, calendar
-from fleet_collector.analysis.sources import Source
+from fleet_collector.analysis.sources import ReportSource
 from fleet_collector.ledger.queries import Key, KeyOf, group, key_of
 from fleet_core.units import DAY, HOUR, MINUTE
 
@@ -33,14 +33,14 @@ class Timeline(NamedTuple):
     bars: list[Bar]
 
 
-def bounds(source: Source, request: Request) -> tuple[int, int]:
+def bounds(source: ReportSource, request: Request) -> tuple[int, int]:
     """Return the request's range, less the future."""
     since = source.snap(request.since)
     return since, max(since, min(source.snap(request.until), source.snap(None)))
 
 
 def sums_between(
-    source: Source,
+    source: ReportSource,
     request: Request,
     edges: Sequence[int],
     by: Sequence[str] = (),
@@ -57,7 +57,7 @@ def sums_between(
         yield since, until, group(entries, by, request.where, key)
 
 
-def timeline(source: Source, request: Request) -> Timeline:
+def timeline(source: ReportSource, request: Request) -> Timeline:
     """Return spend in the finest step that suits the range, less any empty start and end."""
     since, until = bounds(source, request)
     if extent := source.extent():
@@ -74,7 +74,7 @@ def timeline(source: Source, request: Request) -> Timeline:
     return Timeline(step, bars)
 
 
-def _cut(source: Source, request: Request, since: int, until: int) -> tuple[str, list[int]]:
+def _cut(source: ReportSource, request: Request, since: int, until: int) -> tuple[str, list[int]]:
     def snapped(times: list[float]) -> list[int]:
         return sorted({since, until, *(source.snap(t) for t in times if since < t < until)})
 

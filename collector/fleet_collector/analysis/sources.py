@@ -20,7 +20,7 @@ Entry = tuple[Account, Sums]
 SPEND_FIELDS = ("busy_cost", "idle_cost", "unobserved_cost", "unpriced_s")
 
 
-class Source(Protocol):
+class ReportSource(Protocol):
     """Sums by account over ranges of time."""
 
     now: float
@@ -52,7 +52,7 @@ class Source(Protocol):
         """Return what a reader must know about a range."""
 
 
-def simulated_share(source: Source, since: int, entries: Iterable[Entry]) -> float | None:
+def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) -> float | None:
     """Return the part of some entries' observed time that is simulated. None is an unknown part."""
     rows = list(entries)
     made_up = sum(sums.simulated_s for _, sums in rows)

@@ -138,7 +138,7 @@ class Importer:
         """Send what changed, unless a collector is there to do it. Return any warning."""
         if self.dry_run or not (influxdb := self.settings.influxdb):
             return []
-        from fleet_collector.influx.shipper import Shipper  # its client is slow to import
+        from fleet_collector.influx.writer import InfluxWriter
 
         with contextlib.ExitStack() as stack:
             try:
@@ -147,10 +147,10 @@ class Importer:
                 return []
             self.progress("writing InfluxDB", 0)
             try:
-                shipper = Shipper(ledger, influxdb)
-                if asyncio.run(shipper.drain()):
+                writer = InfluxWriter(ledger, influxdb)
+                if asyncio.run(writer.drain()):
                     return []
-                cause = shipper.failure[1] if shipper.failure else "it did not take everything"
+                cause = writer.failure[1] if writer.failure else "it did not take everything"
             except InputError as error:
                 cause = str(error)
         return [f"InfluxDB will get this when the collector next runs: {cause}"]

@@ -139,7 +139,8 @@ class Pipeline:
             self.alerting.retire(hosts.retired_since(ledger, since - 60))
             with ledger.writing():
                 ledger.put(
-                    "health", msgspec.json.encode(self_monitoring.Heartbeat(self.clock(), health))
+                    "health",
+                    msgspec.json.encode(self_monitoring.HealthRecord(self.clock(), health)),
                 )
 
     def maintain(self) -> None:

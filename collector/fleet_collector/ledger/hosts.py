@@ -39,7 +39,7 @@ class Details(Struct, omit_defaults=True):
     scraped: float | None = None  # up to when a followed Prometheus has seen it
 
 
-class Host(Struct):
+class ListedHost(Struct):
     """A host as operators see it, with its labels after hosts.csv."""
 
     host: str
@@ -97,7 +97,7 @@ def retired_since(ledger: Ledger, time: float) -> list[str]:
     return [name for (name,) in ledger.db.execute(query, (time,))]
 
 
-def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
+def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[ListedHost]:
     """Return every host by name, or only those not heard since a time."""
     query = (
         "SELECT name, details, presence, retired, state, max(heard) FROM hosts "
@@ -121,7 +121,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Host]:
             for kind, count in said.accelerators.items()
         }
         found.append(
-            Host(
+            ListedHost(
                 host=name,
                 site=place.site,
                 rack=place.rack,

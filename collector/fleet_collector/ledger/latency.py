@@ -18,7 +18,7 @@ from fleet_core.units import DAY
 from fleet_cost.usage import Account
 
 
-class Metric(IntEnum):
+class LatencyMetric(IntEnum):
     """A frontend's figures are kept apart, for deployments whose workers give none."""
 
     TTFT = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import NamedTuple
 
 from fleet_collector.ledger import books, latency, periods, schema
-from fleet_collector.ledger.latency import Metric
+from fleet_collector.ledger.latency import LatencyMetric
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
@@ -174,17 +174,19 @@ def latencies(
         bounds = latency.all_bounds(ledger)
         accounts = {number: ledger.accounts[number] for number, _, _ in sums}
 
-        fronted = any(metric >= Metric.FRONTEND_TTFT for _, metric, _ in sums)
+        fronted = any(metric >= LatencyMetric.FRONTEND_TTFT for _, metric, _ in sums)
         pooled = latency.pooled_accounts(ledger).values() if fronted else ()
         working = {_deployment(account) for account in pooled if account.accelerator}
 
     # A frontend's figures give way to its workers'. One whose own tenant has none fronts any's.
-    direct = {(_deployment(accounts[n]), metric) for n, metric, _ in sums if metric <= Metric.ITL}
+    direct = {
+        (_deployment(accounts[n]), metric) for n, metric, _ in sums if metric <= LatencyMetric.ITL
+    }
     direct |= {(deployment[:1], metric) for deployment, metric in direct}
     wanted = selector(where)
     merged: dict[tuple[Key, int, int], int] = defaultdict(int)
     for (number, metric, layout), packed in sums.items():
-        account, kind = accounts[number], metric % Metric.FRONTEND_TTFT
+        account, kind = accounts[number], metric % LatencyMetric.FRONTEND_TTFT
         own = _deployment(account)
         if wanted(account) and (
             metric == kind or (own if own in working else own[:1], kind) not in direct

@@ -125,7 +125,7 @@ def over_history(
             while days and days[-1] < time:
                 now = days.pop()
                 for rule in (rule for rule in ruleset.rules if isinstance(rule, SlowRule)):
-                    asked = slow.Question(rule, ledger, tables, settings, now - rule.window, now)
+                    asked = slow.SlowQuery(rule, ledger, tables, settings, now - rule.window, now)
                     replay.engine.judge_all(rule.scope, slow.answer(asked).subjects, now)
                 replay.step(now)
 

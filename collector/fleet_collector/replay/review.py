@@ -53,7 +53,9 @@ def review(
             minutes += [(r, fine.sharpen(r, row)) for r in racks if (row := r.close_minute(end))]
         for rule in rules:
             if isinstance(rule, SlowRule):
-                question = slow.Question(rule, ledger, tables, settings, until - rule.window, until)
+                question = slow.SlowQuery(
+                    rule, ledger, tables, settings, until - rule.window, until
+                )
                 replay.engine.judge_all(rule.scope, slow.answer(question).subjects, until)
                 for episode in replay.engine.machine.episodes[rule.name].values():
                     episode.since = question.since

@@ -11,7 +11,7 @@ from fleet_collector.analysis.figures import Figures, figures
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, month_start
 from fleet_collector.analysis.slices import bounds, sums_between
-from fleet_collector.analysis.sources import Source, simulated_share
+from fleet_collector.analysis.sources import ReportSource, simulated_share
 from fleet_collector.ledger.queries import KeyOf
 from fleet_collector.settings import ReportSettings
 from fleet_collector.views.spreadsheet import Cell, write_rows
@@ -66,7 +66,7 @@ _CATEGORIES = {
 
 
 def write_focus(
-    out: TextIO, source: Source, terms: Terms, request: Request, settings: ReportSettings
+    out: TextIO, source: ReportSource, terms: Terms, request: Request, settings: ReportSettings
 ) -> list[str]:
     """Write one row for each UTC day, resource and set of labels. Return what was folded."""
     own = [name for name in source.dimensions() if name not in BUILT_IN]
@@ -78,7 +78,7 @@ def write_focus(
 
 
 def _rows(
-    source: Source, terms: Terms, request: Request, account: str, shown: KeyOf
+    source: ReportSource, terms: Terms, request: Request, account: str, shown: KeyOf
 ) -> Iterator[Figures]:
     since, until = bounds(source, request)
     days = calendar(since, until, UTC, "day")

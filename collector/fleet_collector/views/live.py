@@ -13,7 +13,7 @@ from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.figures import Figures, Sums, figures, ratio
 from fleet_collector.analysis.sources import Entry, LedgerSource, simulated_share
 from fleet_collector.ledger import hosts, periods
-from fleet_collector.ledger.hosts import Host
+from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.queries import Key, group
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -140,7 +140,9 @@ def _sum(entries: Iterable[Entry]) -> Figures:
     return figures(sums[()], 0) if sums else {}
 
 
-def _an_hour_of(present: list[Host], running: list[Entry], closed: list[Entry]) -> Iterator[Entry]:
+def _an_hour_of(
+    present: list[ListedHost], running: list[Entry], closed: list[Entry]
+) -> Iterator[Entry]:
     """Stretch each host's newest period to an hour of the devices that it has.
 
     Hosts sample at different moments, so dividing by the clock's time would make rates jitter.

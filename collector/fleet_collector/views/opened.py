@@ -12,7 +12,7 @@ from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.analysis.report import Report, build_report
 from fleet_collector.analysis.request import Request
-from fleet_collector.analysis.sources import LedgerSource, Source
+from fleet_collector.analysis.sources import LedgerSource, ReportSource
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -32,7 +32,7 @@ class Opened(NamedTuple):
     settings: CollectorSettings
     tables: Tables
     request: Request
-    source: Source
+    source: ReportSource
     ledger: Ledger | None
 
     def report(self) -> Report:
@@ -89,6 +89,6 @@ def report_from_ledger(
     return report
 
 
-def _cached(source: Source) -> Source:
+def _cached(source: ReportSource) -> ReportSource:
     source.entries = functools.lru_cache(_REMEMBERED_RANGES)(source.entries)  # type: ignore[method-assign]
     return source

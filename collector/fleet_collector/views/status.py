@@ -9,7 +9,7 @@ from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger import hosts, lineage, periods, queries
 from fleet_collector.ledger.alerts import store
 from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status
-from fleet_collector.ledger.hosts import Host
+from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.logs import redact
@@ -34,7 +34,7 @@ _NOTICES = {
 _COVERAGE_FIELDS = ("busy_s", "idle_s", "unobserved_s", "unpriced_s", "list_priced_s")
 
 
-class Coverage(Struct):
+class RecentCoverage(Struct):
     """What the books of the last 24 hours rest on."""
 
     device_hours: float
@@ -68,8 +68,8 @@ class Status(Struct, kw_only=True):
     problems: list[str]
     hosts: dict[str, int]  # by state
     devices: dict[str, int]  # by their host's state
-    late_hosts: list[Host]  # silent, then behind; the first hundred
-    coverage: Coverage
+    late_hosts: list[ListedHost]  # silent, then behind; the first hundred
+    coverage: RecentCoverage
     outbox: Outbox | None  # None without InfluxDB
     receivers: list[ReceiverStatus]
     alerts: dict[str, int]  # firing, by severity
@@ -128,18 +128,18 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     )
 
 
-def is_running(beat: self_monitoring.Heartbeat | None, now: float) -> bool:
+def is_running(beat: self_monitoring.HealthRecord | None, now: float) -> bool:
     """Tell whether a collector has used the ledger in the last half minute."""
     return beat is not None and now - beat.time < _STOPPED_AFTER
 
 
-def _coverage(ledger: Ledger) -> Coverage:
+def _coverage(ledger: Ledger) -> RecentCoverage:
     since, until = ledger.clock() - DAY, periods.present(ledger)
     sums = total(
         queries.by_account(ledger, since, until, fields=_COVERAGE_FIELDS, pooled=True).values()
     )
     seconds = (sums.billed_s, sums.unobserved_s, sums.unpriced_s, sums.list_priced_s)
-    return Coverage(*(each / HOUR for each in seconds))
+    return RecentCoverage(*(each / HOUR for each in seconds))
 
 
 def _problems(health: Health, now: float) -> list[str]:
@@ -157,7 +157,7 @@ def _problems(health: Health, now: float) -> list[str]:
     return found
 
 
-def _host_problems(known: list[Host], now: float) -> list[str]:
+def _host_problems(known: list[ListedHost], now: float) -> list[str]:
     present = [host for host in known if host.state != "retired"]
     counts = {
         "with a source that cannot be read": sum(

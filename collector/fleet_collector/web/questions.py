@@ -128,7 +128,7 @@ class Hosts(Struct):
     """Every host that has reported, and those that should have."""
 
     now: float
-    hosts: list[hosts.Host]
+    hosts: list[hosts.ListedHost]
     never_reported: list[str] = []  # hosts of hosts.csv
 
 

@@ -10,7 +10,7 @@ from fleet_core.units import HOUR, HOURS_PER_MONTH, format_duration
 from fleet_rules.alerts import Alert, Delivery, Finding
 from fleet_rules.rule import WindowRule
 from fleet_rules.subjects import TrackedWorkload
-from fleet_rules.windows import Span, Totals
+from fleet_rules.windows import Totals, WindowTotals
 
 Cause = Literal["nothing_running", "memory_held", "low_traffic", "bursty", "kv_cache_full", "hang"]
 
@@ -77,7 +77,7 @@ class LowUtilization(WindowRule):
         # Without watts, as on a TPU, it takes an engine that has requests and serves none.
         return totals.work_s > 0 and totals.queue > 0
 
-    def cause(self, span: Span, utilization: float) -> Cause:
+    def cause(self, span: WindowTotals, utilization: float) -> Cause:
         """Return the likely reason for a span's utilization."""
         totals = span.totals
         if self._hangs(totals, utilization):
@@ -133,7 +133,7 @@ class LowUtilization(WindowRule):
         )
 
 
-def explain(cause: Cause, span: Span, devices: float) -> str:
+def explain(cause: Cause, span: WindowTotals, devices: float) -> str:
     """Return a cause as a clause, with its signs."""
     totals = span.totals
     peak = text.percent(min(span.peak / devices, 1))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from paho.mqtt.publish import multiple
 from pytest import approx
 
-from fleet_collector.influx.shipper import Shipper
+from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from tests.collector.importing.books import COLUMNS, START, minutes
@@ -61,6 +61,6 @@ def test_every_hour_counts_once_at_the_new_price(tmp_path, mosquitto, influx):
     assert [total[key] for key in ("device_hours", "cost")] == approx([18, 54])
     assert total["output_tokens"] == 9 * 60 * 20
     with Ledger.open(tmp_path / "state") as ledger:
-        assert asyncio.run(Shipper(ledger, load_collector_settings(config).influxdb).drain())
+        assert asyncio.run(InfluxWriter(ledger, load_collector_settings(config).influxdb).drain())
     (sums,) = influx.query(database, "SELECT sum(cost) AS cost, sum(output_tokens) AS n FROM cost")
     assert (sums["cost"], sums["n"]) == approx((54, 10_800))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from fleet_collector.ledger import latency, periods, queries
-from fleet_collector.ledger.latency import Metric
+from fleet_collector.ledger.latency import LatencyMetric
 from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -86,8 +86,8 @@ class _LatencyReader:
             for metric, bounds, counts in (*rows, *self._journal.get((start, account), ())):
                 sums[metric][bounds] += int.from_bytes(counts, "little")
         return (
-            self._p95(sums[Metric.TTFT] or sums[Metric.FRONTEND_TTFT]),
-            self._p95(sums[Metric.ITL] or sums[Metric.FRONTEND_ITL]),
+            self._p95(sums[LatencyMetric.TTFT] or sums[LatencyMetric.FRONTEND_TTFT]),
+            self._p95(sums[LatencyMetric.ITL] or sums[LatencyMetric.FRONTEND_ITL]),
         )
 
     def _p95(self, packed: dict[int, int]) -> float | None:

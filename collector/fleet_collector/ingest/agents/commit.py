@@ -9,7 +9,7 @@ from fleet_collector.ingest.booking import Booked, Booking
 from fleet_collector.ingest.readings import Reading, Slice
 from fleet_collector.ledger import coverage, streams
 from fleet_collector.ledger.facts import Labelled
-from fleet_collector.ledger.latency import Metric, Recorder
+from fleet_collector.ledger.latency import LatencyMetric, Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Run, Stream
 from fleet_core.messages import Sample, Workload
@@ -164,11 +164,11 @@ class Commit:
         return slices
 
     def _record_latency(self, time: float, account: Account, workload: Workload) -> None:
-        shift = Metric.FRONTEND_TTFT if workload.role == "frontend" else 0
+        shift = LatencyMetric.FRONTEND_TTFT if workload.role == "frontend" else 0
         if workload.ttft_seconds and workload.role != "decode":
-            self._latency.add(time, account, shift + Metric.TTFT, workload.ttft_seconds)
+            self._latency.add(time, account, shift + LatencyMetric.TTFT, workload.ttft_seconds)
         if workload.itl_seconds and workload.role != "prefill":
-            self._latency.add(time, account, shift + Metric.ITL, workload.itl_seconds)
+            self._latency.add(time, account, shift + LatencyMetric.ITL, workload.itl_seconds)
 
 
 def _uptime_at_start(sample: Sample) -> float | None:

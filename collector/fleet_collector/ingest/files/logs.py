@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 
-from fleet_collector.ingest.files.records import Record
+from fleet_collector.ingest.files.records import FileRecord
 
 _MOST_DEVICES = 64
 _SHORTEST_LOOP_MS = 900  # `nvidia-smi -l` counts in seconds
@@ -27,14 +27,17 @@ def devices_in_turn(starts: Sequence[int], stated: int | None) -> tuple[int, flo
 
 
 def with_failed_rounds(
-    buckets: Iterable[list[Record]], failures: Sequence[int], interval_ms: int, longest_ms: float
-) -> Iterator[list[Record]]:
+    buckets: Iterable[list[FileRecord]],
+    failures: Sequence[int],
+    interval_ms: int,
+    longest_ms: float,
+) -> Iterator[list[FileRecord]]:
     """Add a round of unknown readings to a silence for each of the lines `failures` within it.
 
     A host whose tool reports a failure is up, and is paid for.
     """
-    latest: dict[int, Record] = {}
-    last: Record | None = None
+    latest: dict[int, FileRecord] = {}
+    last: FileRecord | None = None
     for bucket in buckets:
         filled = []
         for record in bucket:
@@ -43,7 +46,7 @@ def with_failed_rounds(
                 missed = round((record.start_ms - last.start_ms) / interval_ms) - 1
                 present = [r for r in latest.values() if last.start_ms - r.start_ms < interval_ms]
                 filled += [
-                    Record(last.start_ms + turn * interval_ms, r.device, r.labels, r.line)
+                    FileRecord(last.start_ms + turn * interval_ms, r.device, r.labels, r.line)
                     for turn in range(1, min(failed, missed) + 1)
                     for r in present
                 ]

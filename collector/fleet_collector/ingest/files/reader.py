@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import CellError, Numbers, Times
 from fleet_collector.ingest.files.logs import devices_in_turn
-from fleet_collector.ingest.files.records import FileDevice, Labels, Options, Record
+from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels, Options
 from fleet_core.errors import InputError
 from fleet_core.labels import check_labels, column_key
 from fleet_core.text import plural
@@ -85,7 +85,7 @@ class Reader:
         """Tell whether the file has a column of the telemetry CSV, or its equivalent."""
         return figure in self._places
 
-    def __iter__(self) -> Iterator[tuple[list[str], list[Record]]]:
+    def __iter__(self) -> Iterator[tuple[list[str], list[FileRecord]]]:
         """Yield some rows at a time: their hosts, and their Records."""
         source = self._whole_records()
         while chunk := list(itertools.islice(source, _ROWS_AT_ONCE)):
@@ -152,7 +152,7 @@ class Reader:
             self._turns[host] = turn, start
             yield str(turn)
 
-    def _convert(self, chunk: _Chunk) -> tuple[list[str], list[Record]]:
+    def _convert(self, chunk: _Chunk) -> tuple[list[str], list[FileRecord]]:
         """Work a column at a time, which is several times as fast as a row at a time."""
         lines, rows = zip(*chunk, strict=True)
         table = list(zip(*rows, strict=False))
@@ -177,7 +177,7 @@ class Reader:
             for used, total, nominal in zip(used_mib, total_mib, nominal_mib, strict=True)
         ]
         figures = (starts, devices, labels, lines, utilization, watts, memory, *others)
-        return list(hosts), list(map(Record, *figures))
+        return list(hosts), list(map(FileRecord, *figures))
 
     def _identify(self, cells: tuple[str, ...]) -> _Identity:
         if len(self._identities) >= _MAX_LABEL_SETS:

@@ -54,8 +54,8 @@ class Labels(NamedTuple):
     workload_labels: OwnLabels = ()
 
 
-class Record(Struct, array_like=True, gc=False):
-    """A row. `device` and `labels` number the file's Devices and Labels. None is unknown."""
+class FileRecord(Struct, array_like=True, gc=False):
+    """A row. `device` and `labels` number the file's FileDevices and Labels. None is unknown."""
 
     start_ms: int
     device: int

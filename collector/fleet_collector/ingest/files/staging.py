@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter
 
 import msgspec
 
-from fleet_collector.ingest.files.records import Record
+from fleet_collector.ingest.files.records import FileRecord
 from fleet_collector.ledger.scratch import Scratch
 
 # Rows are sorted in memory one host's bucket at a time.
@@ -15,7 +15,7 @@ _BUCKET_MS = 3_600_000
 _ROWS_IN_MEMORY = 100_000
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Record]).decode
+_decode = msgspec.msgpack.Decoder(list[FileRecord]).decode
 _ORDER = attrgetter("start_ms", "device", "line")
 
 
@@ -24,10 +24,10 @@ class Staging:
 
     def __init__(self) -> None:
         self._file = Scratch()
-        self._parts: dict[tuple[str, int], list[Record]] = defaultdict(list)
+        self._parts: dict[tuple[str, int], list[FileRecord]] = defaultdict(list)
         self._waiting = 0
 
-    def add(self, hosts: list[str], records: list[Record]) -> None:
+    def add(self, hosts: list[str], records: list[FileRecord]) -> None:
         """Take some rows, each with its host. Call `flush` after the last."""
         parts = self._parts
         for host, record in zip(hosts, records, strict=True):
@@ -45,7 +45,7 @@ class Staging:
         """Return the hosts, in order."""
         return self._file.names()
 
-    def buckets(self, host: str) -> Iterator[list[Record]]:
+    def buckets(self, host: str) -> Iterator[list[FileRecord]]:
         """Yield a host's rows by time, then device. Rows of one instant come in one list."""
         for _, parts in groupby(self._file.parts(host), itemgetter(0)):
             records = [record for _, blob in parts for record in _decode(blob)]

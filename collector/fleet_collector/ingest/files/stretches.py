@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fleet_collector.ingest.files.inventory import Inventory
-from fleet_collector.ingest.files.records import Record
+from fleet_collector.ingest.files.records import FileRecord
 from fleet_collector.ingest.files.telemetry import Telemetry
 from fleet_collector.ingest.files.timeline import SPAN, START, HostStretch
 from fleet_core.ranges import Ranges
@@ -30,11 +30,11 @@ class Stretch:
 
     host: str
     inventory: Inventory
-    records: list[Record]
+    records: list[FileRecord]
     gaps: list[Gap]
     silences: Ranges  # of the whole host, which are not billed
 
-    def by_size(self) -> Iterator[tuple[int, list[Record]]]:
+    def by_size(self) -> Iterator[tuple[int, list[FileRecord]]]:
         """Yield the rows, with the number of devices that the host had when they were taken."""
         for start, end, size in self.inventory.sizes:
             yield size, _starting_in(self.records, start, end)
@@ -49,7 +49,7 @@ def stretches(
     ragged = telemetry.interval_ms * (1 - telemetry.jitter)
     for window in telemetry.windows(host, size):
         up = Ranges.union(map(SPAN, window.context), telemetry.options.bill_gaps * 1000)
-        by_device: dict[int, list[Record]] = defaultdict(list)
+        by_device: dict[int, list[FileRecord]] = defaultdict(list)
         for record in window.context:
             by_device[record.device].append(record)
         gaps = []
@@ -73,7 +73,7 @@ def stretches(
         yield Stretch(host, inventory, window.records, gaps, silences)
 
 
-def _starting_in(records: list[Record], start: int, end: int) -> list[Record]:
+def _starting_in(records: list[FileRecord], start: int, end: int) -> list[FileRecord]:
     return records[bisect_left(records, start, key=START) : bisect_left(records, end, key=START)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
-from fleet_collector.ingest.files.records import FileDevice, Labels, Record
+from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels
 from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
@@ -24,11 +24,11 @@ class ClashError(Exception):
     """Two rows give different readings for one device at one time. They are its arguments."""
 
 
-def distinct(records: list[Record], labels: Sequence[Labels]) -> list[Record]:
+def distinct(records: list[FileRecord], labels: Sequence[Labels]) -> list[FileRecord]:
     """Return ordered rows without repeats, and with a device divided among its workloads."""
     if len(set(map(_INSTANT, records))) == len(records):
         return records
-    kept: list[Record] = []
+    kept: list[FileRecord] = []
     for _, same in groupby(records, _INSTANT):
         first, *others = same
         tenants = {labels[first.labels][_TENANT]: first}
@@ -59,7 +59,7 @@ class HostSurvey:
 
     rows: int = 0
     duplicates: int = 0
-    first: dict[int, Record] = field(default_factory=dict)  # by device
+    first: dict[int, FileRecord] = field(default_factory=dict)  # by device
     last_ms: dict[int, int] = field(default_factory=dict)
     pace: Pace | None = None
     peak_utilization: float = 0.0
@@ -68,7 +68,7 @@ class HostSurvey:
 
 
 def survey_host(
-    buckets: Iterable[list[Record]], labels: Sequence[Labels], jitter: float
+    buckets: Iterable[list[FileRecord]], labels: Sequence[Labels], jitter: float
 ) -> HostSurvey:
     """Read a host's rows through. Raises ClashError."""
     found = HostSurvey()
@@ -96,7 +96,7 @@ def survey_host(
     return found
 
 
-def _uncounted(records: list[Record]) -> int:
+def _uncounted(records: list[FileRecord]) -> int:
     counted = [r for r in records if r.output_tokens is not None]
     if len(counted) in (0, len(records)):
         return 0
@@ -124,7 +124,7 @@ def _pace(steps: Counter[int], jitter: float) -> Pace:
 
 
 def clash_error(
-    sheet: Sheet, host: str, device: FileDevice, one: Record, other: Record
+    sheet: Sheet, host: str, device: FileDevice, one: FileRecord, other: FileRecord
 ) -> InputError:
     """Return the error for two rows that cannot both be right."""
     first, second = sorted((one.line, other.line))

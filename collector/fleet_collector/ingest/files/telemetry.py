@@ -12,7 +12,7 @@ from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import MAX_AHEAD
 from fleet_collector.ingest.files.logs import with_failed_rounds
 from fleet_collector.ingest.files.reader import Reader
-from fleet_collector.ingest.files.records import Options, Record
+from fleet_collector.ingest.files.records import FileRecord, Options
 from fleet_collector.ingest.files.staging import Staging
 from fleet_collector.ingest.files.survey import (
     ClashError,
@@ -78,7 +78,7 @@ class Telemetry:
         """Doubts that did not stop the reading."""
         return self._sheet.warnings
 
-    def buckets(self, host: str) -> Iterator[list[Record]]:
+    def buckets(self, host: str) -> Iterator[list[FileRecord]]:
         """Yield a host's distinct rows in order, without their ends."""
         buckets = (distinct(bucket, self.labels) for bucket in self._staging.buckets(host))
         if not self._failures:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from fleet_collector.ingest.files.formats import COUNTS
-from fleet_collector.ingest.files.records import Record
+from fleet_collector.ingest.files.records import FileRecord
 
 START = attrgetter("start_ms")
 SPAN = attrgetter("start_ms", "end_ms")
@@ -19,16 +19,16 @@ class HostStretch(NamedTuple):
 
     start_ms: int
     end_ms: int
-    records: list[Record]  # that start in it, in order
-    context: list[Record]  # those, and their neighbours on both sides
+    records: list[FileRecord]  # that start in it, in order
+    context: list[FileRecord]  # those, and their neighbours on both sides
 
 
 def windows(
-    buckets: Iterable[list[Record]], interval_ms: int, jitter: float, size: int, horizon_ms: int
+    buckets: Iterable[list[FileRecord]], interval_ms: int, jitter: float, size: int, horizon_ms: int
 ) -> Iterator[HostStretch]:
     """Yield windows of about `size` rows, or a bucket if that has more. None passes the horizon."""
     longest = round(interval_ms * (1 + jitter))
-    held: list[Record] = []
+    held: list[FileRecord] = []
     start = 0
     for bucket in buckets:
         held += bucket
@@ -43,7 +43,7 @@ def windows(
 
 
 def _window(
-    held: list[Record], start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
+    held: list[FileRecord], start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
 ) -> HostStretch:
     _set_ends(held, interval_ms, longest)
     records = held[bisect_left(held, start, key=START) : bisect_left(held, end, key=START)]
@@ -53,7 +53,7 @@ def _window(
     return HostStretch(start, end, records, held)
 
 
-def _cut_at(horizon_ms: int, records: list[Record]) -> None:
+def _cut_at(horizon_ms: int, records: list[FileRecord]) -> None:
     """Keep the part of each row that lies before a time, with that part of its counts."""
     for record in records:
         if record.end_ms > horizon_ms:
@@ -64,9 +64,9 @@ def _cut_at(horizon_ms: int, records: list[Record]) -> None:
                     setattr(record, name, round(count * part))
 
 
-def _set_ends(records: list[Record], interval_ms: int, longest: int) -> None:
+def _set_ends(records: list[FileRecord], interval_ms: int, longest: int) -> None:
     """End each row where its device's next begins, if that is about an interval later at most."""
-    following: dict[int, Record] = {}
+    following: dict[int, FileRecord] = {}
     for record in reversed(records):
         after, start = following.get(record.device), record.start_ms
         if after is None or after.start_ms - start > longest:
@@ -76,7 +76,7 @@ def _set_ends(records: list[Record], interval_ms: int, longest: int) -> None:
         following[record.device] = record
 
 
-def _share_host_draw(records: list[Record], context: list[Record]) -> None:
+def _share_host_draw(records: list[FileRecord], context: list[FileRecord]) -> None:
     """Divide the host's watts, on any or all rows of an instant, among the devices reporting."""
     readings: dict[int, list[float]] = defaultdict(list)
     for record in context:

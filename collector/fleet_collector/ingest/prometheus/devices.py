@@ -9,7 +9,7 @@ from fleet_collector.ingest.prometheus import pods
 from fleet_collector.ingest.prometheus.client import RawSeries
 from fleet_collector.ingest.prometheus.pods import Pod
 from fleet_collector.ingest.prometheus.scrapes import usual_interval
-from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_collector.ledger.devices import UUID_LENGTH
 from fleet_core.metrics.exporters import EXPORTERS, Exporter, Metric, Unit
 from fleet_core.metrics.labels import SeriesLabels, address_of, names_an_exporter, workload_of_pod
@@ -20,7 +20,7 @@ SLURM = Pod(name="slurm")
 _SIZES = ("memory_total_bytes", "memory_free_bytes", "memory_reserved_bytes")
 
 
-class Machine(NamedTuple):
+class ScrapedHost(NamedTuple):
     """A host. Clusters repeat each other's host names."""
 
     cluster: str
@@ -32,7 +32,7 @@ class Machine(NamedTuple):
 class ScrapedDevice:
     """One physical device in one window. A part is a slice or a core, or "" for the whole."""
 
-    machine: Machine
+    machine: ScrapedHost
     unit: Unit
     exporter: Exporter
     interval_ms: int
@@ -74,13 +74,13 @@ class ScrapedDevice:
             self.holders.setdefault(holder, []).extend(series)
 
 
-def machine_of(window: Window, labels: SeriesLabels, host: str) -> Machine:
+def machine_of(window: QueryWindow, labels: SeriesLabels, host: str) -> ScrapedHost:
     """Return where a series comes from. A cluster is a site, unless a label names the site."""
     cluster = window.labels.get(labels, "cluster")
-    return Machine(cluster, window.labels.or_stand_in(labels, "site") or cluster, host)
+    return ScrapedHost(cluster, window.labels.or_stand_in(labels, "site") or cluster, host)
 
 
-def read_devices(window: Window) -> list[ScrapedDevice]:
+def read_devices(window: QueryWindow) -> list[ScrapedDevice]:
     """Return the devices that have samples in a window."""
     devices: dict[Hashable, ScrapedDevice] = {}
     for exporter in EXPORTERS:
@@ -107,7 +107,7 @@ def read_devices(window: Window) -> list[ScrapedDevice]:
 
 class _ExporterReader:
     def __init__(
-        self, window: Window, exporter: Exporter, devices: dict[Hashable, ScrapedDevice]
+        self, window: QueryWindow, exporter: Exporter, devices: dict[Hashable, ScrapedDevice]
     ) -> None:
         self._window, self._exporter, self._devices = window, exporter, devices
         self._read = [
@@ -122,7 +122,7 @@ class _ExporterReader:
         self._own_pods = {_kind(_target(window, each)) for each in every if "exported_pod" in each}
         nameless = {_target(window, each) for each in every if not window.labels.host_names(each)}
         self._nodes = pods.nodes(window, nameless)
-        self._numbers: dict[tuple[Machine, bool], set[int]] = defaultdict(set)
+        self._numbers: dict[tuple[ScrapedHost, bool], set[int]] = defaultdict(set)
         self._placed: dict[Hashable, list[tuple[ScrapedDevice, Unit, Pod]]] = {}
 
     def read(self) -> None:
@@ -171,7 +171,7 @@ class _ExporterReader:
             (machine, unit.uuid or unit.number) for machine, _, unit in self._units(labels)
         )
 
-    def _units(self, labels: SeriesLabels) -> Iterator[tuple[Machine, list[str], Unit]]:
+    def _units(self, labels: SeriesLabels) -> Iterator[tuple[ScrapedHost, list[str], Unit]]:
         window = self._window
         labels = {**self._info.get(self._id(labels), {}), **labels}
         names = window.labels.host_names(labels)
@@ -227,7 +227,7 @@ class _ExporterReader:
         return SLURM if "hpc_job" in labels or "job_id" in labels else NOBODY
 
 
-def _target(window: Window, labels: SeriesLabels) -> Pod:
+def _target(window: QueryWindow, labels: SeriesLabels) -> Pod:
     """Return the pod that was scraped, unless the exporter's own labels have replaced its name."""
     namespace = labels.get("namespace") or labels.get("kubernetes_namespace", "")
     name = labels.get("pod") or labels.get("kubernetes_pod_name", "")

@@ -11,7 +11,7 @@ from fleet_collector.ingest.prometheus import pods
 from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
 from fleet_collector.ingest.prometheus.pods import Pod
 from fleet_collector.ingest.prometheus.scrapes import running_total, usual_interval
-from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_core.metrics.engines import KINDS, Figure
 from fleet_core.metrics.labels import SeriesLabels, address_of
 from fleet_core.metrics.page import COUNTED_ELSEWHERE, COUNTERS, ENGINE_LABELS, read_points
@@ -60,7 +60,7 @@ class ServedModel:
         return counts
 
 
-def read_engines(window: Window) -> list[ServedModel]:
+def read_engines(window: QueryWindow) -> list[ServedModel]:
     """Return the models that were served in a window."""
     read = list(_counters(window))
     # One job may know an engine's pod, and another only its address.
@@ -78,7 +78,7 @@ def read_engines(window: Window) -> list[ServedModel]:
     return [m for (pod, _, _), found in targets.items() for m in _models(window, pod, found)]
 
 
-def _counters(window: Window) -> Iterator[tuple[str, RawSeries]]:
+def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
     """Yield the counters, without second names for a figure that every engine has a first for."""
     having: dict[Figure, set[tuple[str, str]]] = defaultdict(set)
     for name in sorted(COUNTERS.keys() & window.names, key=lambda n: (COUNTERS[n][1], n)):
@@ -104,7 +104,9 @@ def _counters(window: Window) -> Iterator[tuple[str, RawSeries]]:
                 )
 
 
-def _models(window: Window, pod: Pod, found: list[tuple[str, RawSeries]]) -> Iterator[ServedModel]:
+def _models(
+    window: QueryWindow, pod: Pod, found: list[tuple[str, RawSeries]]
+) -> Iterator[ServedModel]:
     counters = _distinct(window, found)
     page = read_points(
         [
@@ -159,7 +161,7 @@ def _models(window: Window, pod: Pod, found: list[tuple[str, RawSeries]]) -> Ite
 
 
 def _distinct(
-    window: Window, found: list[tuple[str, RawSeries]]
+    window: QueryWindow, found: list[tuple[str, RawSeries]]
 ) -> dict[MetricLine, list[RawSeries]]:
     """Return an engine's counters, each with the copies that different scrapers made of it."""
     alike: dict[Hashable, list[list[RawSeries]]] = defaultdict(list)
@@ -180,7 +182,7 @@ def _distinct(
     return counters
 
 
-def _differ(window: Window, one: RawSeries, other: RawSeries) -> bool:
+def _differ(window: QueryWindow, one: RawSeries, other: RawSeries) -> bool:
     """Tell whether one scrape gave two values, as it does for a label that is not known here."""
     scrapers = {(s.labels.get("job"), window.labels.get(s.labels, "replica")) for s in (one, other)}
     if len(scrapers) > 1:

@@ -13,15 +13,15 @@ from fleet_collector.ingest.prometheus.client import Times, Values
 from fleet_collector.ingest.prometheus.devices import (
     NOBODY,
     SLURM,
-    Machine,
     ScrapedDevice,
+    ScrapedHost,
     machine_of,
     read_devices,
 )
 from fleet_collector.ingest.prometheus.engines import FIGURES, ServedModel, read_engines
 from fleet_collector.ingest.prometheus.pods import Pod
 from fleet_collector.ingest.prometheus.shares import Holding, Tenant, divide
-from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_collector.ledger.devices import DeviceName
 from fleet_core.labels import fold_labels
 from fleet_core.messages import MAX_LABEL_LENGTH
@@ -44,19 +44,19 @@ class DeviceFacts(NamedTuple):
     memory_bytes: float = 0.0
 
 
-def facts_of(window: Window, catalogue: Catalogue) -> list[DeviceFacts]:
+def facts_of(window: QueryWindow, catalogue: Catalogue) -> list[DeviceFacts]:
     """Read a window from the server, and return its facts."""
     return list(_Fleet(window, catalogue).facts())
 
 
 class _Fleet:
-    def __init__(self, window: Window, catalogue: Catalogue) -> None:
+    def __init__(self, window: QueryWindow, catalogue: Catalogue) -> None:
         self._window = window
         inside = np.arange(window.start_ms // FACT_MS + 1, -(-window.end_ms // FACT_MS)) * FACT_MS
         self._grid = np.array([window.start_ms, *inside, window.end_ms])
-        self._hosts: dict[Machine, list[ScrapedDevice]] = defaultdict(list)
-        self._aliases: dict[tuple[str, str], set[Machine]] = defaultdict(set)
-        self._pods: dict[Pod, Machine] = {}
+        self._hosts: dict[ScrapedHost, list[ScrapedDevice]] = defaultdict(list)
+        self._aliases: dict[tuple[str, str], set[ScrapedHost]] = defaultdict(set)
+        self._pods: dict[Pod, ScrapedHost] = {}
         for device in read_devices(window):
             self._hosts[device.machine].append(device)
             self._pods |= {
@@ -68,9 +68,9 @@ class _Fleet:
                 window.noticed.note("accelerator", device.label)
             elif (chip := catalogue.find(device.unit.accelerator)) and not device.memory_bytes:
                 device.memory_bytes[""] = (chip.memory_gb or 0) * 2**30
-        self._tenants: dict[Machine, dict[Hashable, Tenant]] = defaultdict(dict)
+        self._tenants: dict[ScrapedHost, dict[Hashable, Tenant]] = defaultdict(dict)
         self._serving: dict[Hashable, list[ServedModel]] = defaultdict(list)
-        self._homes: dict[ServedModel, Machine] = {}
+        self._homes: dict[ServedModel, ScrapedHost] = {}
         self._place_pods()
         self._place_engines(read_engines(window))
         window.noticed.pods |= bool(self._pods)
@@ -162,7 +162,7 @@ class _Fleet:
         return series._replace(accelerator=name, host_devices=size)
 
     def _labelled(
-        self, machine: Machine, pod: Pod, labels: SeriesLabels, of_pod: SeriesLabels
+        self, machine: ScrapedHost, pod: Pod, labels: SeriesLabels, of_pod: SeriesLabels
     ) -> Series:
         names = self._window.labels
         workload = names.get(of_pod, "workload") or names.get(labels, "workload")

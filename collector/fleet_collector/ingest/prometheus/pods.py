@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
-from fleet_collector.ingest.prometheus.scrapes import Mask, Timeline, timeline, usual_interval
-from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ingest.prometheus.scrapes import Mask, ScrapeTimes, timeline, usual_interval
+from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_core.metrics.labels import SeriesLabels
 
 SOURCE = "kube-state-metrics"
@@ -30,12 +30,12 @@ class Pod(NamedTuple):
     name: str = ""
 
 
-class Request(NamedTuple):
+class PodRequest(NamedTuple):
     """A running pod's devices. Kubernetes says how many it has, and never which."""
 
     pod: Pod
     devices: float
-    scrapes: Timeline
+    scrapes: ScrapeTimes
     running: Mask
 
     def share(self, of: int, times: Times) -> Values:
@@ -45,13 +45,13 @@ class Request(NamedTuple):
         return np.where(runs, self.devices / of, 0.0)
 
 
-def pod_of(window: Window, labels: SeriesLabels) -> Pod:
+def pod_of(window: QueryWindow, labels: SeriesLabels) -> Pod:
     """Return the pod that a series names."""
     get = window.labels.get
     return Pod(get(labels, "cluster"), get(labels, "namespace"), get(labels, "pod"))
 
 
-def _described(window: Window, labels: SeriesLabels) -> Pod:
+def _described(window: QueryWindow, labels: SeriesLabels) -> Pod:
     namespace, name = (
         labels.get(f"exported_{key}") or labels.get(key, "") for key in ("namespace", "pod")
     )
@@ -62,7 +62,7 @@ def _node(labels: SeriesLabels) -> str:
     return labels.get("exported_node") or labels.get("node", "")
 
 
-def describe(window: Window, metric: str, pods: Collection[Pod]) -> dict[Pod, dict[str, str]]:
+def describe(window: QueryWindow, metric: str, pods: Collection[Pod]) -> dict[Pod, dict[str, str]]:
     """Return the labels that a metric has for each of some pods."""
     names, found = {pod.name for pod in pods if pod.name}, {}
     # Unless its job honours labels, `pod` names kube-state-metrics itself.
@@ -75,12 +75,14 @@ def describe(window: Window, metric: str, pods: Collection[Pod]) -> dict[Pod, di
     return found
 
 
-def nodes(window: Window, pods: Collection[Pod]) -> dict[Pod, str]:
+def nodes(window: QueryWindow, pods: Collection[Pod]) -> dict[Pod, str]:
     """Return where some pods run."""
     return {pod: _node(labels) for pod, labels in describe(window, "kube_pod_info", pods).items()}
 
 
-def at_addresses(window: Window, addresses: Collection[str]) -> dict[tuple[str, str], set[Pod]]:
+def at_addresses(
+    window: QueryWindow, addresses: Collection[str]
+) -> dict[tuple[str, str], set[Pod]]:
     """Return the pods that had some addresses, by cluster and address."""
     found = defaultdict(set)
     for labels, _, _ in window.read_among("kube_pod_info", "pod_ip", addresses):
@@ -90,7 +92,7 @@ def at_addresses(window: Window, addresses: Collection[str]) -> dict[tuple[str, 
     return found
 
 
-def requests(window: Window) -> dict[tuple[str, str], list[Request]]:
+def requests(window: QueryWindow) -> dict[tuple[str, str], list[PodRequest]]:
     """Return the pods that ran with devices, by cluster and node."""
     asked: dict[Pod, dict[str, float]] = defaultdict(dict)
     placed: dict[Pod, str] = {}
@@ -111,7 +113,7 @@ def requests(window: Window) -> dict[tuple[str, str], list[Request]]:
     for pod in asked.keys() & running.keys():
         scrapes = timeline(running[pod], usual_interval(running[pod]))
         found[pod.cluster, placed[pod]].append(
-            Request(pod, sum(asked[pod].values()), scrapes, scrapes.values(running[pod]) == 1)
+            PodRequest(pod, sum(asked[pod].values()), scrapes, scrapes.values(running[pod]) == 1)
         )
         window.noticed.saw(SOURCE, "")
     return found

@@ -22,7 +22,7 @@ _SKEW_MS = 10_000
 _ERRATIC_FALLS, _ERRATIC_SCRAPES = 3, 30
 
 
-class Timeline(NamedTuple):
+class ScrapeTimes(NamedTuple):
     """One device's scrapes. Each stands until the next, or for one interval if that was missed."""
 
     times: Times
@@ -58,7 +58,7 @@ def usual_interval(series: Iterable[RawSeries]) -> int:
     return min(statistics.median_low(steps or [_DEFAULT_INTERVAL_MS]), LONGEST_INTERVAL_MS) or 1
 
 
-def timeline(series: list[RawSeries], usual_ms: int) -> Timeline:
+def timeline(series: list[RawSeries], usual_ms: int) -> ScrapeTimes:
     """Return the scrapes of the fullest series, with its holes filled from the others."""
     first, *others = sorted((each.times for each in series), key=len, reverse=True)
     times, intervals = first, _intervals(first, usual_ms)
@@ -74,7 +74,7 @@ def timeline(series: list[RawSeries], usual_ms: int) -> Timeline:
     ends = times + intervals
     on_time = times[1:] - times[:-1] <= _LATE * intervals[:-1]
     ends[:-1][on_time] = times[1:][on_time]
-    return Timeline(times, ends, intervals)
+    return ScrapeTimes(times, ends, intervals)
 
 
 def _intervals(times: Times, usual_ms: int) -> Times:

@@ -9,8 +9,8 @@ import numpy as np
 
 from fleet_collector.ingest.prometheus.client import Times, Values
 from fleet_collector.ingest.prometheus.devices import NOBODY, ScrapedDevice
-from fleet_collector.ingest.prometheus.scrapes import Timeline, timeline
-from fleet_collector.ingest.prometheus.window import Window
+from fleet_collector.ingest.prometheus.scrapes import ScrapeTimes, timeline
+from fleet_collector.ingest.prometheus.window import QueryWindow
 
 # The part of a device that a holder has at some times, where its exporter names none.
 Tenant = Callable[[Times], Values]
@@ -34,7 +34,7 @@ class Holding:
 
 
 def divide(
-    window: Window, device: ScrapedDevice, tenants: Mapping[Hashable, Tenant], grid: Times
+    window: QueryWindow, device: ScrapedDevice, tenants: Mapping[Hashable, Tenant], grid: Times
 ) -> Iterator[Holding]:
     """Yield a device's holdings, cut at the grid, at gaps and where it changes hands."""
     scrapes = timeline(device.series, device.interval_ms)
@@ -97,7 +97,9 @@ def _ratio(amount: Values, of: Values) -> Values:
     return amount / np.where(of > 0, of, np.nan)
 
 
-def _billed(window: Window, device: ScrapedDevice, scrapes: Timeline, gaps: Times) -> list[int]:
+def _billed(
+    window: QueryWindow, device: ScrapedDevice, scrapes: ScrapeTimes, gaps: Times
+) -> list[int]:
     """Return the scrapes that a gap follows which is billed here: in the window where it ends."""
     billed = []
     for at in gaps.tolist():
@@ -115,7 +117,7 @@ def _billed(window: Window, device: ScrapedDevice, scrapes: Timeline, gaps: Time
 
 
 def _holders(
-    device: ScrapedDevice, scrapes: Timeline, tenants: Mapping[Hashable, Tenant]
+    device: ScrapedDevice, scrapes: ScrapeTimes, tenants: Mapping[Hashable, Tenant]
 ) -> dict[Hashable, dict[str, Values]]:
     """Return each holder's share of the device at each scrape, by the part that it is in."""
     count = len(scrapes.times)
@@ -154,7 +156,7 @@ def _holders(
 class _Readings:
     """A device's quantities at each of its scrapes. NaN is unknown."""
 
-    def __init__(self, window: Window, device: ScrapedDevice, scrapes: Timeline) -> None:
+    def __init__(self, window: QueryWindow, device: ScrapedDevice, scrapes: ScrapeTimes) -> None:
         self._noticed, self._device, self._scrapes = window.noticed, device, scrapes
         self._unknown = np.full(len(scrapes.times), np.nan)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet_collector.ingest.prometheus.client import PrometheusClient, selector
 from fleet_collector.ingest.prometheus.facts import DeviceFacts, facts_of
 from fleet_collector.ingest.prometheus.noticed import Noticed
-from fleet_collector.ingest.prometheus.window import MARGIN_MS, Window
+from fleet_collector.ingest.prometheus.window import MARGIN_MS, QueryWindow
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -62,7 +62,7 @@ class PrometheusSource:
                 end_ms = min(until_ms, start_ms // _STEP_MS * _STEP_MS + self._length_ms)
             samples, hosts = self.client.samples, defaultdict(list)
             if names := self._names(start_ms, end_ms):
-                window = Window(
+                window = QueryWindow(
                     self.client, self._settings.selector, self._labels, self.noticed, names,
                     start_ms, end_ms, since_ms, final and end_ms == until_ms,
                     round(self._settings.bill_gaps * 1000),

@@ -15,7 +15,7 @@ MARGIN_MS = 8 * MINUTE * 1000  # read on each side, to see how the samples at th
 
 
 @dataclass
-class Window:
+class QueryWindow:
     """The time from `start_ms` to `end_ms`. Its facts depend on no window before it."""
 
     client: PrometheusClient

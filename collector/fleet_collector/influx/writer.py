@@ -27,7 +27,7 @@ _IDLE_SECONDS = 1.0
 _SEAL_SECONDS = 25.0
 
 
-class Shipper:
+class InfluxWriter:
     """Works on the ledger's thread; only the requests run in another."""
 
     def __init__(self, ledger: Ledger, settings: InfluxSettings) -> None:
