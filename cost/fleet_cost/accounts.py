@@ -31,7 +31,7 @@ class Accounts:
     """Gives each series its account under one set of Terms."""
 
     def __init__(self, terms: Terms) -> None:
-        self._accelerator = terms.accelerator
+        self._accelerator, self._families_of = terms.accelerator, terms.families_of
         self.hosts = HostNames(
             [
                 *(row.host for row in terms.prices),
@@ -101,6 +101,8 @@ class Accounts:
             for source in sources if target not in own else ():
                 value = values.get(source, "").casefold()
                 names = hosts if source == "host" else [value]
+                if source == "accelerator":
+                    names += map(str.casefold, self._families_of(values[source]))
                 keys = [
                     (target, source, name) for name in ([*names, ANY] if value else [UNASSIGNED])
                 ]

@@ -49,6 +49,9 @@ class _Seen:
                 self._hosts[name].append(host)
         self._folded = {key: set(map(str.casefold, each)) for key, each in self._values.items()}
         self._folded["host"] = set(self._hosts)
+        chips = self._values["accelerator"]
+        kinds = (name for chip in chips for name in (chip, *tables.terms.families_of(chip)))
+        self._folded["accelerator"] = set(map(str.casefold, kinds))
         self._hints = 0
 
     def _lacks(self, key: str, value: str) -> bool:

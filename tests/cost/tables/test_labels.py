@@ -67,6 +67,12 @@ def test_a_mapping_holds_from_its_date(load):
     assert found.labels == (("cost_centre", "cc-1"),)
 
 
+def test_a_mapping_takes_a_family_of_accelerators(load):
+    tables = load(mappings="if_label,if_value,set_label,set_value\naccelerator,h100,tier,top")
+    assert account(tables, gpu()).labels == (("tier", "top"),)
+    assert doubts(tables, [gpu()], MARCH) == []
+
+
 def test_unused_capacity_has_labels_of_its_own_and_derived_ones(load):
     tables = load(
         capacity="accelerator,count,from,term,price,team,label_project\n"
