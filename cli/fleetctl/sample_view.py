@@ -59,7 +59,7 @@ def _document(origin: Origin, sample: Sample) -> dict[str, Any]:
     return {
         "host": origin.host,
         "site": origin.site,
-        **{key: getattr(sample, key) for key in ("rack", "team", "start_ms", "end_ms")},
+        **{key: getattr(sample, key) for key in ("rack", "team", "labels", "start_ms", "end_ms")},
         "seconds": sample.elapsed,
         "devices": devices,
         **{
