@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from fleet_collector.ledger import lineage
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import load_collector_settings
 from fleetctl.doctor.broker import check_clock
 from fleetctl.doctor.examine import daemon_of, examine
 from tests.agent.support import vllm_page
@@ -171,3 +174,12 @@ def test_skew_is_what_the_round_trip_cannot_explain(collector_time, status, word
 def test_a_file_is_told_by_its_keys_then_by_its_name(tmp_path, name, text, wanted):
     (tmp_path / name).write_text(text)
     assert daemon_of(tmp_path / name) == wanted
+
+
+async def test_a_state_folder_that_was_put_back_is_a_warning(tmp_path):
+    config = collector_config(tmp_path, nowhere("mqtt"))
+    assert "history" not in await checks_of(config)
+    with Ledger.open(load_collector_settings(config).state_dir) as ledger, ledger.writing():
+        lineage.note_rollback(ledger, "InfluxDB has later entries than the ledger")
+    check = (await checks_of(config))["history"]
+    assert (check.status, "older copy" in check.detail) == ("warning", True)
