@@ -69,7 +69,9 @@ def test_a_renamed_host_loses_nothing(open_books):
     assert minutes_by_host(books) == {"h1": 5, "h2": 1}
 
 
-@pytest.mark.parametrize(("epoch", "device"), [("e1", "GPU-a"), (EPOCH, "GPU-b")])
+@pytest.mark.parametrize(
+    ("epoch", "device"), [("e1", "GPU-a"), (str(T0), "GPU-a"), (EPOCH, "GPU-b")]
+)
 def test_hosts_that_a_script_gave_one_epoch_are_no_clones(open_books, epoch, device):
     books = open_books(prices=ONE_DOLLAR)
     books.send(minute(Host(epoch=epoch)), minute(Host("h2", epoch=epoch), device))

@@ -9,8 +9,8 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import FORK, Stream
 from fleet_core.messages import Sample
 
-# An epoch that was drawn at random. Scripts give the likes of "e1" to hosts that share nothing.
-_RANDOM_EPOCH = re.compile(r"[0-9a-f]{8,}|.{16,}")
+# An epoch as agents draw them. Scripts give "e1", or a time, to hosts that share nothing.
+_RANDOM_EPOCH = re.compile(r"[0-9a-f-]{16,}")
 
 
 def is_traceable(sample: Sample) -> bool:
