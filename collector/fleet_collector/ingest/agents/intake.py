@@ -59,19 +59,25 @@ class Intake:
     def commit(self, payloads: list[tuple[str, bytes]]) -> Committed:
         """Book messages, each with its topic, in one transaction.
 
-        If this raises, nothing was booked or acknowledged, and the agents send it all again.
+        If this raises, nothing is acknowledged, and the agents send it all again.
         """
+        try:
+            return self._isolating(payloads)
+        except BaseException:
+            self.acks.clear()
+            raise
+
+    def _isolating(self, payloads: list[tuple[str, bytes]]) -> Committed:
+        """Commit all but the messages that trip a fault of ours, which must not stop the rest."""
         try:
             return self._commit(payloads)
         except StorageError:
             raise
-        except (
-            Exception
-        ) as error:  # a fault of ours, which one message must not turn into an outage
+        except Exception as error:
             if len(payloads) == 1:
                 return self._set_aside(*payloads[0], error)
         half = len(payloads) // 2
-        first, second = self.commit(payloads[:half]), self.commit(payloads[half:])
+        first, second = self._isolating(payloads[:half]), self._isolating(payloads[half:])
         return Committed(first.readings + second.readings, first.presences + second.presences)
 
     def _set_aside(self, topic: str, payload: bytes, error: Exception) -> Committed:
@@ -108,7 +114,6 @@ class Intake:
         except BaseException:
             self._hosts.clear()
             self._latency = Recorder(ledger)
-            self.acks.clear()
             raise
         for origin, host, stream, replayed in self._booked:
             held = clones.safe_to_delete(host, stream, now)
