@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import paho.mqtt.client as paho
 
 from fleet_collector.ledger import outbox
 from fleet_collector.ledger.store import Ledger
+from fleet_core import database
 from fleetctl.simulator import build_fleet, payloads, write_tables
 from tests.support.processes import FLEETCTL, Process, free_port, wait_for
 from tests.support.servers import Influx, Mosquitto, open_url
@@ -110,15 +111,18 @@ def start_sink(stack, folder):
     return f"http://127.0.0.1:{port}"
 
 
-def collector(stack, folder, fleet, broker, influx_url):
+def collector(stack, folder, fleet, broker, influx_url, command=FLEETCTL):
+    folder.mkdir(exist_ok=True)
     tables = "".join(f'{key} = "{path}"\n' for key, path in write_tables(fleet, folder).items())
     config = folder / "collector.toml"
     config.write_text(
         f'state_dir = "state"\nlisten = "127.0.0.1:{free_port()}"\n{tables}'
         f'[mqtt]\nurl = "{broker.url}"\n[influxdb]\nurl = "{influx_url}"\n'
     )
-    process = connected(stack, [*FLEETCTL, "collector", "run", "-c", config], folder / "log")
-    ledger = stack.enter_context(Ledger.read(folder / "state"))
+    process = connected(stack, [*command, "collector", "run", "-c", config], folder / "log")
+    # Not Ledger.read, which would read a copy of an earlier release's file.
+    db = stack.enter_context(closing(database.connect(folder / "state/ledger.db", read_only=True)))
+    ledger = Ledger(db, time.time)
     return Consumer(
         process,
         lambda rounds: ledger.counters().get("samples") == rounds * len(fleet.hosts),
@@ -150,6 +154,22 @@ def measure(devices, rounds, *, real_influx=False):
         return drive(fleet, broker, [ours, baseline(stack, folder, devices, broker)], rounds)
 
 
+def against(python, devices, rounds):
+    """Compare with the collector that another interpreter has installed, on the same messages."""
+    fleet = build_fleet(devices=devices, workloads=min(200, devices // 16))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        broker = stack.enter_context(Mosquitto(folder / "broker", BROKER))
+        consumers = [
+            collector(stack, folder / name, fleet, broker, start_sink(stack, folder), command)
+            for name, command in (("ours", FLEETCTL), ("other", [python, "-P", "-m", "fleetctl"]))
+        ]
+        ours, other = drive(fleet, broker, consumers, rounds)
+    show(f"collector, {devices:,} devices", ours)
+    show("  the other", other)
+    print(f"  ratio {ours.microseconds / other.microseconds:.2f}")
+
+
 def show(name, run):
     print(
         f"{name:<38}{run.microseconds:>7.0f} us/message {run.cpu_seconds / run.seconds:>6.1%} of "
@@ -166,7 +186,13 @@ def verdict(met, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=6)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--against", metavar="PYTHON", help="of another release, to compare with")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds
+    if arguments.against:
+        for size in (100_000, 10_000, 1_000):
+            against(arguments.against, size, rounds)
+        return
     runs, ratios = {}, {}
     for size in (100_000, 10_000, 1_000):
         runs[size], naive = measure(size, rounds)

@@ -282,8 +282,11 @@ def _inconsistency(sample: Sample) -> str | None:
     if len({device.id for device in sample.devices}) != len(sample.devices):
         return "two devices have the same id"
     workloads = len(sample.workloads)
+    checked: tuple[Owner, ...] = ()
     for device in sample.devices:
-        held = 0.0
+        if device.owners == checked:
+            continue
+        held, checked = 0.0, device.owners
         for owner in device.owners:
             held += owner.share
             if owner.workload >= workloads:

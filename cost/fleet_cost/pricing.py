@@ -103,7 +103,7 @@ def _charge_by_plan(tariff: Tariff, usage: Usage, cover: Cover) -> Iterator[tupl
 
 def hourly_cost(tariff: Tariff, usage: Usage, cover: Cover) -> float | None:
     """Return what a device-hour of some usage costs, all in, or None if part of it is unpriced."""
-    if usage.billed_s <= 0 or not (cover or tariff.plan == "owned"):
+    if not (cover or tariff.plan == "owned") or usage.billed_s <= 0:
         return tariff.hourly
     amounts = total(each for _, each in _charge_by_plan(tariff, usage, cover))
     return None if amounts.unpriced_s else amounts.cost / usage.billed_s * HOUR

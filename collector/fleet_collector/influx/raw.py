@@ -49,7 +49,6 @@ def _record(fields: tuple[str, ...]) -> type:
 _Device = _record(("ok", *DEVICE_FIELDS))
 _Workload = _record(WORKLOAD_FIELDS)
 _Host = _record(HOST_FIELDS)
-_device_fields = attrgetter(*DEVICE_FIELDS)
 _workload_fields = attrgetter(*WORKLOAD_FIELDS)
 _encode_lines = msgspec.json.Encoder().encode_lines
 _COLON_TO_EQUALS = bytes.maketrans(b":", b"=")
@@ -100,8 +99,18 @@ def encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
                 devices = [device for device in devices if id(device) not in written]
                 workload = None if id(workload) in written else workload
                 written.update(map(id, (*devices, workload)))
-            heads += [b"%b%d " % (head.device, device.index) for device in devices]
-            records += [_Device(seconds, +(d.status == "ok"), *_device_fields(d)) for d in devices]
+            for d in devices:
+                heads.append(b"%b%d " % (head.device, d.index))
+                # In the order of DEVICE_FIELDS. Naming each is twice as fast as an attrgetter.
+                record = _Device(
+                    seconds, 1 if d.status == "ok" else 0, d.utilization,
+                    d.energy_joules, d.power_watts, d.power_limit_watts,
+                    d.power_throttled_seconds, d.thermal_throttled_seconds,
+                    d.memory_used_bytes, d.memory_total_bytes, d.temperature_celsius,
+                    d.sm_activity, d.tensor_activity, d.dram_activity,
+                    d.ecc_corrected, d.ecc_uncorrected, d.remapped_rows,
+                )  # fmt: skip
+                records.append(record)
             if workload:
                 heads.append(head.workload + b" ")
                 records.append(_Workload(seconds, *_workload_fields(workload)))

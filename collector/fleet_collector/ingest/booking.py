@@ -94,17 +94,31 @@ class Booking:
 
     def _sum(self, series: Series, given: list[Fact]) -> Usage:
         whole, number = add_up(given), self._ledger.series.id(series)
+        if len(spans := {(fact.start_ms, fact.end_ms) for fact in given}) == 1:
+            # As a rule they are side by side, inside one period, and observed throughout.
+            ((start_ms, end_ms),) = spans
+            start, end = periods.edges(self._ledger, start_ms / 1000)
+            if end_ms <= end * 1000 and not whole.unobserved_s:
+                seconds = (end_ms - start_ms) / 1000
+                peak = Peak(whole.busy_s / seconds, seconds) if whole.billed_s else None
+                self._add((start, number), whole, peak)
+                self._reach(start, end_ms)
+                return whole
         for (start, end), touching in self._by_period(given).items():
-            part = whole
-            if touching is not given:
-                edges = Ranges([(start * 1000, end * 1000)])
-                part = add_up(p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms)))
-            key = (start, number)
-            self._sums[key] = add(self._sums[key], part) if key in self._sums else part
-            if peak := busiest(touching):
-                held = self._peaks.get(key)
-                self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
+            edges = Ranges([(start * 1000, end * 1000)])
+            part = add_up(p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms)))
+            self._add((start, number), part, busiest(touching))
         return whole
+
+    def _add(self, key: tuple[int, int], part: Usage, peak: Peak | None) -> None:
+        self._sums[key] = add(self._sums[key], part) if key in self._sums else part
+        if peak:
+            held = self._peaks.get(key)
+            self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
+
+    def _reach(self, period: int, end_ms: int) -> None:
+        if end_ms / 1000 > self._latest.get(period, 0):
+            self._latest[period] = end_ms / 1000
 
     def _store(self, host: str, labelled: Labelled, claim: Claim) -> None:
         by_period: dict[int, Labelled] = defaultdict(list)
@@ -115,23 +129,18 @@ class Booking:
             facts.store(self._ledger, start, host, claim, touching_it)
 
     def _by_period(self, given: list[Fact]) -> dict[tuple[int, int], list[Fact]]:
-        """Return the facts that touch each period, by its edges. If all fit in one, `given`."""
-        if not given:
-            return {}
-        last_ms = max([fact.end_ms for fact in given])
-        start, end = periods.edges(self._ledger, min([fact.start_ms for fact in given]) / 1000)
-        if last_ms <= end * 1000:
-            self._latest[start] = max(self._latest.get(start, 0), last_ms / 1000)
-            return {(start, end): given}
+        """Return the facts that touch each period, by its edges."""
         found: dict[tuple[int, int], list[Fact]] = defaultdict(list)
+        low = high = 0
         for fact in given:
-            if not start * 1000 <= fact.start_ms < end * 1000:
-                start, end = periods.edges(self._ledger, fact.start_ms / 1000)
-            found[start, end].append(fact)
+            if not low <= fact.start_ms < high:
+                edges = periods.edges(self._ledger, fact.start_ms / 1000)
+                low, high, inside = edges[0] * 1000, edges[1] * 1000, found[edges]
+            inside.append(fact)
+            end = high // 1000
             while fact.end_ms > end * 1000:
                 start, end = periods.edges(self._ledger, end)
                 found[start, end].append(fact)
         for (start, _), touching in found.items():
-            last = max([fact.end_ms for fact in touching]) / 1000
-            self._latest[start] = max(self._latest.get(start, 0), last)
+            self._reach(start, max([fact.end_ms for fact in touching]))
         return found

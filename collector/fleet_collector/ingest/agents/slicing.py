@@ -1,5 +1,6 @@
 """A sample as facts. A device is counted once, then shared out among its workloads."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,16 +35,7 @@ def slice_sample(
     origin: Origin, sample: Sample, ids: list[int], spelling: Callable[[str], str]
 ) -> list[SamplePart]:
     """Return a sample's facts. `ids` are its devices' in the ledger, and last the host's own."""
-    seconds, host_watts = sample.elapsed, _host_watts(sample)
-    held: dict[int, dict[str, tuple[list[Fact], list[Device]]]] = {}
-    for number, device in zip(ids, sample.devices, strict=False):
-        whole = _measure(device, number, sample, seconds, host_watts)
-        for index, fact in _divide(whole, device.owners):
-            kinds = held.get(index) or held.setdefault(index, {})
-            facts, devices = kinds.get(device.name) or kinds.setdefault(device.name, ([], []))
-            facts.append(fact)
-            devices.append(device)
-
+    held = _share_out(sample, ids)
     parts = [
         SamplePart(series_of(origin, sample, name or "unknown"), facts, None, devices)
         for name, (facts, devices) in held.get(_NOBODY, {}).items()
@@ -81,13 +73,13 @@ def series_of(
         job.unit,
         False,
         sample.simulated,
-        _pairs(sample.labels),
-        _pairs(job.labels),
+        _pairs(sample.labels) if sample.labels else (),
+        _pairs(job.labels) if job.labels else (),
     )
 
 
 def _pairs(labels: dict[str, str]) -> Labels:
-    return tuple(sorted(pair for pair in labels.items() if pair[1])) if labels else ()
+    return tuple(sorted(pair for pair in labels.items() if pair[1]))
 
 
 def _host_watts(sample: Sample) -> float | None:
@@ -101,27 +93,53 @@ def _host_watts(sample: Sample) -> float | None:
     return total / len(sample.devices) if total and sample.devices else None
 
 
-def _measure(
-    device: Device, number: int, sample: Sample, seconds: float, host_watts: float | None
-) -> Fact:
-    used, total = device.memory_used_bytes, device.memory_total_bytes
-    memory = used / total if total and used is not None else None
-    watts = device.power_watts if device.energy_joules is None else device.energy_joules / seconds
-    start, end = sample.start_ms, sample.end_ms
-    fact = Fact(start, end, number, seconds, device.utilization, watts, memory, host_watts)
-    if device.observed_seconds is not None and device.observed_seconds < seconds:
-        fact.observed = device.observed_seconds / seconds
-        fact.metered = fact.observed if device.energy_joules is None else 1.0
-    if device.power_throttled_seconds:
-        fact.throttled = min(device.power_throttled_seconds / seconds, 1.0)
-    return fact
+def _share_out(
+    sample: Sample, ids: list[int]
+) -> dict[int, dict[str, tuple[list[Fact], list[Device]]]]:
+    """Return the facts and devices of each workload, by the accelerator's name."""
+    start, end, seconds, wall = sample.start_ms, sample.end_ms, sample.elapsed, _host_watts(sample)
+    alike: list[tuple[Device, list[Fact], list[Device]]] = []
+    first = None
+    for number, device in zip(ids, sample.devices, strict=False):
+        used, total, joules = (
+            device.memory_used_bytes,
+            device.memory_total_bytes,
+            device.energy_joules,
+        )
+        memory = used / total if total and used is not None else None
+        watts = device.power_watts if joules is None else joules / seconds
+        fact = Fact(start, end, number, seconds, device.utilization, watts, memory, wall)
+        if device.observed_seconds is not None and device.observed_seconds < seconds:
+            fact.observed = device.observed_seconds / seconds
+            fact.metered = fact.observed if joules is None else 1.0
+        if device.power_throttled_seconds:
+            fact.throttled = min(device.power_throttled_seconds / seconds, 1.0)
+        if first is None or device.owners != first.owners or device.name != first.name:
+            first, facts, devices = device, [fact], [device]
+            alike.append((first, facts, devices))
+        else:
+            facts.append(fact)
+            devices.append(device)
+
+    held: dict[int, dict[str, tuple[list[Fact], list[Device]]]] = defaultdict(dict)
+    for first, facts, devices in alike:
+        owners = first.owners
+        if not owners:
+            shares = [(_NOBODY, facts)]
+        elif len(owners) == 1 and owners[0].share == 1 and owners[0].utilization is None:
+            shares = [(owners[0].workload, facts)]
+        else:
+            divided = zip(*(_divide(fact, owners) for fact in facts), strict=True)
+            shares = [(same[0][0], [fact for _, fact in same]) for same in divided]
+        for index, some in shares:
+            before = held[index].get(first.name)
+            held[index][first.name] = (
+                (before[0] + some, before[1] + devices) if before else (some, devices)
+            )
+    return held
 
 
 def _divide(whole: Fact, owners: tuple[Owner, ...]) -> list[tuple[int, Fact]]:
-    if not owners:
-        return [(_NOBODY, whole)]
-    if len(owners) == 1 and owners[0].share == 1 and owners[0].utilization is None:
-        return [(owners[0].workload, whole)]
     owners = tuple(owner for owner in owners if owner.share >= _LEAST_SHARE)
     held = sum(owner.share for owner in owners)
     # Shares that were rounded for the wire still make a whole device.
@@ -151,8 +169,9 @@ def _count(workload: Workload, kinds: list[list[Fact]]) -> bool:
     names = _COUNTED_BY_ROLE.get(workload.role, COUNTS)
     counts = [(name, count) for name in names if (count := getattr(workload, name)) is not None]
     if len(kinds) == 1:
+        first = kinds[0][0]
         for name, count in counts:
-            setattr(kinds[0][0], name, count)
+            setattr(first, name, count)
         return bool(counts)
     times = [sum(fact.seconds for fact in facts) for facts in kinds]
     for at, facts in enumerate(kinds):
