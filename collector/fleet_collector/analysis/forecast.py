@@ -108,7 +108,7 @@ def forecast(
         expected = amount if known and (amount or not month.unpriced_s) else None
         over = None if expected is None or budget is None else expected - budget
         return {
-            "spent": month.cost,
+            "spent": float(month.cost),
             "forecast": expected,
             "budget": budget,
             "over_budget": None if month.unpriced_s and (over or 0) <= 0 else over,

@@ -75,7 +75,11 @@ def test_bad_input_reads_the_same_from_elsewhere(fleet, url):
         fleetctl("report", "--by", "teem", *place, status=2).stderr
         for place in (("--config", fleet.config), ("--url", url))
     }
-    assert errors == {"fleetctl: --by: unknown dimension 'teem'; did you mean team?\n"}
+    assert errors == {
+        "fleetctl: --by: unknown dimension 'teem'; did you mean team? The known ones are team, "
+        "workload, model, accelerator, site, rack, host, purpose, plan, job, namespace, user, day, "
+        "month. List a label that is yet to come under known_labels in collector.toml\n"
+    }
 
 
 def test_a_command_that_cannot_act_elsewhere_does_not_act_here(url):
