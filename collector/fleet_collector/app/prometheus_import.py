@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
@@ -77,6 +78,8 @@ def import_prometheus(
     ).decode()
     source = PrometheusSource(server, importer.tables.catalogue, stand_ins)
     client, terms = source.client, importer.tables.terms
+    # Millions of short-lived tuples are made, and no cycles; frequent sweeps would find nothing.
+    gc.set_threshold(50_000, 20, 100)
     with contextlib.closing(client), importer.open() as ledger:
         batch, cursor = _unfinished(ledger, client.address, command)
         resumed, cursor = bool(cursor), cursor or _Cursor(command, since_ms, since_ms)

@@ -217,6 +217,9 @@ def _share_out(
         np.concatenate([grid, lasting, *(h.starts for h in holdings), *(h.ends for h in holdings)])
     )
     starts, counts = edges[:-1], model.counts(edges)
+    if holdings and all(len(each.starts) == len(starts) for each in holdings):  # none has a hole
+        reached = np.cumsum([np.zeros(len(starts)), *(each.share for each in holdings)], 0)
+        return list(np.diff(np.rint(counts * (reached / reached[-1])[:, None]), axis=0)), []
     pieces = [each.ends.searchsorted(starts, "right") for each in holdings]
     weights = np.zeros((len(holdings) + 1, len(starts)))
     for row, (each, piece) in enumerate(zip(holdings, pieces, strict=True), 1):
@@ -247,12 +250,18 @@ def _share_out(
 
 
 def _optional(column: Values) -> list[Any]:
-    values: list[Any] = column.tolist()
-    return [None if v != v else v for v in values] if np.isnan(column).any() else values
+    """Return a column with None for NaN. Whole numbers take less room in the ledger."""
+    if np.isnan(column).any():
+        return [None if v != v else v for v in column.tolist()]
+    whole = column.astype(np.int64)
+    values: list[Any] = (whole if (whole == column).all() else column).tolist()
+    return values
 
 
 def _whole(column: Values) -> list[Any]:
-    return [None if v != v else int(v) for v in column.tolist()]
+    if np.isnan(column).any():
+        return [None if v != v else int(v) for v in column.tolist()]
+    return _optional(column.round())
 
 
 def _device_facts(
@@ -263,7 +272,7 @@ def _device_facts(
     readings = [_optional(row) for row in holding.readings]
     figures = [repeat(None)] * len(FIGURES) if counts is None else [_whole(row) for row in counts]
     columns = (
-        *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), seconds.tolist()),
+        *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), _optional(seconds)),
         *(*readings[:3], repeat(None), *figures, repeat(None), *readings[3:]),
     )
     gaps = [Fact(a, b, 0, (b - a) * share / 1000 / among) for a, b, share in holding.gaps]

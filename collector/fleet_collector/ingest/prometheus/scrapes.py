@@ -1,5 +1,6 @@
 """Arithmetic on scrapes: when they came, where they are missing, and which repeat each other."""
 
+import functools
 import statistics
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
 from fleet_collector.ingest.prometheus.window import LONGEST_INTERVAL_MS
 
 Mask = NDArray[np.bool_]
+Indexes = NDArray[np.intp]
 
 _DEFAULT_INTERVAL_MS = 60_000  # Prometheus's own
 _LATE = 1.5  # intervals, after which a scrape was missed
@@ -22,34 +24,78 @@ _SKEW_MS = 10_000
 _ERRATIC_FALLS, _ERRATIC_SCRAPES = 3, 30
 
 
-class ScrapeTimes(NamedTuple):
+class Pieces(NamedTuple):
+    """Stretches of observed time, as the scrapes that make up each."""
+
+    starts: Times
+    ends: Times
+    first: Indexes  # each one's first scrape
+    scrapes: Indexes  # those of all pieces in a row; a scrape that an edge cuts comes twice
+    weights: Values  # the part of its piece that each of those stands for
+    offsets: Indexes  # where each piece begins in that row
+
+    def means(self, values: Values) -> tuple[Values, Values]:
+        """Return each piece's mean of some readings, and the part of it that they cover."""
+        taken = values[self.scrapes]
+        if not (unknown := np.isnan(taken)).any():
+            return np.add.reduceat(taken * self.weights, self.offsets), np.ones(len(self.offsets))
+        covered = np.add.reduceat(~unknown * self.weights, self.offsets)
+        amounts = np.add.reduceat(np.where(unknown, 0, taken) * self.weights, self.offsets)
+        return ratio(amounts, covered), covered
+
+    def highest(self, values: Values) -> Values:
+        """Return each piece's highest reading."""
+        return np.fmax.reduceat(values[self.scrapes], self.offsets)
+
+
+class ScrapeTimes:
     """One device's scrapes. Each stands until the next, or for one interval if that was missed."""
 
-    times: Times
-    ends: Times
-    intervals: Times
+    def __init__(self, times: Times, intervals: Times) -> None:
+        self.times, self.ends, self._intervals = times, times + intervals, intervals
+        on_time = times[1:] - times[:-1] <= _LATE * intervals[:-1]
+        self.ends[:-1][on_time] = times[1:][on_time]
+        self.gaps = np.flatnonzero(~on_time)  # the scrapes that a gap follows
+        self._pieces: dict[bytes, Pieces] = {}
 
     def values(
         self, copies: Iterable[RawSeries], least: float = -np.inf, most: float = np.inf
     ) -> Values:
         """Return the reading at each scrape from the first copy that has a possible one, or NaN."""
-        found = np.full(len(self.times), np.nan)
+        found = None
         for _, times, values in copies:
-            if not _same(times, self.times):
+            if not least <= values.min() <= values.max() <= most:
+                values = np.where((values >= least) & (values <= most), values, np.nan)
+            if times.tobytes() != self.times.tobytes():
                 nearest = _nearest(times, self.times)
-                near = 2 * abs(times[nearest] - self.times) <= self.intervals
+                near = 2 * abs(times[nearest] - self.times) <= self._intervals
                 values = np.where(near, values[nearest], np.nan)
-            found = np.where(np.isnan(found) & (values >= least) & (values <= most), values, found)
-        return found
+            found = values if found is None else np.where(np.isnan(found), values, found)
+        return np.full(len(self.times), np.nan) if found is None else found
 
-    def integrate(self, rows: Values, edges: Times) -> Values:
-        """Return the integral in milliseconds of each row of readings between successive edges."""
-        before = np.zeros((len(rows), len(self.times)))
-        np.cumsum((rows * (self.ends - self.times))[:, :-1], axis=1, out=before[:, 1:])
-        at = self.times.searchsorted(edges, "right") - 1
-        into = np.minimum(edges, self.ends[at]) - self.times[at]
-        totals = before[:, at] + rows[:, at] * into
-        return totals[:, 1:] - totals[:, :-1]
+    def pieces(self, cuts: Times) -> Pieces:
+        """Return the observed time between the first and last of some times, cut at each."""
+        if (key := cuts.tobytes()) not in self._pieces:
+            times, ends, gaps = self.times, self.ends, self.gaps
+            edges = np.unique(np.concatenate((cuts, times[:1], times[gaps + 1])))
+            bounds = np.unique(np.concatenate((cuts, times, ends)))
+            bounds = bounds[(bounds >= max(cuts[0], times[0])) & (bounds <= cuts[-1])]
+            at = times.searchsorted(bounds[:-1], "right") - 1
+            seen = bounds[:-1] < ends[at]
+            starts, lengths, at = bounds[:-1][seen], np.diff(bounds)[seen], at[seen]
+            piece = edges.searchsorted(starts, "right")
+            offsets = np.flatnonzero(np.diff(piece, prepend=-1))
+            sizes = np.add.reduceat(lengths, offsets)
+            weights = lengths / np.repeat(sizes, np.diff(offsets, append=len(at)))
+            self._pieces[key] = Pieces(
+                starts[offsets], starts[offsets] + sizes, at[offsets], at, weights, offsets
+            )
+        return self._pieces[key]
+
+
+def ratio(amount: Values, of: Values) -> Values:
+    """Return one array over another, with NaN where that is zero."""
+    return amount / np.where(of > 0, of, np.nan)
 
 
 def usual_interval(series: Iterable[RawSeries]) -> int:
@@ -60,21 +106,21 @@ def usual_interval(series: Iterable[RawSeries]) -> int:
 
 def timeline(series: list[RawSeries], usual_ms: int) -> ScrapeTimes:
     """Return the scrapes of the fullest series, with its holes filled from the others."""
-    first, *others = sorted((each.times for each in series), key=len, reverse=True)
-    times, intervals = first, _intervals(first, usual_ms)
+    return _timeline(tuple(dict.fromkeys(each.times.tobytes() for each in series)), usual_ms)
+
+
+@functools.lru_cache(16)  # the devices of a host are scraped together
+def _timeline(distinct: tuple[bytes, ...], usual_ms: int) -> ScrapeTimes:
+    times, *others = (np.frombuffer(t, np.int64) for t in sorted(distinct, key=len, reverse=True))
+    intervals = _intervals(times, usual_ms)
     for other in others:
-        if _same(other, first):
-            continue
         own = _intervals(other, usual_ms)
         new = 2 * abs(times[_nearest(times, other)] - other) >= own
         if new.any():
             times, intervals = np.append(times, other[new]), np.append(intervals, own[new])
             order = times.argsort()
             times, intervals = times[order], intervals[order]
-    ends = times + intervals
-    on_time = times[1:] - times[:-1] <= _LATE * intervals[:-1]
-    ends[:-1][on_time] = times[1:][on_time]
-    return ScrapeTimes(times, ends, intervals)
+    return ScrapeTimes(times, intervals)
 
 
 def _intervals(times: Times, usual_ms: int) -> Times:
@@ -90,17 +136,15 @@ def _intervals(times: Times, usual_ms: int) -> Times:
     return np.minimum(typical, LONGEST_INTERVAL_MS)
 
 
-def _same(one: Times, other: Times) -> bool:
-    return len(one) == len(other) and one.tobytes() == other.tobytes()
-
-
-def _nearest(times: Times, to: Times) -> NDArray[np.intp]:
+def _nearest(times: Times, to: Times) -> Indexes:
     middles: Times = times[:-1] + times[1:]
     return middles.searchsorted(2 * to)
 
 
 def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
     """Return one counter as if it had never started again, or None if it does so all the time."""
+    if len(copies) == 1 and (copies[0].values[1:] >= copies[0].values[:-1]).all():
+        return copies[0].times, np.rint(copies[0].values)
     times = np.concatenate([each.times for each in copies])
     values = np.rint(np.concatenate([each.values for each in copies]))
     fell = np.concatenate([np.append(False, c.values[1:] < c.values[:-1]) for c in copies])
