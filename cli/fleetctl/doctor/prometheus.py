@@ -29,9 +29,10 @@ def _read_recent(settings: CollectorSettings, timeout: float) -> list[Check]:
     source = PrometheusSource(impatient, settings.tables().catalogue, tries=1)
     end_ms = round(time.time() * 1000)
     with contextlib.closing(source.client):
-        windows = list(source.read(end_ms - _RECENT_MS, end_ms - _RECENT_MS, end_ms))
+        windows = source.read(end_ms - _RECENT_MS, end_ms - _RECENT_MS, end_ms)
+        hosts = [host for window in windows for host in window.by_host(fine=True)]
     noticed, address = source.noticed, source.client.address
-    if not any(window.hosts for window in windows):
+    if not hosts:
         detail = f"{address} has nothing from the last 5 minutes"
         return [Check(_NAME, "failed", detail, noticed.why_nothing(server.selector))]
     return [

@@ -1,19 +1,19 @@
 """Following a Prometheus-compatible server, as one batch that is never done."""
 
 import asyncio
-import functools
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx import raw
 from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.prometheus.facts import FACT_MS, DeviceFacts
 from fleet_collector.ingest.prometheus.noticed import Noticed
-from fleet_collector.ingest.prometheus.source import PrometheusSource, WindowFacts, labelled
+from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, labelled
 from fleet_collector.ingest.readings import HostUsage
 from fleet_collector.ledger import batches, facts, hosts, outbox, periods
 from fleet_collector.ledger.files import StorageUnavailableError
@@ -78,12 +78,13 @@ class Follower:
         live = target_ms - start_ms <= FACT_MS + 2 * step_ms
         end_ms = target_ms if live else target_ms - step_ms
         # Samples may still be on their way, so time after the newest is left for later.
-        newest_ms = await _off_loop(self._source.newest, start_ms, target_ms)
+        newest_ms = await _off_loop(partial(self._source.newest, start_ms, target_ms))
         end_ms = min(end_ms, max(newest_ms, target_ms - _LATE_MS))
         windows = self._source.read(since_ms, start_ms, end_ms, final=False)
-        while window := await _off_loop(next, windows, None):
-            usages = self._book(batch, window)
-            if live and window.hosts:
+        while window := await _off_loop(partial(next, windows, None)):
+            found = await _off_loop(partial(window.by_host, fine=True))
+            usages = self._book(batch, window, found)
+            if live and found:
                 self._show(window, usages)
             elif not live:
                 self._fail("it is being caught up with")
@@ -115,7 +116,9 @@ class Follower:
         batches.finish(ledger, number)
         return number, start_ms, start_ms
 
-    def _book(self, batch: int, window: WindowFacts) -> list[HostUsage]:
+    def _book(
+        self, batch: int, window: ReadWindow, by_host: dict[str, list[DeviceFacts]]
+    ) -> list[HostUsage]:
         """Book a window with its cursor. Return what the hosts did for which no agent speaks."""
         ledger, influx, now = self._ledger, self._pipeline.settings.influxdb, self._pipeline.clock()
         keeps_raw = influx and influx.raw and window.end_ms / 1000 > now - influx.raw_retention
@@ -123,7 +126,7 @@ class Follower:
         with ledger.writing():
             batches.use_current_terms(ledger, batch)
             booking = Booking(ledger, batch)
-            for host, found in window.hosts.items():
+            for host, found in by_host.items():
                 observed = labelled(ledger, found, attrgetter("observed"))
                 booked = booking.book(host, observed)
                 booking.book(host, labelled(ledger, found, attrgetter("gaps")), gap=True)
@@ -144,7 +147,7 @@ class Follower:
                 facts.coarsen(ledger, start, batch, FACT_MS)
             since_ms = batches.get(ledger, batch).cursor.split()[0]
             batches.set_cursor(ledger, batch, f"{since_ms} {window.end_ms}")
-            if window.hosts:
+            if by_host:
                 ledger.put(hosts.FOLLOWED, window.end_ms / 1000)
         return usages
 
@@ -157,13 +160,13 @@ class Follower:
         details.scraped = seen
         hosts.save(self._ledger, host, details)
 
-    def _show(self, window: WindowFacts, usages: list[HostUsage]) -> None:
+    def _show(self, window: ReadWindow, usages: list[HostUsage]) -> None:
         self._shown_at = self._pipeline.clock()
         self._step = max(self._settings.interval, (window.end_ms - window.start_ms) / 1000)
         self.failure = None
         self._pipeline.alerting.show(usages)
 
 
-async def _off_loop(call: Callable[..., ResultT], *arguments: Any) -> ResultT:
+async def _off_loop(call: Callable[[], ResultT]) -> ResultT:
     """Make a call in a thread that delays neither the loop nor the collector's exit."""
-    return await asyncio.wrap_future(in_thread(functools.partial(call, *arguments)))
+    return await asyncio.wrap_future(in_thread(call))

@@ -17,7 +17,7 @@ from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.prometheus.client import ServerError
 from fleet_collector.ingest.prometheus.facts import DeviceFacts
 from fleet_collector.ingest.prometheus.noticed import Noticed
-from fleet_collector.ingest.prometheus.source import PrometheusSource, WindowFacts, labelled
+from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, labelled
 from fleet_collector.ledger import batches, books
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings.prometheus import PrometheusSettings
@@ -78,6 +78,7 @@ def import_prometheus(
     ).decode()
     source = PrometheusSource(server, importer.tables.catalogue, stand_ins)
     client, terms = source.client, importer.tables.terms
+    fine = bool(importer.tables.racks)  # a rack is over its budget within minutes
     # Millions of short-lived tuples are made, and no cycles; frequent sweeps would find nothing.
     gc.set_threshold(50_000, 20, 100)
     with contextlib.closing(client), importer.open() as ledger:
@@ -86,11 +87,11 @@ def import_prometheus(
         source.noticed = cursor.noticed
         try:
             for window in _one_ahead(source.read(cursor.since_ms, cursor.reached_ms, until_ms)):
-                if window.hosts:
+                if hosts := window.by_host(fine=fine):
                     batch = batch or batches.begin(
                         ledger, client.address, FORMAT, terms, replace=replace
                     )
-                    _book(ledger, batch, window, cursor)
+                    _book(ledger, batch, hosts, window.end_ms, cursor)
                 done = (window.end_ms - cursor.since_ms) / (until_ms - cursor.since_ms)
                 importer.progress(f"read up to {_minute(window.end_ms)}", done)
         except ServerError as error:
@@ -152,7 +153,7 @@ def _unfinished(ledger: Ledger, address: str, command: str) -> tuple[int, _Curso
     return 0, None
 
 
-def _one_ahead(windows: Iterator[WindowFacts]) -> Iterator[WindowFacts]:
+def _one_ahead(windows: Iterator[ReadWindow]) -> Iterator[ReadWindow]:
     """Read the next window while this one is booked."""
     read = functools.partial(next, windows, None)
     coming = in_thread(read)
@@ -161,15 +162,15 @@ def _one_ahead(windows: Iterator[WindowFacts]) -> Iterator[WindowFacts]:
         yield window
 
 
-def _book(ledger: Ledger, batch: int, window: WindowFacts, cursor: _Cursor) -> None:
+def _book(
+    ledger: Ledger, batch: int, hosts: dict[str, list[DeviceFacts]], end_ms: int, cursor: _Cursor
+) -> None:
     """Book a window in short transactions. Booking part of it again adds nothing."""
-    hosts: list[tuple[str, list[DeviceFacts]]] = list(window.hosts.items())
-    window.hosts.clear()
     while hosts:
         with ledger.writing():
             booking, facts = Booking(ledger, batch), 0
             while hosts and facts < _FACTS_PER_TRANSACTION:
-                host, found = hosts.pop()
+                host, found = hosts.popitem()
                 booked = booking.book(host, labelled(ledger, found, attrgetter("observed")))
                 gaps = booking.book(host, labelled(ledger, found, attrgetter("gaps")), gap=True)
                 cursor.booked_s += booked.won_s
@@ -178,6 +179,6 @@ def _book(ledger: Ledger, batch: int, window: WindowFacts, cursor: _Cursor) -> N
                 facts += sum(len(each.observed) for each in found)
             booking.flush()
             if not hosts:
-                cursor.reached_ms = window.end_ms
+                cursor.reached_ms = end_ms
             batches.set_cursor(ledger, batch, msgspec.json.encode(cursor).decode())
         books.let_others_write()

@@ -54,8 +54,10 @@ class Claims:
         self.devices = ledger.devices.of(host)
         self.held: dict[int, list[tuple[Claim, int, int]]] = defaultdict(list)
         ids = str(list(self.devices.names))
-        rows = ledger.db.execute(
-            _ROWS, {"ids": ids, "start": start_ms, "end": end_ms, "also": also}
+        rows = (
+            ledger.db.execute(_ROWS, {"ids": ids, "start": start_ms, "end": end_ms, "also": also})
+            if start_ms < end_ms
+            else ()
         )
         for device, batch, gap, precedence, start, end in rows:
             self.held[device].append((Claim(not gap, precedence, batch), start, end))

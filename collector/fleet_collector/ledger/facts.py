@@ -31,6 +31,7 @@ _IN_PERIOD = """
 SELECT host, NOT gap, precedence, batch, start_ms, end_ms, body, facts FROM facts
 JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
 WHERE period = ? AND gap <= ? AND state = 'booked' ORDER BY host"""
+_BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
 
 
 class HostFacts(NamedTuple):
@@ -95,9 +96,16 @@ def within(
     edges = (period.start * 1000, period.end * 1000)
     stored = ledger.db.execute(_IN_PERIOD, (period.start, gaps))
     filled = []
+    rivals = (
+        period.live or ledger.db.execute(_BATCHES, (period.start, period.end)).fetchone()[0] > 1
+    )
     for host, group in groupby(stored, itemgetter(0)):
         rows = list(group)
         span = min(row[4] for row in rows), max(row[5] for row in rows)
+        if not rivals and all(
+            row[1] for row in rows
+        ):  # nothing can displace a lone import's readings
+            span = (0, 0)
         claims = Claims(ledger, host, *span, runs=bool(period.live))
         stated: Labelled = []
         won: Labelled = []

@@ -3,6 +3,7 @@
 import json
 import re
 import ssl
+import struct
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
@@ -297,7 +298,7 @@ def _decode(pairs: Raw) -> tuple[Times, Values]:
     if b"N" in text or b"I" in text:
         text = re.sub(rb"NaN|[-+]?Inf", b"-1", text)
     numbers = _decode_numbers(b"[%b]" % text)
-    table = np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 2)
+    table = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(-1, 2)
     return np.rint(table[:, 0] * 1000).astype(np.int64), table[:, 1].copy()
 
 

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from fleet_collector.ingest.prometheus import pods
 from fleet_collector.ingest.prometheus.client import RawSeries
 from fleet_collector.ingest.prometheus.pods import Pod
@@ -38,13 +40,12 @@ class ScrapedDevice:
     interval_ms: int
     named: bool  # its host is known by a name, and not only by an address
     aliases: set[str] = field(default_factory=set)  # of its host
-    # By quantity, part and process: the copies of a series, each with its metric.
-    readings: dict[tuple[str, str, str], list[tuple[Metric, RawSeries]]] = field(
-        default_factory=dict
-    )
+    # By quantity, part and process: the copies of a series.
+    readings: dict[tuple[str, str, str], list[RawSeries]] = field(default_factory=dict)
     shares: dict[str, float] = field(default_factory=dict)
     memory_bytes: dict[str, float] = field(default_factory=dict)
     holders: dict[tuple[str, Pod], list[RawSeries]] = field(default_factory=dict)
+    utilizations: list[tuple[Pod, RawSeries]] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -67,6 +68,7 @@ class ScrapedDevice:
         """Add the series of the same device under another name."""
         self.aliases |= other.aliases
         self.shares |= other.shares
+        self.utilizations += other.utilizations
         self.memory_bytes |= other.memory_bytes
         for key, readings in other.readings.items():
             self.readings.setdefault(key, []).extend(readings)
@@ -149,7 +151,7 @@ class _ExporterReader:
                     size := sizes.get(frozenset(series.labels.items()))
                 ):
                     used = series.values[series.times.searchsorted(window.end_ms, "right") - 1]
-                    parts = used * metric.scale + sum(size.values()) if _SIZES[1] in size else 0
+                    parts = used + sum(size.values()) if _SIZES[1] in size else 0
                     device.memory_bytes[unit.part] = float(size.get(_SIZES[0]) or parts)
         # A device that appears after the start may be coming back from a gap.
         late = defaultdict(list)
@@ -192,9 +194,12 @@ class _ExporterReader:
         key = (frozenset(series.labels.items()), presence)
         if key not in self._placed:
             self._placed[key] = list(self._place(series.labels, presence))
+        np.multiply(series.values, metric.scale, out=series.values)
         for device, unit, holder in self._placed[key]:
+            if metric.quantity == "utilization":
+                device.utilizations.append((holder, series))
             reading = (metric.quantity, unit.part, unit.process)
-            device.readings.setdefault(reading, []).append((metric, series))
+            device.readings.setdefault(reading, []).append(series)
             device.holders.setdefault((unit.part, holder), []).append(series)
         return [(device, unit) for device, unit, _ in self._placed[key]]
 

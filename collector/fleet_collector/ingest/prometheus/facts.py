@@ -20,9 +20,11 @@ from fleet_collector.ingest.prometheus.devices import (
 )
 from fleet_collector.ingest.prometheus.engines import FIGURES, ServedModel, read_engines
 from fleet_collector.ingest.prometheus.pods import Pod
+from fleet_collector.ingest.prometheus.scrapes import ratio
 from fleet_collector.ingest.prometheus.shares import Holding, Tenant, divide
 from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_collector.ledger.devices import DeviceName
+from fleet_collector.ledger.schema import PERIOD
 from fleet_core.labels import fold_labels
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.metrics.labels import SeriesLabels, address_of, workload_of_pod
@@ -30,8 +32,8 @@ from fleet_cost.catalogue import Catalogue
 from fleet_cost.facts import Fact
 from fleet_cost.usage import Series
 
-# No fact crosses a multiple of this, which divides a quarter hour.
-FACT_MS = 300_000
+FACT_MS = 300_000  # the length of a fine fact, which divides a quarter hour
+_BURST = 0.1  # of utilization, by which five minutes exceed their quarter hour
 
 
 class DeviceFacts(NamedTuple):
@@ -44,16 +46,11 @@ class DeviceFacts(NamedTuple):
     memory_bytes: float = 0.0
 
 
-def facts_of(window: QueryWindow, catalogue: Catalogue) -> list[DeviceFacts]:
-    """Read a window from the server, and return its facts."""
-    return list(_Fleet(window, catalogue).facts())
+class ScrapedFleet:
+    """Making one reads a window from the server. `facts` then needs the server no more."""
 
-
-class _Fleet:
     def __init__(self, window: QueryWindow, catalogue: Catalogue) -> None:
         self._window = window
-        inside = np.arange(window.start_ms // FACT_MS + 1, -(-window.end_ms // FACT_MS)) * FACT_MS
-        self._grid = np.array([window.start_ms, *inside, window.end_ms])
         self._hosts: dict[ScrapedHost, list[ScrapedDevice]] = defaultdict(list)
         self._aliases: dict[tuple[str, str], set[ScrapedHost]] = defaultdict(set)
         self._pods: dict[Pod, ScrapedHost] = {}
@@ -127,12 +124,20 @@ class _Fleet:
             elif each.role != "frontend":
                 window.noticed.note("unplaced", each.label)
 
-    def facts(self) -> Iterator[DeviceFacts]:
+    def __len__(self) -> int:
+        return sum(map(len, self._hosts.values())) + len(self._homes)
+
+    def facts(self, *, fine: bool) -> Iterator[DeviceFacts]:
+        """Yield every fact. Unless `fine`, a host's even quarter hour is one fact a device."""
+        grids = {
+            host: _grid(self._window, self._hosts.get(host, []), fine)
+            for host in {*self._hosts, *self._homes.values()}
+        }
         working: dict[ServedModel, list[tuple[ScrapedDevice, Series, Holding]]] = defaultdict(list)
         for machine, devices in self._hosts.items():
             size = _most_at_once(devices)
             for device in devices:
-                for holding in divide(self._window, device, self._tenants[machine], self._grid):
+                for holding in divide(self._window, device, self._tenants[machine], grids[machine]):
                     series = self._held(device, holding.holder, size)
                     if not (models := self._serving.get(holding.holder)):
                         yield _device_facts(device, series, holding, 1, None)
@@ -140,7 +145,7 @@ class _Fleet:
                         working[model].append((device, self._served(series, model), holding))
         for model, home in self._homes.items():
             holdings = [holding for _, _, holding in working[model]]
-            counts, left = _share_out(model, holdings, self._grid)
+            counts, left = _share_out(model, holdings, grids[home])
             for (device, series, holding), own in zip(working[model], counts, strict=True):
                 yield _device_facts(
                     device, series, holding, len(self._serving[holding.holder]), own
@@ -198,6 +203,27 @@ class _Fleet:
         )
 
 
+def _grid(window: QueryWindow, devices: list[ScrapedDevice], fine: bool) -> Times:
+    """Return where a host's facts are cut: each quarter hour, and finer where a holder bursts."""
+    step, cells = PERIOD * 1000, PERIOD * 1000 // FACT_MS
+    first = window.start_ms // step * step
+    edges = np.arange(first, window.end_ms + step, step)[:, None] + np.arange(cells) * FACT_MS
+    cut = np.full(edges.shape, fine)
+    loads: dict[Hashable, Values] = {}
+    for device in () if fine else devices:
+        for holder, (_, times, values) in device.utilizations:
+            at = times.searchsorted(np.append(edges, edges[-1, -1] + FACT_MS))
+            totals = np.append(0, values.clip(0, 1).cumsum())
+            loads[holder] = loads.get(holder, 0) + np.diff((totals[at], at))
+    for load in loads.values():
+        means = ratio(*load.reshape(2, -1, cells))
+        quarters = ratio(*load.reshape(2, -1, cells).sum(2))
+        cut[(means - quarters[:, None] > _BURST).any(1)] = True
+    cut[:, 0] = True
+    inside = edges[cut & (edges > window.start_ms) & (edges < window.end_ms)]
+    return np.concatenate(([window.start_ms], inside, [window.end_ms]))
+
+
 def _most_at_once(devices: list[ScrapedDevice]) -> int:
     """Return how many devices a host has. A card that replaces another adds none."""
     spans = [device.span for device in devices]
@@ -230,7 +256,7 @@ def _share_out(
     for at in np.flatnonzero((reached[-1] == 0) & ~np.isnan(counts).all(0)).tolist():
         # An engine and its devices are scraped at different moments, and each misses some.
         nearest = held[abs(held - at).argmin()] if len(held) else at
-        if len(held) and abs(starts[nearest] - starts[at]) <= FACT_MS:
+        if len(held) and edges[max(at, nearest)] - edges[min(at, nearest) + 1] <= FACT_MS:
             counts[:, nearest] = np.nan_to_num(counts[:, nearest]) + counts[:, at]
         else:
             figures = _whole(counts[:, at])

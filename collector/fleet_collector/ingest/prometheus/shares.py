@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
+from fleet_collector.ingest.prometheus.client import Times, Values
 from fleet_collector.ingest.prometheus.devices import NOBODY, ScrapedDevice
 from fleet_collector.ingest.prometheus.scrapes import Pieces, ScrapeTimes, ratio, timeline
 from fleet_collector.ingest.prometheus.window import QueryWindow
@@ -177,10 +177,9 @@ class _Readings:
         least, most = _POSSIBLE.get(quantity, (0, 1e9))
         for (named, part, _), copies in self._device.readings.items():
             if named == quantity:
-                scaled = [RawSeries(s.labels, s.times, s.values * m.scale) for m, s in copies]
-                if quantity == "utilization" and any(each.values.max() > most for each in scaled):
+                if quantity == "utilization" and any(each.values.max() > most for each in copies):
                     self._noticed.note("impossible", self._device.label)
-                values = self._scrapes.values(scaled, least, most)
+                values = self._scrapes.values(copies, least, most)
                 if part in found:
                     values = np.where(
                         np.isnan(values), found[part], np.nan_to_num(found[part]) + values

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from fleet_collector.ingest.prometheus.client import PrometheusClient, selector
-from fleet_collector.ingest.prometheus.facts import DeviceFacts, facts_of
+from fleet_collector.ingest.prometheus.facts import FACT_MS, DeviceFacts, ScrapedFleet
 from fleet_collector.ingest.prometheus.noticed import Noticed
 from fleet_collector.ingest.prometheus.window import MARGIN_MS, QueryWindow
 from fleet_collector.ledger.facts import Labelled
@@ -22,17 +22,24 @@ from fleet_cost.usage import Series
 
 _WANTED = {metric.name for each in EXPORTERS for metric in each.metrics} | COUNTERS.keys()
 # A window is sized to hold this many samples, so that memory does not grow with the fleet.
-_SAMPLES = 4_000_000
+_SAMPLES = 3_000_000
 _SAMPLES_LIKE_A_FACT = 40
 _STEP_MS, _FIRST_MS, _LONGEST_MS = PERIOD * 1000, HOUR * 1000, DAY * 1000
 
 
-class WindowFacts(NamedTuple):
-    """The facts between two times, by host. Gaps may begin earlier."""
+class ReadWindow(NamedTuple):
+    """What was read between two times."""
 
     start_ms: int
     end_ms: int
-    hosts: dict[str, list[DeviceFacts]]
+    fleet: ScrapedFleet | None
+
+    def by_host(self, *, fine: bool) -> dict[str, list[DeviceFacts]]:
+        """Work out the facts. Gaps may begin before the window."""
+        hosts = defaultdict(list)
+        for each in self.fleet.facts(fine=fine) if self.fleet else ():
+            hosts[each.series.host].append(each)
+        return hosts
 
 
 class PrometheusSource:
@@ -53,27 +60,26 @@ class PrometheusSource:
 
     def read(
         self, since_ms: int, start_ms: int, until_ms: int, *, final: bool = True
-    ) -> Iterator[WindowFacts]:
+    ) -> Iterator[ReadWindow]:
         """Yield the windows from `start_ms` on, of a range that began at `since_ms`."""
         empty = False
         while start_ms < until_ms:
             end_ms = min(until_ms, start_ms + _LONGEST_MS)
             if not empty or self._names(start_ms, end_ms):
                 end_ms = min(until_ms, start_ms // _STEP_MS * _STEP_MS + self._length_ms)
-            samples, hosts = self.client.samples, defaultdict(list)
+            samples, fleet = self.client.samples, None
             if names := self._names(start_ms, end_ms):
                 window = QueryWindow(
                     self.client, self._settings.selector, self._labels, self.noticed, names,
                     start_ms, end_ms, since_ms, final and end_ms == until_ms,
                     round(self._settings.bill_gaps * 1000),
                 )  # fmt: skip
-                for each in facts_of(window, self._catalogue):
-                    hosts[each.series.host].append(each)
-            if not (empty := not hosts):
-                facts = sum(len(each.observed) for some in hosts.values() for each in some)
-                size = max(self.client.samples - samples, facts * _SAMPLES_LIKE_A_FACT)
-                self._resize(size / (end_ms - start_ms + 2 * MARGIN_MS))
-            yield WindowFacts(start_ms, end_ms, hosts)
+                fleet = ScrapedFleet(window, self._catalogue)
+            if fleet:
+                density = (self.client.samples - samples) / (end_ms - start_ms + 2 * MARGIN_MS)
+                self._resize(max(density, len(fleet) * _SAMPLES_LIKE_A_FACT / FACT_MS))
+            empty = not fleet
+            yield ReadWindow(start_ms, end_ms, fleet)
             start_ms = end_ms
 
     def newest(self, start_ms: int, end_ms: int) -> int:
