@@ -60,6 +60,13 @@ def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Am
     return {ledger.accounts[row[1]]: Amounts._make(row[2:]) for row in rows}
 
 
+def current(ledger: Ledger, period: Period, table: str = "books") -> dict[Account, Amounts]:
+    """Return a period's books as they are, or as they will be once it is settled."""
+    if period.dirty:
+        return price(ledger, period, ledger.tariffs(period.terms))
+    return stored(ledger, period.start, table)
+
+
 def changes(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> dict[Account, Amounts]:
     """Return the signed amounts that turn one state of a period's books into another."""
     differing = {

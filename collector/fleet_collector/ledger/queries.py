@@ -142,11 +142,7 @@ def by_period(
     """
     table = "books_pooled" if can_pool((*by, *where)) else "books"
     for period in periods.within(ledger, since, until):
-        if period.dirty:
-            entries = books.price(ledger, period, ledger.tariffs(period.terms))
-        else:
-            entries = books.stored(ledger, period.start, table)
-        totals = group(entries.items(), by, where)
+        totals = group(books.current(ledger, period, table).items(), by, where)
         yield period, totals if table == "books" else _tidied(totals)
 
 

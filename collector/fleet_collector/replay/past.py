@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from fleet_collector.ingest.readings import HostUsage, Slice
-from fleet_collector.ledger import coverage, facts, periods, queries
+from fleet_collector.ledger import books, coverage, facts, periods
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -35,10 +35,10 @@ def for_means(rule: Rule[Any], seconds: float = PERIOD) -> Rule[Any]:
 def quarter_hours(ledger: Ledger, since: float, until: float) -> Iterator[Step]:
     """Yield each period's books, whatever their source, at the rates that were booked."""
     extents = coverage.extents(ledger, since, until)
-    for period, books in queries.by_period(ledger, periods.floor(since), until, Account._fields):
+    for period in periods.within(ledger, periods.floor(since), until):
         tariffs, hosts = ledger.tariffs(period.terms), defaultdict(list)
-        for key, amounts in books.items():
-            if (account := Account._make(key)).host:
+        for account, amounts in books.current(ledger, period).items():
+            if account.host:
                 hosts[account.host].append(_booked(tariffs, period.start, account, amounts))
         step = []
         for host, slices in hosts.items():

@@ -4,6 +4,8 @@ import numpy
 import pytest
 from pytest import approx
 
+from fleet_collector.ledger import facts, periods
+from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, HOUR, MINUTE
 from tests.collector.prometheus.support import dcgm, held_by, hours, scrapes, uuid
 
@@ -253,3 +255,22 @@ def test_kube_state_metrics_shares_out_a_node_whose_exporter_names_no_pods(case)
     assert "kube-state-metrics" in case.imports()["found"]
     assert case.by("workload") == approx({"serve": 1, "batch": 0.5, "unassigned": 2.5})
     assert case.by("team") == approx({"s-team": 1, "b-team": 0.5, "unassigned": 2.5})
+
+
+def test_a_burst_keeps_its_five_minutes_and_throttling_is_a_part_of_the_time(case):
+    burst = numpy.where((AN_HOUR >= 1200) & (AN_HOUR < 1500), 100, 10)
+    # The exporter refreshes this counter of nanoseconds less often than it is scraped.
+    throttled = {"DEV_POWER_VIOLATION": AN_HOUR // 150 * 75e9}
+    case.has(dcgm(AN_HOUR, burst, more=throttled))
+    case.imports()
+    with Ledger.read(case.folder / "state") as ledger:
+        stored = [
+            fact
+            for period in periods.within(ledger, case.start, case.start + HOUR)
+            for host in facts.within(ledger, period)
+            for _, each in host.labelled
+            for fact in each
+        ]
+    assert [fact.seconds for fact in stored] == [900, 300, 300, 300, 900, 900]
+    assert [fact.utilization for fact in stored] == approx([0.1, 0.1, 1, 0.1, 0.1, 0.1])
+    assert [fact.throttled for fact in stored[:-1]] == approx([0.5] * 5)

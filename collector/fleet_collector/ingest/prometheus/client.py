@@ -8,6 +8,7 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
+from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
@@ -90,6 +91,8 @@ class PrometheusClient:
         self.queries = self.samples = self._timeouts = 0
         self._settings, self._tries = settings, tries
         self._closed = threading.Event()
+        # The series of one target have the same times, which are kept once.
+        self._times: WeakValueDictionary[bytes, Times] = WeakValueDictionary()
         # By metric, once more has been refused.
         self._longest_ms: dict[str, int] = {}
         self._most_targets: dict[str, int] = {}
@@ -208,7 +211,11 @@ class PrometheusClient:
             first, after = times.searchsorted((start_ms, end_ms), "right")
             if first < after:
                 result.metric.pop("__name__", None)
-                found.append(RawSeries(result.metric, times[first:after], values[first:after]))
+                key = times[first:after].tobytes()
+                shared = self._times.get(key)
+                if shared is None:
+                    shared = self._times[key] = np.frombuffer(key, np.int64)
+                found.append(RawSeries(result.metric, shared, values[first:after]))
                 self.samples += int(after - first)
         return found
 

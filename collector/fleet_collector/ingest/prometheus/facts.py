@@ -1,7 +1,7 @@
 """A window's devices and engines as facts. Tokens go to the devices of whoever served them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -259,7 +259,7 @@ def _share_out(
         if len(held) and edges[max(at, nearest)] - edges[min(at, nearest) + 1] <= FACT_MS:
             counts[:, nearest] = np.nan_to_num(counts[:, nearest]) + counts[:, at]
         else:
-            figures = _whole(counts[:, at])
+            (figures,) = _columns(counts[None, :, at])
             left.append(
                 Fact(int(starts[at]), int(edges[at + 1]), 0, 0.0, None, None, None, None, *figures)
             )
@@ -275,19 +275,15 @@ def _share_out(
     return found, left
 
 
-def _optional(column: Values) -> list[Any]:
-    """Return a column with None for NaN. Whole numbers take less room in the ledger."""
-    if np.isnan(column).any():
-        return [None if v != v else v for v in column.tolist()]
-    whole = column.astype(np.int64)
-    values: list[Any] = (whole if (whole == column).all() else column).tolist()
-    return values
-
-
-def _whole(column: Values) -> list[Any]:
-    if np.isnan(column).any():
-        return [None if v != v else int(v) for v in column.tolist()]
-    return _optional(column.round())
+def _columns(table: Values) -> list[list[Any]]:
+    """Return each row with None for NaN, and as integers if it is whole, which take less room."""
+    unknown = np.isnan(table)
+    whole = np.where(unknown, 0, table).astype(np.int64)
+    are_whole = ((whole == table) | unknown).all(1).tolist()
+    rows = [(whole if flag else table)[n].tolist() for n, flag in enumerate(are_whole)]
+    for n in np.flatnonzero(unknown.any(1)).tolist():
+        rows[n] = [None if u else v for v, u in zip(rows[n], unknown[n].tolist(), strict=True)]
+    return rows
 
 
 def _device_facts(
@@ -295,11 +291,12 @@ def _device_facts(
 ) -> DeviceFacts:
     """Return the facts of a holding, or of one of the models `among` which it is divided."""
     seconds = (holding.ends - holding.starts) * holding.share / 1000 / among
-    readings = [_optional(row) for row in holding.readings]
-    figures = [repeat(None)] * len(FIGURES) if counts is None else [_whole(row) for row in counts]
-    columns = (
-        *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), _optional(seconds)),
-        *(*readings[:3], repeat(None), *figures, repeat(None), *readings[3:]),
+    rows = [seconds[None], holding.readings, *([] if counts is None else [counts])]
+    billed, *readings = _columns(np.concatenate(rows))
+    figures = readings[len(holding.readings) :] or [[None] * len(billed)] * len(FIGURES)
+    columns: tuple[Iterable[Any], ...] = (
+        *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), billed, *readings[:3]),
+        *(repeat(None), *figures, repeat(None), *readings[3 : len(holding.readings)]),
     )
     gaps = [Fact(a, b, 0, (b - a) * share / 1000 / among) for a, b, share in holding.gaps]
     unit, size = device.unit, device.memory_bytes.get("") or sum(device.memory_bytes.values())

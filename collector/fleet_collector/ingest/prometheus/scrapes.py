@@ -56,6 +56,7 @@ class ScrapeTimes:
         on_time = times[1:] - times[:-1] <= _LATE * intervals[:-1]
         self.ends[:-1][on_time] = times[1:][on_time]
         self.gaps = np.flatnonzero(~on_time)  # the scrapes that a gap follows
+        self._key = times.tobytes()
         self._pieces: dict[bytes, Pieces] = {}
 
     def values(
@@ -66,7 +67,7 @@ class ScrapeTimes:
         for _, times, values in copies:
             if not least <= values.min() <= values.max() <= most:
                 values = np.where((values >= least) & (values <= most), values, np.nan)
-            if times.tobytes() != self.times.tobytes():
+            if times.tobytes() != self._key:
                 nearest = _nearest(times, self.times)
                 near = 2 * abs(times[nearest] - self.times) <= self._intervals
                 values = np.where(near, values[nearest], np.nan)

@@ -22,8 +22,8 @@ from fleet_cost.usage import Series
 
 _WANTED = {metric.name for each in EXPORTERS for metric in each.metrics} | COUNTERS.keys()
 # A window is sized to hold this many samples, so that memory does not grow with the fleet.
-_SAMPLES = 3_000_000
-_SAMPLES_LIKE_A_FACT = 40
+_SAMPLES = 6_000_000
+_SAMPLES_LIKE_A_FACT = 45
 _STEP_MS, _FIRST_MS, _LONGEST_MS = PERIOD * 1000, HOUR * 1000, DAY * 1000
 
 
