@@ -43,7 +43,7 @@ def import_(
     context: typer.Context,
     options: Options,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="It may be gzipped; - is stdin.")
+        Path | None, typer.Argument(metavar="FILE", help="It may be gzipped; - is stdin.")
     ] = None,
     config: ConfigOption = None,
     replace: Annotated[

@@ -64,6 +64,8 @@ class Follower:
         except (InputError, StorageUnavailableError) as error:
             self._source.client.forget_limits()
             self._fail(str(error))
+        except Exception as error:  # a server's surprise must not stop the agents' samples
+            self._fail(f"cannot read it ({type(error).__name__}); please report this", error)
         for line in self._source.noticed.problems(self._settings.bill_gaps):
             if self._told.allows(line.rpartition("): ")[2]):
                 log.warning(line)
@@ -96,10 +98,10 @@ class Follower:
             self._fail(f"{client.address} has had no sample of a device or an engine for {lasted}")
         return not live and newest_ms > end_ms > start_ms
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, reason: str, error: Exception | None = None) -> None:
         self.failure = (self.failure[0] if self.failure else self._pipeline.clock(), reason)
         if self._complaints.allows(reason[:20]):
-            log.warning("not seeing the fleet through Prometheus", reason=reason)
+            log.warning("not seeing the fleet through Prometheus", reason=reason, exc_info=error)
 
     def _standing_batch(self, target_ms: int) -> tuple[int, int, int]:
         """Return this server's batch, where it began and where it is to go on."""
@@ -108,7 +110,8 @@ class Follower:
         if batch := next((each for each in own if each.format == FORMAT and each.cursor), None):
             since_ms, start_ms = map(int, batch.cursor.split())
             return batch.id, since_ms, start_ms
-        imported = [round(each.until * 1000) for each in own if each.until]
+        oldest = target_ms / 1000 - self._pipeline.settings.ledger.max_age
+        imported = [round(each.until * 1000) for each in own if each.until and each.until > oldest]
         start_ms = max(imported, default=target_ms - _FIRST_MS)
         number = batches.begin(ledger, address, FORMAT, self._pipeline.tables.terms)
         with ledger.writing():

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from fleet_core.labels import MAX_VALUE_LENGTH
+
 SeriesLabels = Mapping[str, str]
 
 # The labels that may hold each meaning, best first. Prometheus puts `exported_` before a label of
@@ -64,7 +66,7 @@ class LabelMap:
         names = (self.chosen[meaning],) if meaning in self.chosen else usual or MEANINGS[meaning]
         for name in names:
             if (value := labels.get(name)) and value != "N/A":
-                return value
+                return value[:MAX_VALUE_LENGTH]
         return ""
 
     def or_stand_in(self, labels: SeriesLabels, meaning: str) -> str:

@@ -274,3 +274,9 @@ def test_a_burst_keeps_its_five_minutes_and_throttling_is_a_part_of_the_time(cas
     assert [fact.seconds for fact in stored] == [900, 300, 300, 300, 900, 900]
     assert [fact.utilization for fact in stored] == approx([0.1, 0.1, 1, 0.1, 0.1, 0.1])
     assert [fact.throttled for fact in stored[:-1]] == approx([0.5] * 5)
+
+
+def test_a_few_samples_do_not_stand_for_the_gap_between_them(case):
+    case.has(dcgm(numpy.array([0, 30, 1200, 1230]), 100))
+    case.imports()
+    assert hours(case.total()) == approx((120 / HOUR, 0, 1140 / HOUR), abs=1e-6)

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from fleet_core.units import HOUR
-from tests.collector.prometheus.support import PRICE, dcgm, held_by, scrapes, vllm
+from tests.collector.prometheus.support import PRICE, dcgm, held_by, hours, scrapes, vllm
 
 AN_HOUR = scrapes()
 CHAT = {"pod": "chat-0", "namespace": "ml"}
@@ -141,3 +141,13 @@ def test_another_programs_counter_is_no_engine(case):
     case.has(dcgm(AN_HOUR), [("prompt_tokens_total", {"instance": "h1:80"}, AN_HOUR, AN_HOUR)])
     assert any("No serving engine" in line for line in case.imports()["missing"])
     assert tokens(case) == (None, None)
+
+
+@pytest.mark.parametrize("apart", [0, 2])
+def test_replicas_that_write_the_same_series_count_once(victoria_history, new_case, apart):
+    case, other = new_case(victoria_history), AN_HOUR + apart
+    case.has(dcgm(AN_HOUR), vllm(AN_HOUR, 10**6 + AN_HOUR + 2 * apart))
+    case.has(dcgm(other), vllm(other, 10**6 + other))
+    case.imports()
+    assert hours(case.total()) == approx((0.5, 0.5, 0), abs=2 / HOUR)
+    assert tokens(case)[0] == 3570

@@ -306,7 +306,11 @@ def _decode(pairs: Raw) -> tuple[Times, Values]:
         text = re.sub(rb"NaN|[-+]?Inf", b"-1", text)
     numbers = _decode_numbers(b"[%b]" % text)
     table = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(-1, 2)
-    return np.rint(table[:, 0] * 1000).astype(np.int64), table[:, 1].copy()
+    times = np.rint(table[:, 0] * 1000).astype(np.int64)
+    if (times[1:] <= times[:-1]).any():  # VictoriaMetrics keeps a sample that it was sent twice
+        times, distinct = np.unique(times, return_index=True)
+        table = table[distinct]
+    return times, table[:, 1].copy()
 
 
 def _joined(pieces: list[RawSeries]) -> RawSeries:

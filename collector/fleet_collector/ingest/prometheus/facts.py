@@ -163,7 +163,7 @@ class ScrapedFleet:
         labels = {k: v for each in reversed(own or free) for k, v in each.labels.items()}
         pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
         series = self._labelled(device.machine, pod, labels, self._pod_labels.get(pod, {}))
-        name = device.unit.accelerator[:MAX_LABEL_LENGTH] or "unknown"
+        name = device.unit.accelerator or "unknown"
         return series._replace(accelerator=name, host_devices=size)
 
     def _labelled(

@@ -20,6 +20,7 @@ _LATE = 1.5  # intervals, after which a scrape was missed
 _NEIGHBOURS = 5
 # A sample is stamped when its scrape begins, so two scrapers' may be this far out of order.
 _SKEW_MS = 10_000
+_SLIGHT = 7 / 8  # a counter that has just started again is not yet this near its old value
 # Counters that start again this often are those of several processes behind one address.
 _ERRATIC_FALLS, _ERRATIC_SCRAPES = 3, 30
 
@@ -101,8 +102,8 @@ def ratio(amount: Values, of: Values) -> Values:
 
 def usual_interval(series: Iterable[RawSeries]) -> int:
     """Return the interval at which most of some series are scraped."""
-    steps = [int(np.diff(each.times[:4]).min()) for each in series if len(each.times) > 1]
-    return min(statistics.median_low(steps or [_DEFAULT_INTERVAL_MS]), LONGEST_INTERVAL_MS) or 1
+    steps = [step for each in series for step in np.diff(each.times[:7]).tolist() if step]
+    return min(int(statistics.median_high(steps or [_DEFAULT_INTERVAL_MS])), LONGEST_INTERVAL_MS)
 
 
 def timeline(series: list[RawSeries], usual_ms: int) -> ScrapeTimes:
@@ -127,11 +128,13 @@ def _timeline(distinct: tuple[bytes, ...], usual_ms: int) -> ScrapeTimes:
 def _intervals(times: Times, usual_ms: int) -> Times:
     """Return the scrape interval at each sample. It may be changed, so neighbours decide it."""
     steps = times[1:] - times[:-1]
-    if len(steps) < 3:
-        return np.full(len(times), usual_ms)
-    if steps.max() <= _LATE * steps.min():
+    if len(steps) >= 3 and steps.max() <= _LATE * steps.min():
         return np.full(len(times), min(round(steps.mean()), LONGEST_INTERVAL_MS))
-    padded = np.pad(steps, (_NEIGHBOURS, _NEIGHBOURS + 1), "reflect")
+    if len(steps) <= 2 * _NEIGHBOURS:
+        return np.full(len(times), usual_ms)
+    # Two scrapers that write to one series give it a short step and a long one in turn.
+    longer = np.maximum(steps[1:], steps[:-1])
+    padded = np.pad(longer, (_NEIGHBOURS + 1, _NEIGHBOURS + 1), "reflect")
     around = np.sort(sliding_window_view(padded, 2 * _NEIGHBOURS + 1))
     typical: Times = around[:, _NEIGHBOURS // 2]
     return np.minimum(typical, LONGEST_INTERVAL_MS)
@@ -153,7 +156,8 @@ def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
         order = np.lexsort((values, times))
         times, values, fell = times[order], values[order], fell[order]
     falls = np.flatnonzero(values[1:] < values[:-1])
-    resets = falls[fell[falls + 1] | (times[falls + 1] - times[falls] > _SKEW_MS)]
+    steep = fell[falls + 1] & (values[falls + 1] < _SLIGHT * values[falls])
+    resets = falls[steep | (times[falls + 1] - times[falls] > _SKEW_MS)]
     apart = resets[_ERRATIC_FALLS - 1 :] - resets[: 1 - _ERRATIC_FALLS]
     if (apart < _ERRATIC_SCRAPES).any():
         return None
