@@ -27,7 +27,7 @@ log = get_logger(__name__)
 COMMIT_SECONDS = 0.25
 HEALTH_SECONDS = 2
 _GATHER_SECONDS = 0.05
-HOUSEKEEPING_SECONDS = 60
+MAINTENANCE_SECONDS = 60
 # Settling takes about a hundredth of the time, within these limits.
 _SETTLE_SECONDS = (2.0, LONGEST_UNSETTLED)
 
@@ -73,6 +73,7 @@ class Daemon:
                 tasks.create_task(self._keep_committing(link))
                 tasks.create_task(self._keep_settling())
                 tasks.create_task(self.pipeline.alerting.run())
+                tasks.create_task(self.pipeline.keep_reviewing())
                 if self._writer:
                     tasks.create_task(self._writer.run())
                 if self._follower:
@@ -97,7 +98,7 @@ class Daemon:
             on_the_loop,
             "interval",
             [self.pipeline.maintain],
-            seconds=HOUSEKEEPING_SECONDS,
+            seconds=MAINTENANCE_SECONDS,
             next_run_time=soon,
         )
         scheduler.start()

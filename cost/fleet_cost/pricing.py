@@ -26,7 +26,7 @@ def price_period(
 
     `end` is the time up to which committed and owned capacity is billed.
     """
-    measured = ((series, Usage._make(usage)) for series, usage in rows)
+    measured = ((series, u if isinstance(u, Usage) else Usage._make(u)) for series, u in rows)
     priced: list[tuple[Tariff, Usage, str]] = []
     for parts in deployments(measured, lambda series: tariffs.of(series, start).account):
         output = output_of(parts)
@@ -111,7 +111,7 @@ def hourly_cost(tariff: Tariff, usage: Usage, cover: Cover) -> float | None:
 
 def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = None) -> Amounts:
     """Return the Charges for a Usage, in a pool or outside any, followed by the Usage itself."""
-    usage = Usage._make(amounts)
+    usage = amounts if isinstance(amounts, Usage) else Usage._make(amounts)
     billed_s = usage.billed_s
     if billed_s <= 0:
         return Amounts._make(Charges() + usage)

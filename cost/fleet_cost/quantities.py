@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections import namedtuple
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True)
@@ -25,9 +25,12 @@ class Quantities(tuple[float, ...]):
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
 
-    @classmethod
-    def _make(cls, values: Iterable[float]) -> Self:
-        return tuple.__new__(cls, values)
+    if TYPE_CHECKING:
+
+        @classmethod
+        def _make(cls, values: Iterable[float]) -> Self: ...
+    else:
+        _make = classmethod(tuple.__new__)  # the same, without a call in Python
 
     def _asdict(self) -> dict[str, float]:
         return dict(zip(self._fields, self, strict=True))

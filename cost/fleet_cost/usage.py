@@ -51,17 +51,15 @@ class Account(NamedTuple):
     precision: str = ""
     unit: str = ""
     plan: str = ""  # on-demand, spot, committed, owned, list or unpriced
-    output: str = (
-        ""  # what its deployment counted in the period, such as "requests+tokens"; or UNUSED
-    )
+    output: str = ""  # what its deployment counted, such as "requests+tokens"; or UNUSED
     simulated: bool = False
     labels: Labels = ()
 
     def value(self, dimension: str) -> str:
         """Return the account's value of a built-in dimension or of a label."""
-        if dimension in self._fields:
+        if dimension in _BUILT_IN:
             return getattr(self, dimension)  # type: ignore[no-any-return]
-        return dict(self.labels).get(dimension, "")
+        return dict(self.labels).get(dimension, "") if self.labels else ""
 
     def having(self, pairs: Iterable[tuple[str, str]]) -> "Account":
         """Return the account with other values of some built-in dimensions or labels."""
@@ -73,6 +71,9 @@ class Account(NamedTuple):
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""
         return Account(self.site, "", "", *self[3:])
+
+
+_BUILT_IN = frozenset(Account._fields)
 
 
 class Usage(Quantities):

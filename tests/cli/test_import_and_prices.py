@@ -29,7 +29,7 @@ def config(tmp_path):
 
 def test_a_day_is_imported_reported_and_explained(tmp_path, config):
     said = fleetctl("import", tmp_path / "rows.csv", *config).stdout
-    assert "Booked 94 device-hours." in said
+    assert "Booked 94 device-hours as batch 1." in said
     assert "Left out 1 host-hours in 1 gap" in said
 
     report = fleetctl_json(*said.splitlines()[-1].split()[2:])

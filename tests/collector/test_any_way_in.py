@@ -3,6 +3,7 @@
 FLEETS=500 in the environment tries more fleets than the usual few.
 """
 
+import asyncio
 import os
 import random
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from dataclasses import dataclass
 import pytest
 from pytest import approx
 
+from fleet_collector.app import backlog
 from fleet_collector.app.imports import Importer
 from fleet_core.messages import Meter, Owner, Workload
 from tests.support.books import DAY, HOUR, T0, Host, gpu, price_list
+from tests.support.processes import fleetctl_json
 
 COLUMNS = (
     "time,host,device,accelerator,site,team,label_room,utilization_pct,power_watts,memory_used_mib,"
@@ -177,3 +180,25 @@ def test_live_by_file_and_mixed_give_one_report(open_books, seed):
     assert figures(both) == approx(expected, abs=1e-7)
     both.settle()
     assert figures(both) == approx(expected, abs=1e-7)
+
+
+async def test_an_idle_day_gives_one_finding_as_a_backlog_as_a_file_and_in_a_backtest(open_books):
+    devices = [(2, 90, 50, ["chat"])] * 2
+    steps = [Step(T0 + 900 * n, devices, {"chat": 10}, 800) for n in range(96)]
+    machine = Machine("a", "infra", "H100-SXM", 900, steps)
+    late, filed = (open_books(name, prices=price_list("H100-SXM,4,device-hour")) for name in "ab")
+    late.send(*machine.samples())
+    await backlog.review_when_quiet(late.settings, late.pipeline.tables, late.ledger)
+    await asyncio.to_thread(filed.take, machine.file(steps, by_uuid=True))
+    tested = fleetctl_json("rules", "backtest", filed.folder / "rows.csv", "-c", filed.config)
+
+    def idle(alerts):
+        (found,) = (each for each in alerts if each["kind"] == "low_utilization")
+        return found["subject"], found["labels"]["team"], round(found["money_per_month"], 6)
+
+    day = {"since": "2026-03-02", "until": "2026-03-03"}
+    assert late.report(**day).findings == filed.report(**day).findings
+    first = [each for each in tested["alerts"] if each["rule"] == "WorkloadIdle"]
+    assert (
+        idle(first) == idle(late.report(**day).findings) == ("chat", "search", 2 * 4 * 730 * 0.98)
+    )

@@ -10,6 +10,7 @@ import msgspec
 from fleet_collector.alerting.service import Alerting
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.price_list import table_doubts
+from fleet_collector.app import backlog
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.readings import Reading
@@ -42,7 +43,7 @@ class Pipeline:
         self.ledger = Ledger.open(settings.state_dir, clock, locked=True)
         books.adopt(self.ledger, self.tables.terms)
         self.alerting = Alerting(settings, self.tables, self.ledger, clock)
-        self.intake = Intake(self.ledger, settings.ledger, self._queue_raw)
+        self.intake = Intake(self.ledger, settings.ledger, self._also_write)
         self.failures: dict[str, str] = {}  # why each action failed, until it next works
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
@@ -164,6 +165,12 @@ class Pipeline:
                     if doubt not in said:
                         log.warning(doubt)
 
+    async def keep_reviewing(self) -> None:
+        """Run the window rules over each backlog once it is in, until cancelled."""
+        while True:
+            with self._surviving("review a backlog"):
+                await backlog.review_when_quiet(self.settings, self.tables, self.ledger)
+
     def reload(self) -> None:
         """Read the tables and rules again. A bad file leaves the old ones in force."""
         with self._surviving("reload"):
@@ -206,21 +213,20 @@ class Pipeline:
             log.warning(warning)
         return tables
 
-    def _queue_raw(self, readings: list[Reading]) -> None:
+    def _also_write(self, readings: list[Reading]) -> None:
+        backlog.note(self.ledger, readings)
         if (influx := self.settings.influxdb) and influx.raw:
             now = self.clock()
             oldest_ms = (now - influx.raw_retention) * 1000
-            kept = [
-                reading
-                for reading in readings
-                if reading.sample.end_ms > oldest_ms
-                and raw.is_kept(
-                    reading.origin.host,
-                    reading.sample.start_ms,
-                    reading.sample.end_ms,
-                    influx.raw_interval,
-                )
-            ]
+            kept = [reading for reading in readings if reading.sample.end_ms > oldest_ms]
+            if every := influx.raw_interval:
+                kept = [
+                    each
+                    for each in kept
+                    if raw.is_kept(
+                        each.origin.host, each.sample.start_ms, each.sample.end_ms, every
+                    )
+                ]
             outbox.put(self.ledger, Queue.RAW, *raw.encode(kept, now))
 
     def _queue_events(self, limit: int) -> None:

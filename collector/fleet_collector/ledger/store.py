@@ -39,6 +39,7 @@ class Interned(Generic[LabelsT]):
         self._table = table
         self._kind: type[LabelsT] = kind
         self._match = " AND ".join(f"{field} = ?" for field in kind._fields)
+        self._encoded = [at for at, name in enumerate(kind._fields) if name.endswith("labels")]
         self._ids: dict[LabelsT, int] = {}
         self._rows: dict[int, LabelsT] = {}
 
@@ -60,11 +61,10 @@ class Interned(Generic[LabelsT]):
     def __getitem__(self, number: int) -> LabelsT:
         if (labels := self._rows.get(number)) is None:
             query = f"SELECT * FROM {self._table} WHERE id = ?"
-            row = self._db.execute(query, (number,)).fetchone()[1:]
-            labels = self._kind._make(
-                _decode_labels(cell) if field.endswith("labels") else cell
-                for field, cell in zip(self._kind._fields, row, strict=True)
-            )
+            _, *cells = self._db.execute(query, (number,)).fetchone()
+            for at in self._encoded:
+                cells[at] = _decode_labels(cells[at])
+            labels = self._kind._make(cells)
             self._remember(number, labels)
         return labels
 
@@ -229,9 +229,14 @@ class Ledger:
             if len(self._tariffs) >= _MAX_CACHED_TERMS:
                 del self._tariffs[min(self._tariffs)]
             row = self.db.execute("SELECT json FROM terms WHERE id = ?", (number,)).fetchone()
-            terms = msgspec.json.decode(row[0], type=Terms) if row else Terms()
-            self._tariffs[number] = Tariffs(terms)
+            self._tariffs[number] = _tariffs_under(row[0] if row else b"{}")
         return self._tariffs[number]
+
+
+@functools.lru_cache(_MAX_CACHED_TERMS)
+def _tariffs_under(terms: bytes) -> Tariffs:
+    """Connections share these, since each remembers what it has looked up."""
+    return Tariffs(msgspec.json.decode(terms, type=Terms))
 
 
 def _version(db: sqlite3.Connection) -> int:

@@ -1,5 +1,9 @@
-"""Running the window rules over the ledger's books, as after an import. Nobody is paged."""
+"""Running the window rules over the ledger's books, as after an import or a backlog.
 
+Nobody is paged.
+"""
+
+import math
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -67,7 +71,8 @@ def review(
         with store.writing(settings.state_dir) as db:
             store.delete_reviewed(db, since, until)
             history.delete_filled_in(db, since, until)
-            store.save_episodes(db, episodes + brief, reviewed=store.IN_BOOKS)
+            live = store.fired_episodes(db, "since", since, until)
+            store.save_episodes(db, _untold(episodes + brief, live), reviewed=store.IN_BOOKS)
         history.fill_in_racks(settings.state_dir, [m for m in minutes if m[1].time > since], PERIOD)
     with ledger.reading():
         return findings(settings, tables, ledger, *asked, episodes + brief)
@@ -83,6 +88,21 @@ def _unseen(fine: list[Episode], known: list[Episode]) -> list[Episode]:
         for each in fine
         if not any(
             start < each.held_at and each.since <= end for start, end in spans[each.alert.id]
+        )
+    ]
+
+
+def _untold(found: list[Episode], live: list[Episode]) -> list[Episode]:
+    """Return the episodes that no stored alert covers already."""
+    spans = defaultdict(list)
+    for each in live:
+        spans[each.alert.id].append((each.since - PERIOD, (each.alert.resolved_at or math.inf)))
+    return [
+        each
+        for each in found
+        if not any(
+            start <= each.since and each.held_at - PERIOD <= end
+            for start, end in spans[each.alert.id]
         )
     ]
 

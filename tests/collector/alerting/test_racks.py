@@ -9,11 +9,15 @@ from itertools import groupby
 import pytest
 
 from fleet_collector.alerting.racks import racks
+from fleet_collector.ingest.readings import HostUsage, Slice
 from fleet_collector.replay.player import Replay
 from fleet_core.messages import Meter
 from fleet_cost.tables import load_tables
+from fleet_cost.tariffs import Tariffs
+from fleet_cost.terms import Terms
+from fleet_cost.usage import Series, Usage
 from fleet_rules.ruleset import load_rules
-from tests.collector.alerting.support import AT_ONCE, START, Agent
+from tests.collector.alerting.support import AT_ONCE, START
 from tests.support.processes import shared
 
 RULE = AT_ONCE + "rules: [{kind: rack_power, above: 89%}]"
@@ -207,16 +211,17 @@ def test_a_rack_of_real_node_traces_fires_once_for_each_excursion(
         f"rack,budget_watts\nr1,{round(3 * loaded[len(loaded) // 2] / load)}\n"
     )
     replay = Replay(load_rules(None), load_tables(racks=tmp_path / "racks.csv"), START)
-    hosts = [Agent(f"n{number}", rack="r1", devices=0) for number in range(3)]
+    hosts, tariffs = [Series(f"n{number}", rack="r1") for number in range(3)], Tariffs(Terms())
     busy = []
-    for seq, second in enumerate(range(0, len(watts), interval), 1):
+    for second in range(0, len(watts), interval):
         draws = [watts[max(0, second - 17 * number)] for number in range(3)]
         busy.append((second, sum(draws) > 2.25 * max(watts)))
-        samples = [
-            (host.origin, host.host.sample({"host_watts": draw}, seq, START + second, interval))
-            for host, draw in zip(hosts, draws, strict=True)
+        start, end = START + second, START + second + interval
+        usages = [Usage(busy_s=interval, host_j=draw * interval, host_s=interval) for draw in draws]
+        slices = [
+            Slice(s, tariffs.of(s, start), usage) for s, usage in zip(hosts, usages, strict=True)
         ]
-        replay.step(START + second + interval, [replay.reading(*each) for each in samples])
+        replay.step(end, [HostUsage(start, end, [each]) for each in slices])
     stretches = [[s for s, _ in run] for high, run in groupby(busy, lambda b: b[1]) if high]
     excursions = [(run[0], run[-1]) for run in stretches if run[-1] - run[0] > 300]
     assert len(excursions) == 2

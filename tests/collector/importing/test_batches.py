@@ -187,6 +187,19 @@ def test_a_card_that_moves_to_another_host_is_billed_on_both_without_a_warning(o
     assert not any("both reported" in note for note in books.report().notes)
 
 
+def test_a_files_team_yields_to_the_hosts_table_and_a_workloads_own_does_not(open_books, tmp_path):
+    books = open_books(prices=ONE_DOLLAR, hosts="host,team\na,table\n")
+    rows = ["time,host,device,accelerator,utilization_pct,workload,team,workload_team"]
+    for minute in range(0, 120, 5):
+        rows += [f"{START + 60 * minute},a,{n},H100-SXM,1,w{n},t{n},{'own' * n}" for n in (0, 1)]
+    imported = books.take("\n".join(rows)).findings
+    assert costs(books) == approx({"table": 2, "own": 2})
+    tested = fleetctl_json("rules", "backtest", books.folder / "rows.csv", "-c", books.config)
+    expected = {"w0": "table", "w1": "own"}
+    assert {each.subject: each.labels["team"] for each in imported} == expected
+    assert {each["subject"]: each["labels"]["team"] for each in tested["alerts"]} == expected
+
+
 def test_only_ranges_with_simulated_data_say_so_and_give_its_share(open_books):
     books, real = open_books(), Host()
     books.send(Host("made-up", team="demo").sample(simulated=True))

@@ -6,11 +6,12 @@ import pytest
 from pytest import approx
 
 from fleet_collector.ingest.agents.acks import Acknowledger
+from fleet_collector.ingest.agents.intake import Intake
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.streams import Stream
-from fleet_core.messages import Presence, Probe, decode_ack, encode
+from fleet_core.messages import Owner, Presence, Probe, decode_ack, encode
 from fleet_core.topics import Origin
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, gpu, serving
+from tests.support.books import DAY, H100, HOUR, ONE_DOLLAR, T0, Host, gpu, serving
 
 
 def edited(message, **fields):
@@ -188,3 +189,27 @@ def test_a_whole_fleets_replay_fits_the_brokers_default_queue():
     assert 0 < sum(windows) < 1000
     acks.booked(Origin("s", "h1999"), Stream("e", "b", 0), 9, replayed=False)
     assert decode_ack(acks.due(9)[0][1]).window > 0
+
+
+def test_a_speck_of_a_share_is_no_share(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    devices = [gpu(n, name=name, owners=(Owner(0, 5e-324),)) for n, name in enumerate((H100, "L4"))]
+    (ack,) = books.send(Host().sample(0.25, devices, [serving()]))
+    assert (ack.ranges, books.total()["output_tokens"]) == (((1, 1),), 1000)
+    assert books.rows("workload")["unassigned"]["device_hours"] == approx(0.5 / HOUR)
+
+
+def test_a_message_that_trips_a_fault_is_set_aside_and_the_rest_are_booked(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+
+    def fail_on_one(readings):
+        assert all(each.origin.host != "bad" for each in readings)
+
+    books.pipeline.intake = Intake(books.ledger, books.settings.ledger, fail_on_one)
+    names = ("a", "b", "bad", "c", "d")
+    acks = books.send(*(Host(name, epoch=name).sample() for name in names))
+    assert {ack.epoch: ack.ranges for ack in acks} == dict.fromkeys(names, ((1, 1),)) | {"bad": ()}
+    ((refusal,),) = [ack.refused for ack in acks if ack.refused]
+    assert (refusal.reason, refusal.retry) == ("unbookable", False)
+    assert (books.total()["cost"], books.counters()["refused_unbookable"]) == (approx(4), 1)
+    assert books.ledger.db.execute("SELECT count(*) FROM set_aside").fetchone() == (1,)
