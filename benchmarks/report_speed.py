@@ -1,7 +1,6 @@
-"""`fleetctl report` on a year of 10,000 simulated devices, against the same sums in InfluxDB.
+"""`fleetctl report` on 62 days of 10,000 simulated devices, against the same sums in InfluxDB.
 
-One day goes through the real pipeline and, in a copy, real compaction. The other days repeat
-those rows: 62 at full detail and the rest compacted, as the default settings leave a ledger.
+One day goes through the real pipeline, and the other days repeat its rows.
 """
 
 import json
@@ -12,7 +11,7 @@ import time
 from pathlib import Path
 
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.ledger import compaction, periods
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, HOUR, format_time
@@ -21,14 +20,15 @@ from tests.support.processes import FLEETCTL
 from tests.support.servers import Influx, open_url
 
 DEVICES, WORKLOADS = 10_000, 200
-DETAILED_DAYS, DAYS = 62, 365
+DAYS = 62
 TABLES = ("periods", "usage", "books", "books_pooled", "books_daily", "latency", "latency_daily")
+TABLES += ("peaks",)
 
 
 def repeat_day(db, day, targets):
     for table in TABLES:
         time_column, *rest = (row[1] for row in db.execute(f"PRAGMA table_info({table})"))
-        rest = [f"{name} + :shift" if name == "latest" else name for name in rest]
+        rest = [f"{name} + :shift" if name in ("latest", "live") else name for name in rest]
         for target in targets:
             db.execute(
                 f"INSERT INTO {table} SELECT {time_column} + :shift, {', '.join(rest)} "
@@ -52,11 +52,8 @@ def build_ledger(folder, today):
             pass
     with Ledger.open(settings.state_dir) as ledger:
         ledger.db.execute("PRAGMA synchronous = OFF")
-        recent = today - DETAILED_DAYS * DAY
-        repeat_day(ledger.db, first, range(recent, today, DAY))
-        compaction.compact_day(ledger, first)
-        repeat_day(ledger.db, first, range(first + DAY, recent, DAY))
-        print(f"a year of {DEVICES:,} devices: {compaction.size(ledger) / 2**30:.2f} GiB")
+        repeat_day(ledger.db, first, range(first + DAY, today, DAY))
+        print(f"{DAYS} days of {DEVICES:,} devices: {ledger.size() / 2**30:.2f} GiB")
     return config
 
 
@@ -122,7 +119,7 @@ def main():
             "30 days by day in Asia/Kolkata": report(
                 config, 30, month, today, "--by", "day", "--tz", "Asia/Kolkata", runs=1
             ),
-            "a year by workload": report(config, DAYS, today - DAYS * DAY, today, *by),
+            f"{DAYS} days by workload": report(config, DAYS, today - DAYS * DAY, today, *by),
         }
         for name, taken in seconds.items():
             print(f"{name:<34}{taken:6.2f} s", flush=True)

@@ -96,5 +96,5 @@ def next_steps(s: BatchChange, config: Path | None) -> Iterator[str]:
     if s.dry_run:
         yield "Dry run: nothing was changed."
     else:
-        yield f"Next: fleetctl report{where} --since {since} --until {until}"
         yield f"To take it back: fleetctl imports undo {s.batch}{where}"
+        yield f"Next: fleetctl report{where} --since {since} --until {until}"

@@ -82,3 +82,5 @@ def undo(
     else:
         print(f"Dry run: batch {batch} is still booked." if dry_run else f"Undid batch {batch}.")
         print(change_in_words(change))
+        if abs(change.device_hours_change) < 1e-9:
+            print("Agents or other imports cover all of its time.")

@@ -17,6 +17,7 @@ from fleet_core.errors import InputError
 from fleet_core.settings import read_secret
 from fleet_core.text import plural
 from fleet_core.topics import Origin
+from fleet_rules.ruleset import load_rules
 from fleetctl.doctor.broker import check_link
 from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
 from fleetctl.doctor.prometheus import check_prometheus
@@ -85,8 +86,11 @@ def _tables(settings: CollectorSettings) -> list[Check]:
 
 
 def _rules(settings: CollectorSettings) -> list[Check]:
-    with Ledger.read(settings.state_dir) as ledger:
-        ruleset = checked_rules(settings, settings.tables(), ledger)
+    ruleset = load_rules(settings.rules, settings.rules_encoding)
+    # Labels can be checked only against sound tables, whose faults have a check of their own.
+    if not any(each.status == "failed" for each in _guarded("", "", lambda: _tables(settings))):
+        with Ledger.read(settings.state_dir) as ledger:
+            checked_rules(settings, settings.tables(), ledger)
     if warning := ruleset.warning(settings.rules):
         return [from_message("rules", "warning", warning, _EDIT)]
     count = plural(len(ruleset.rules), "rule")

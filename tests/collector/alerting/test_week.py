@@ -6,9 +6,13 @@ import pytest
 
 from fleet_collector.alerting.queries import findings
 from fleet_collector.app.pipeline import Pipeline
+from fleet_collector.ingest.agents.slicing import series_of, slice_sample
+from fleet_collector.ingest.readings import Reading, Slice
 from fleet_collector.replay.player import Replay
 from fleet_core.units import DAY, HOUR, MINUTE
+from fleet_cost.facts import add_up
 from fleet_cost.tables import load_tables
+from fleet_cost.tariffs import Tariffs
 from fleet_rules.ruleset import load_rules
 from fleetctl.simulator import build_fleet, samples, write_tables
 from fleetctl.simulator.running import Clock, feed
@@ -27,11 +31,23 @@ RULES = {
 }
 
 
+def taking(replay, tariffs, due):
+    """Hand samples to the rules as intake would, at the moment when a step takes its facts."""
+    for origin, sample in due:
+        time = sample.start_ms / 1000
+        parts = slice_sample(origin, sample, [0] * (len(sample.devices) + 1), str)
+        slices = [Slice(s, tariffs.of(s, time), add_up(f), *rest) for s, f, *rest in parts]
+        place = tariffs.of(series_of(origin, sample), time).account
+        replay.watch.take(Reading(origin, place, sample, slices), sample.end_ms / 1000)
+    yield from ()
+
+
 def replay_week(fleet, folder):
     """Run every rule but those that read the ledger, which is most of the cost of a week."""
-    replay = Replay(load_rules(None), load_tables(**write_tables(fleet, folder)), START)
+    tables = load_tables(**write_tables(fleet, folder))
+    replay, tariffs = Replay(load_rules(None), tables, START), Tariffs(tables.terms)
     for end_ms, due in groupby(samples(fleet, START, END, 15 * MINUTE), lambda s: s[1].end_ms):
-        replay.step(end_ms / 1000, [replay.reading(*each) for each in due])
+        replay.step(end_ms / 1000, taking(replay, tariffs, due))
     replay.finish()
     return replay
 

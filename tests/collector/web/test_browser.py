@@ -48,7 +48,7 @@ def test_the_file_needs_nothing_else_and_fits_a_phone_and_paper(fleet, page, tmp
     assert page.locator("script").count() == 0
     assert names(page) == ["chat", SCRIPT, "unassigned", FORMULA, "Total"]
     assert page.locator(".figure").all_inner_texts()[:2] == ["$28.00", "$14.00"]
-    assert "leaves out 2 device-hours" in page.locator(".notice").inner_text()
+    assert "leaves out 2 device-hours" in page.locator(".notice").last.inner_text()
     assert "over" in page.locator("#budgets .bad").inner_text()
 
     def height(kind):
