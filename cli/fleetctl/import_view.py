@@ -42,10 +42,7 @@ def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
     yield f"{plural(s.devices, 'device')} on {plural(s.hosts, 'host')}, from {since} to {until}."
     yield _booked(s, s.booked_device_hours)
     if s.already_booked_device_hours:
-        yield (
-            f"Skipped {count(s.already_booked_device_hours)} device-hours already booked. "
-            "With --replace a file wins over earlier imports, but never over agents."
-        )
+        yield f"Skipped {count(s.already_booked_device_hours)} device-hours already booked."
     if s.duplicate_rows:
         yield f"Skipped {plural(s.duplicate_rows, 'repeated row')}."
     if s.gap_device_hours:
@@ -60,6 +57,8 @@ def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
         enough = math.ceil(longest / MINUTE)
         yield f"  If the hosts were paid for meanwhile, import again with --bill-gaps {enough}m."
     yield change_in_words(s)
+    if s.already_booked_device_hours:
+        yield "With --replace a file wins over earlier imports, but never over agents."
     if s.findings:
         yield ""
         yield f"{plural(len(s.findings), 'finding')}:"

@@ -166,7 +166,6 @@ async def run_collector(settings: CollectorSettings, link: Link | None = None) -
         assert link
         daemon = Daemon(pipeline, link)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, pipeline.reload)
-        # Intake makes many short-lived tuples and no cycles; frequent sweeps would find nothing.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        service.collect_garbage_rarely()
         await daemon.run()

@@ -20,7 +20,8 @@ class Ranges(list[tuple[int, int]]):
         low = high = 0
         for start, end in sorted(ranges):
             if low < high and start <= high + bridge:
-                high = max(high, end)
+                if end > high:
+                    high = end
                 continue
             if low < high:
                 joined.append((low, high))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import os
 import signal
 import socket
@@ -23,6 +24,11 @@ def notify(state: str) -> None:
     ):
         channel.setblocking(False)
         channel.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def collect_garbage_rarely() -> None:
+    """Booking makes many short-lived tuples and no cycles, so frequent sweeps find nothing."""
+    gc.set_threshold(50_000, 20, 100)
 
 
 @contextlib.contextmanager

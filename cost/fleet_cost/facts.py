@@ -162,12 +162,12 @@ def cut(fact: Fact, ranges: Iterable[tuple[int, int]]) -> Iterator[Fact]:
     Counts stay whole, and those of adjoining parts add up to the original exactly.
     """
     start, length = fact.start_ms, fact.end_ms - fact.start_ms
-    counts = [(name, count) for name in COUNTS if (count := getattr(fact, name)) is not None]
     for low, high in ranges:
         begin, end = (low - start) / length, (high - start) / length
         part = replace(fact, start_ms=low, end_ms=high, seconds=fact.seconds * (end - begin))
-        for name, count in counts:
-            setattr(part, name, round(count * end) - round(count * begin))
+        for name in COUNTS:
+            if count := getattr(fact, name):
+                setattr(part, name, round(count * end) - round(count * begin))
         yield part
 
 

@@ -17,6 +17,7 @@ from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay.review import review
 from fleet_collector.settings import CollectorSettings
+from fleet_core import service
 from fleet_core.errors import InputError
 from fleet_core.service import lock_state
 from fleet_core.units import HOUR, format_time
@@ -68,6 +69,7 @@ class Importer:
         self, settings: CollectorSettings, progress: Progress = quiet, *, dry_run: bool = False
     ) -> None:
         self.settings, self.progress, self.dry_run = settings, progress, dry_run
+        service.collect_garbage_rarely()
         self.tables = settings.tables()
         # A fault in the rules must stop it before it changes anything.
         load_rules(settings.rules, settings.rules_encoding)

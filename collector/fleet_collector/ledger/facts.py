@@ -49,11 +49,17 @@ def store(ledger: Ledger, period: int, host: str, claim: Claim, labelled: Labell
     uses = [(number, claim.batch) for number, _ in numbered]
     ledger.db.executemany("INSERT OR IGNORE INTO batch_series VALUES (?, ?)", uses)
     body = _encode(numbered)
-    (number,) = ledger.db.execute(
-        "INSERT INTO bodies VALUES (NULL, ?, 1, ?) "
-        "ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING id",
-        (hashlib.blake2b(body, digest_size=16).digest(), zlib.compress(body, 1)),
-    ).fetchall()[0]
+    digest = hashlib.blake2b(body, digest_size=16).digest()
+    update = "UPDATE bodies SET uses = uses + 1 WHERE digest = ? RETURNING id"
+    if held := ledger.db.execute(update, (digest,)).fetchall():
+        number = held[0][0]
+    else:
+        # Most bodies are small, and zlib's usual tables take longer to set up than to use.
+        packer = zlib.compressobj(1, wbits=12, memLevel=4)
+        insert = "INSERT INTO bodies VALUES (NULL, ?, 1, ?)"
+        number = ledger.db.execute(
+            insert, (digest, packer.compress(body) + packer.flush())
+        ).lastrowid
     start = min([fact.start_ms for _, facts in labelled for fact in facts])
     end = max([fact.end_ms for _, facts in labelled for fact in facts])
     row = (period, host, claim.batch, number, not claim.observed, start, end)
@@ -102,10 +108,8 @@ def within(
     for host, group in groupby(stored, itemgetter(0)):
         rows = list(group)
         span = min(row[4] for row in rows), max(row[5] for row in rows)
-        if not rivals and all(
-            row[1] for row in rows
-        ):  # nothing can displace a lone import's readings
-            span = (0, 0)
+        if not rivals and all(row[1] for row in rows):
+            span = (0, 0)  # nothing can displace a lone import's readings
         claims = Claims(ledger, host, *span, runs=bool(period.live))
         stated: Labelled = []
         won: Labelled = []
@@ -137,12 +141,13 @@ def _won(labelled: Labelled, claim: Claim, claims: Claims, edges: tuple[int, int
             facts = [p for f in facts for p in outside(f, imported[f.device], repeats=True)]
         parts: list[Fact] = []
         for fact in facts:
-            inside = start <= fact.start_ms and fact.end_ms <= end
-            if inside and not (better and live[fact.device]):
-                parts.append(fact)
-            else:
+            if better and live[fact.device]:
                 left = Ranges([(fact.start_ms, fact.end_ms)]).clip(start, end)
-                parts += cut(fact, left.minus(live[fact.device]) if better else left)
+                parts += cut(fact, left.minus(live[fact.device]))
+            elif start <= fact.start_ms and fact.end_ms <= end:
+                parts.append(fact)
+            elif (low := max(start, fact.start_ms)) < (high := min(end, fact.end_ms)):
+                parts += cut(fact, [(low, high)])
         if parts:
             won.append((series, parts))
     return won

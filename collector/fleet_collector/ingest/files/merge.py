@@ -99,8 +99,10 @@ class _Merger:
                 fact = Fact(
                     r.start_ms, r.end_ms, ids[r.device], seconds,
                     r.utilization, r.power_watts, r.memory_fraction, r.host_share_watts,
-                    _whole(r.output_tokens), _whole(r.input_tokens),
-                    _whole(r.requests), _whole(r.cached_tokens),
+                    None if r.output_tokens is None else round(r.output_tokens),
+                    None if r.input_tokens is None else round(r.input_tokens),
+                    None if r.requests is None else round(r.requests),
+                    None if r.cached_tokens is None else round(r.cached_tokens),
                 )  # fmt: skip
                 read[r.labels, size].append(fact)
         booked = booking.book(host, [(self._series(host, *key), f) for key, f in read.items()])
@@ -137,7 +139,3 @@ class _Merger:
             labels=labels.labels,
             workload_labels=labels.workload_labels,
         )
-
-
-def _whole(count: float | None) -> int | None:
-    return None if count is None else round(count)
