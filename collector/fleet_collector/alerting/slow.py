@@ -6,7 +6,6 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 from fleet_collector.alerting.points import InfluxPoint
-from fleet_collector.analysis.advising import service as advising
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import forecast
 from fleet_collector.analysis.sources import SPEND_FIELDS
@@ -140,6 +139,8 @@ def _unused(question: SlowQuery) -> SlowResult:
 
 
 def _advice(question: SlowQuery) -> SlowResult:
+    from fleet_collector.analysis.advising import service as advising  # reports do not need it
+
     _, ledger, tables, settings, since, until = question
     subjects = advising.subjects(ledger, tables, settings.advisor, since, until)
     found = saving_points([each.value for each in subjects]) if subjects else ()

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from fleet_core import http
 from fleet_core.errors import InputError
 from fleet_core.labels import label_key
 from fleet_core.metrics.labels import MEANINGS
@@ -65,6 +64,8 @@ class PrometheusSettings(Section):
 
     def headers(self) -> dict[str, str]:
         """Return the login and the tenant. Files are read each time, since tokens are rotated."""
+        from fleet_core import http  # most commands make no request
+
         headers = http.bearer(read_secret(None, self.token_file, "the token file"))
         password = read_secret(None, self.password_file, "the password file")
         if bool(self.username) != bool(password) or (headers and password):
