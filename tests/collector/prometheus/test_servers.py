@@ -9,6 +9,8 @@ import pytest
 import trustme
 from pytest import approx
 
+from fleet_collector.ingest.prometheus.client import PrometheusClient
+from fleet_collector.settings.prometheus import PrometheusSettings
 from fleet_core.units import HOUR
 from tests.collector.prometheus.support import H100, Gateway, dcgm, hours, scrapes, uuid, vllm
 from tests.support.books import Host, gpu, serving
@@ -54,6 +56,14 @@ def test_a_servers_limits_split_the_query_and_lose_nothing(tmp_path, new_case, k
             case.imports(**SPAN)
     assert totals(case) == WHOLE
     assert 0 < len(refused) < 40
+
+
+def test_a_sample_on_the_edge_of_two_queries_is_in_the_first_only(either):
+    client = PrometheusClient(PrometheusSettings(url=fleet(either).url), tries=1)
+    for start, values in ((60, [90, 120]), (120, [150, 180])):
+        start_ms = (either.start + start) * 1000
+        (series,) = client.read("vllm:generation_tokens_total", [], start_ms, start_ms + 60_000)
+        assert series.values.tolist() == values
 
 
 def seconds_of(query):

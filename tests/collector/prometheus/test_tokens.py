@@ -151,3 +151,15 @@ def test_replicas_that_write_the_same_series_count_once(victoria_history, new_ca
     case.imports()
     assert hours(case.total()) == approx((0.5, 0.5, 0), abs=2 / HOUR)
     assert tokens(case)[0] == 3570
+
+
+def test_a_pod_that_changes_its_model_pays_for_each_in_turn(case):
+    old, new = scrapes(0, 1500), scrapes(1500)
+    case.has(
+        dcgm(scrapes(without=[(3000, 3300)]), **held_by("chat-0")),
+        vllm(old, old, **CHAT),
+        vllm(new, new - 1500, model="qwen", **CHAT),
+    )
+    case.imports()
+    assert case.by("model") == approx({"llama": 1500 / HOUR, "qwen": 2100 / HOUR})
+    assert case.by("model", "output_tokens") == {"llama": 1470, "qwen": 2070}

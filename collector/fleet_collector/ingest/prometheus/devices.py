@@ -135,24 +135,11 @@ class _ExporterReader:
         for metric, series in self._read if self._exporter.numbers_across_hosts else ():
             for machine, _, unit in self._units(series.labels):
                 self._numbers[machine, metric.quantity == "presence"].add(unit.number or 0)
-        sizes: dict[Hashable, dict[str, float]] = defaultdict(dict)
-        for metric in self._exporter.metrics:
-            for labels, _, values in (
-                window.read(metric.name, metric.matchers, last=True)
-                if metric.quantity in _SIZES
-                else ()
-            ):
-                sizes[frozenset(labels.items())][metric.quantity] = values[-1] * metric.scale
         first: dict[int, tuple[ScrapedDevice, Metric, dict[str, str]]] = {}
         for metric, series in self._read:
-            for device, unit in self._add(metric, series):
+            for device in self._add(metric, series):
                 first.setdefault(id(device), (device, metric, series.labels))
-                if metric.quantity == "memory_used_bytes" and (
-                    size := sizes.get(frozenset(series.labels.items()))
-                ):
-                    used = series.values[series.times.searchsorted(window.end_ms, "right") - 1]
-                    parts = used + sum(size.values()) if _SIZES[1] in size else 0
-                    device.memory_bytes[unit.part] = float(size.get(_SIZES[0]) or parts)
+        self._size_memory()
         # A device that appears after the start may be coming back from a gap.
         late = defaultdict(list)
         for device, metric, labels in first.values():
@@ -164,6 +151,21 @@ class _ExporterReader:
                 metric.name, metric.matchers, each, self._exporter.id_labels, self._device_of
             ):
                 self._add(metric, series)
+
+    def _size_memory(self) -> None:
+        """Take each total as it is published, or else as the sum of one scrape's parts."""
+        window = self._window
+        sizes: dict[Hashable, dict[str, float]] = defaultdict(dict)
+        for metric in (each for each in self._exporter.metrics if each.quantity in _SIZES):
+            for labels, _, values in window.read(metric.name, metric.matchers, last=True):
+                sizes[frozenset(labels.items())][metric.quantity] = values[-1] * metric.scale
+        for metric, (labels, times, values) in self._read:
+            key = frozenset(labels.items())
+            if metric.quantity == "memory_used_bytes" and (size := sizes.get(key)):
+                used = values[times.searchsorted(window.end_ms, "right") - 1]
+                summed = used + sum(size.values()) if "memory_free_bytes" in size else 0
+                for device, unit, _ in self._placed[key, False]:
+                    device.memory_bytes[unit.part] = float(size.get("memory_total_bytes", summed))
 
     def _id(self, labels: SeriesLabels) -> str:
         return next(filter(None, map(labels.get, self._exporter.id_labels)), "")
@@ -189,7 +191,7 @@ class _ExporterReader:
             name = unit.accelerator or window.labels.or_stand_in(labels, "accelerator")
             yield machine_of(window, labels, host), names, unit._replace(accelerator=name)
 
-    def _add(self, metric: Metric, series: RawSeries) -> list[tuple[ScrapedDevice, Unit]]:
+    def _add(self, metric: Metric, series: RawSeries) -> list[ScrapedDevice]:
         presence = metric.quantity == "presence"
         key = (frozenset(series.labels.items()), presence)
         if key not in self._placed:
@@ -201,7 +203,7 @@ class _ExporterReader:
             reading = (metric.quantity, unit.part, unit.process)
             device.readings.setdefault(reading, []).append(series)
             device.holders.setdefault((unit.part, holder), []).append(series)
-        return [(device, unit) for device, unit, _ in self._placed[key]]
+        return [device for device, _, _ in self._placed[key]]
 
     def _place(
         self, labels: SeriesLabels, presence: bool

@@ -133,13 +133,15 @@ def _models(
     for name, series in found:
         for key in (name, ""):
             began[key] = min(began.get(key, series.times[0]), series.times[0])
-    end_ms = max(series.times[-1] for _, series in found) + usual_interval([found[0][1]])
     for model in sorted(models):
-        served = ServedModel(pod, labels, page.engine, model, role, began[""], end_ms, {})
+        own = [s for s in page.series if s.model == model]
+        seen = [series for each in own for series in by_key[each.key][1]]
+        start_ms = min(int(series.times[0]) for series in seen)
+        end_ms = max(int(series.times[-1]) for series in seen) + usual_interval(seen)
+        served = ServedModel(pod, labels, page.engine, model, role, start_ms, end_ms, {})
         window.noticed.saw(page.engine, served.label)
         if page.handed_over and not role:
             window.noticed.note("decoder", served.label)
-        own = [s for s in page.series if s.model == model]
         for each in own:
             if each.choice > min(s.choice for s in own if s.figure == each.figure):
                 continue
@@ -152,6 +154,7 @@ def _models(
             # A series that joins a known engine began at zero. Any other may be old.
             if times[0] > began["" if kind.lazy else name]:
                 total = np.append(times[0] - 1, times), np.append(0.0, totals)
+                served.start_ms = min(served.start_ms, int(times[0]) - 1)
             served.totals.setdefault(each.figure, []).append(total)
         if kind.input_excludes_cached and "input" in served.totals:
             served.totals["input"] += served.totals.get("cached", [])

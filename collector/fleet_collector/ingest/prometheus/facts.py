@@ -101,28 +101,26 @@ class ScrapedFleet:
                 self._homes[each] = self._pods[each.pod]
                 self._serving[each.pod].append(each)
                 continue
-            names = [
-                nodes.get(each.pod, ""),
-                *window.labels.host_names(each.labels),
-                address_of(each.labels)[0],
-            ]
-            own = machine_of(
-                window,
-                each.labels,
-                next(filter(None, names), "")
-                or window.labels.get(each.labels, "host")
-                or "unknown",
-            )
-            known = next(
-                filter(None, (self._aliases.get((own.cluster, n)) for n in names if n)), set()
-            )
-            known = {machine for machine in known if len(known) == 1 or machine.site == own.site}
-            self._homes[each] = home = known.pop() if len(known) == 1 else own
+            self._homes[each] = home = self._host_of(each.labels, nodes.get(each.pod, ""))
             if home in self._blind and each.role != "frontend":
                 self._tenants[home][each] = each.runs
                 self._serving[each].append(each)
             elif each.role != "frontend":
                 window.noticed.note("unplaced", each.label)
+
+    def _host_of(self, labels: SeriesLabels, node: str) -> ScrapedHost:
+        """Return the host with devices that one of an engine's names is of, or else its own."""
+        window = self._window
+        names = list(filter(None, (node, *window.labels.host_names(labels), address_of(labels)[0])))
+        own = machine_of(window, labels, names[0] if names else "unknown")
+        for name in names:
+            known = self._aliases.get((own.cluster, name), set())
+            if (
+                len(fits := [host for host in known if len(known) == 1 or host.site == own.site])
+                == 1
+            ):
+                return fits[0]
+        return own
 
     def __len__(self) -> int:
         return sum(map(len, self._hosts.values())) + len(self._homes)
@@ -140,22 +138,22 @@ class ScrapedFleet:
                 for holding in divide(self._window, device, self._tenants[machine], grids[machine]):
                     series = self._held(device, holding.holder, size)
                     if not (models := self._serving.get(holding.holder)):
-                        yield _device_facts(device, series, holding, 1, None)
-                    for model in models or ():
-                        working[model].append((device, self._served(series, model), holding))
+                        yield _device_facts(device, series, holding, None)
+                        continue
+                    for model, own in zip(models, _by_model(holding, models), strict=True):
+                        working[model].append((device, self._served(series, model), own))
         for model, home in self._homes.items():
             holdings = [holding for _, _, holding in working[model]]
             counts, left = _share_out(model, holdings, grids[home])
-            for (device, series, holding), own in zip(working[model], counts, strict=True):
-                yield _device_facts(
-                    device, series, holding, len(self._serving[holding.holder]), own
-                )
+            for (device, series, holding), figures in zip(working[model], counts, strict=True):
+                yield _device_facts(device, series, holding, figures)
             if left:
                 series = self._labelled(
                     home, model.pod, model.labels, self._pod_labels.get(model.pod, {})
                 )
                 itself = DeviceName(series.host, home.site or None, "", None, "")
                 yield DeviceFacts(self._served(series, model), itself, left, [])
+        self._hosts.clear()  # the samples, which take far more room than their facts
 
     def _held(self, device: ScrapedDevice, holder: Hashable, size: int) -> Series:
         own = [s for (_, pod), some in device.holders.items() if pod == holder for s in some]
@@ -231,6 +229,28 @@ def _most_at_once(devices: list[ScrapedDevice]) -> int:
     return max(at_once, len({device.unit.number for device in devices}))
 
 
+def _by_model(holding: Holding, models: list[ServedModel]) -> Iterator[Holding]:
+    """Divide a holding among the models that ran at each time, or else give it to the nearest."""
+    if len(models) == 1:
+        yield holding
+        return
+    starts = np.append(holding.starts, [gap[0] for gap in holding.gaps])
+    ends = np.append(holding.ends, [gap[1] for gap in holding.gaps])
+    overlap = np.array(
+        [np.minimum(ends, m.end_ms) - np.maximum(starts, m.start_ms) for m in models]
+    )
+    weights = np.where((overlap > 0).any(0), np.maximum(overlap, 0), overlap == overlap.max(0))
+    for row in weights / weights.sum(0):
+        parts, of_gaps = np.split(row, [len(holding.starts)])
+        keep = parts > 0
+        shared = zip(holding.gaps, of_gaps.tolist(), strict=True)
+        gaps = [(start, end, share * part) for (start, end, share), part in shared if part]
+        yield Holding(
+            holding.holder, holding.starts[keep], holding.ends[keep], (holding.share * parts)[keep],
+            holding.readings[:, keep], gaps,
+        )  # fmt: skip
+
+
 def _share_out(
     model: ServedModel, holdings: list[Holding], grid: Times
 ) -> tuple[list[Values], list[Fact]]:
@@ -287,10 +307,10 @@ def _columns(table: Values) -> list[list[Any]]:
 
 
 def _device_facts(
-    device: ScrapedDevice, series: Series, holding: Holding, among: int, counts: Values | None
+    device: ScrapedDevice, series: Series, holding: Holding, counts: Values | None
 ) -> DeviceFacts:
-    """Return the facts of a holding, or of one of the models `among` which it is divided."""
-    seconds = (holding.ends - holding.starts) * holding.share / 1000 / among
+    """Return the facts of a holding."""
+    seconds = (holding.ends - holding.starts) * holding.share / 1000
     rows = [seconds[None], holding.readings, *([] if counts is None else [counts])]
     billed, *readings = _columns(np.concatenate(rows))
     figures = readings[len(holding.readings) :] or [[None] * len(billed)] * len(FIGURES)
@@ -298,7 +318,7 @@ def _device_facts(
         *(holding.starts.tolist(), holding.ends.tolist(), repeat(0), billed, *readings[:3]),
         *(repeat(None), *figures, repeat(None), *readings[3 : len(holding.readings)]),
     )
-    gaps = [Fact(a, b, 0, (b - a) * share / 1000 / among) for a, b, share in holding.gaps]
+    gaps = [Fact(a, b, 0, (b - a) * share / 1000) for a, b, share in holding.gaps]
     unit, size = device.unit, device.memory_bytes.get("") or sum(device.memory_bytes.values())
     name = DeviceName(
         series.host, series.site or None, unit.uuid or None, unit.number, series.accelerator

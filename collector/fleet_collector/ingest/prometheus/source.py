@@ -22,7 +22,7 @@ from fleet_cost.usage import Series
 
 _WANTED = {metric.name for each in EXPORTERS for metric in each.metrics} | COUNTERS.keys()
 # A window is sized to hold this many samples, so that memory does not grow with the fleet.
-_SAMPLES = 6_000_000
+_SAMPLES = 5_000_000
 _SAMPLES_LIKE_A_FACT = 45
 _STEP_MS, _FIRST_MS, _LONGEST_MS = PERIOD * 1000, HOUR * 1000, DAY * 1000
 
@@ -35,7 +35,7 @@ class ReadWindow(NamedTuple):
     fleet: ScrapedFleet | None
 
     def by_host(self, *, fine: bool) -> dict[str, list[DeviceFacts]]:
-        """Work out the facts. Gaps may begin before the window."""
+        """Work out the facts, once. Gaps may begin before the window."""
         hosts = defaultdict(list)
         for each in self.fleet.facts(fine=fine) if self.fleet else ():
             hosts[each.series.host].append(each)
@@ -87,10 +87,8 @@ class PrometheusSource:
 
         Any time from `end_ms` on may stand for a later one.
         """
-        names, newest_ms = (
-            sorted(self._names(start_ms, end_ms) & _WANTED, key=COUNTERS.__contains__),
-            0,
-        )
+        names = sorted(self._names(start_ms, end_ms) & _WANTED, key=lambda n: (n in COUNTERS, n))
+        newest_ms = 0
         for back_ms in (MARGIN_MS, HOUR * 1000):
             for name in names:
                 span = max(start_ms, end_ms - back_ms), end_ms + MARGIN_MS
