@@ -15,7 +15,7 @@ NEVER_REPORTED = "in hosts.csv, but never reported"
 
 _MAX_NAMES = 3
 # Where room is short these columns go, in this order, so that no row wraps.
-_DISPENSABLE = ("team", "site", "rack", "devices")
+_DISPENSABLE = ("labels", "team", "site", "rack", "devices")
 
 
 def print_hosts(found: list[ListedHost], never_reported: list[str], now: float) -> None:
@@ -44,9 +44,11 @@ def host_table(found: list[ListedHost], now: float, width: int) -> Table:
     sizes = {name: 2 + max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     if not any(host.backlog for host in found):
         del sizes[">backlog"]
+    if not any(host.labels for host in found):
+        del sizes["labels"]
     for name in _DISPENSABLE:
         if sum(sizes.values()) - 2 > width:
-            del sizes[name]
+            sizes.pop(name, None)
     return table(list(sizes), ([row[name] for name in sizes] for row in rows))
 
 
@@ -58,6 +60,7 @@ def _cells(host: ListedHost, now: float) -> dict[str, str]:
         "site": host.site or UNKNOWN,
         "rack": host.rack or UNKNOWN,
         "team": host.team or UNKNOWN,
+        "labels": ", ".join(map("=".join, host.labels.items())) or UNKNOWN,
         "devices": devices or UNKNOWN,
         "state": f"silent ({host.presence})" if left else host.state,
         ">heard": f"{format_duration(max(0, now - host.heard))} ago" if host.heard else "never",

@@ -62,7 +62,7 @@ def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
     if s.findings:
         yield ""
         yield f"{plural(len(s.findings), 'finding')}:"
-        yield from (f"  {each.subject}: {each.summary}" for each in s.findings[:_FINDINGS_SHOWN])
+        yield from (f"  {each.kind}: {each.summary}" for each in s.findings[:_FINDINGS_SHOWN])
         if len(s.findings) > _FINDINGS_SHOWN:
             yield f"  and {len(s.findings) - _FINDINGS_SHOWN} more in the report"
     yield ""

@@ -99,7 +99,7 @@ def _print_findings(out: Console, report: Report) -> None:
     out.print(plain("Findings, by money" if report.findings else "No findings.", "bold"))
     rows = []
     for finding in report.findings[:MAX_FINDINGS]:
-        what = plain(f"{finding['kind']}: {finding['subject']}", "bold")
+        what = plain(wording.finding_title(finding), "bold")
         what.append(" (resolved)" if finding["state"] == "resolved" else "", "not bold")
         rows.append(
             [

@@ -132,8 +132,17 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
         alike = (row for key, row in self.sites.items() if key.casefold() == name.casefold())
         return self.sites.get(name) or next(alike, None) or self.sites.get("") or Site()
 
-    def during(self, start: int, end: int) -> object:
-        """Return what the user set that bears on a range, in a form that can be compared."""
+    def agrees_with(self, other: "Terms", start: int, end: int) -> bool:
+        """Tell whether what the user set that bears on a range is the same in other Terms."""
+        # The hosts table is long, and few of its rows change.
+        same = set(self.placements).intersection(other.placements)
+        mine, theirs = (
+            replace(each, placements=tuple(row for row in each.placements if row not in same))
+            for each in (self, other)
+        )
+        return mine._during(start, end) == theirs._during(start, end)
+
+    def _during(self, start: int, end: int) -> object:
 
         def effective(row: Dated) -> Dated:
             row = replace(row, until=None) if row.until and row.until >= end else row

@@ -55,7 +55,7 @@ DASHBOARD = dashboard(
             reading("Evidence", "string", "last", "evidence"),
             reading("Migration cost", MONEY, "last", "migration_cost"),
             reading("Payback", "suffix: months", "last", "payback_months"),
-            by=["workload", "site", "model", "accelerator"],
+            by=["workload", "site", "team", "namespace", "model", "accelerator"],
             links={"workload": "fleet-serving"},
         ),
         chart(

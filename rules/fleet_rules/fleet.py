@@ -38,6 +38,11 @@ class WorkloadKey(NamedTuple):
         """Return the parts of a `Workload.key`."""
         return cls(*key.split(_SEPARATOR, len(cls._fields) - 1))
 
+    @property
+    def text(self) -> str:
+        """The `Workload.key` that has these parts."""
+        return _key(self)
+
 
 def _key(parts: tuple[str, ...]) -> str:
     """The last part is a namespace. Stored alerts and history have keys without an empty one."""
@@ -146,7 +151,7 @@ class Fleet:
         """Put a workload on a host, from a time."""
         site, team, name, accelerator, model, _, namespace = identity
         on = "" if name else host.key
-        key = _key(WorkloadKey(site, team, name, accelerator, on, namespace))
+        key = WorkloadKey(site, team, name, accelerator, on, namespace).text
         workload = self.workload(key, start)
         labels = present(site=site, team=team, workload=name, accelerator=accelerator, host=on)
         workload.own_labels = present(model=model) | workload.own_labels | labels

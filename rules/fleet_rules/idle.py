@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleet_core import text
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, format_duration, format_time
 from fleet_cost.facts import Peak
+from fleet_cost.usage import Amounts
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.cycles import (
     PeriodUse,
@@ -29,6 +30,7 @@ class Record(NamedTuple):
     peaks: Mapping[int, Peak]  # by the start of the period
     since: float  # when the fleet's data starts, or the part of it that was read
     until: float  # when the range ends, or the fleet's data if that is sooner
+    asked: float  # when the range starts
 
     def peak(self, uses: Sequence[PeriodUse]) -> Peak:
         """Return the highest peak of some periods, with the longest sample in any."""
@@ -65,7 +67,7 @@ def sum_up(
     span = WindowTotals(totals, record.peak(counted).devices)
     utilization, devices = _utilization(counted), totals.device_s / totals.seconds
     cause = rule.cause(span, utilization)
-    wasted = (totals.idle_cost if quiet else 0.0) if totals.priced_s > 1e-3 else None
+    wasted = _idle_cost(counted, record.asked) * bool(quiet) if totals.priced_s > 1e-3 else None
     per_month = wasted and wasted / (end - start) * HOUR * HOURS_PER_MONTH
 
     when = f"over {format_duration(end - start)}"
@@ -105,6 +107,45 @@ def sum_up(
         subject=alert.subject, summary=summary, money_per_month=per_month, details=details
     )
     return finding, ended
+
+
+def outline(
+    alert: Alert, sums: Amounts, seconds: float, rules: Sequence[LowUtilization]
+) -> Finding:
+    """Return a finding from a workload's totals alone, which show no peak and no quiet hours."""
+    utilization = sums.busy_s / (sums.busy_s + sums.idle_s)
+    low = utilization < _widest(rules, alert.labels).below and sums.unpriced_s < sums.billed_s
+    per_month = sums.idle_cost / seconds * HOUR * HOURS_PER_MONTH if low else None
+    summary = (
+        f"{alert.subject} was {text.percent(utilization)} busy over {format_duration(seconds)}"
+        + (f". That wastes {text.money(per_month, alert.currency)} a month" if low else "")
+        + ". For its quiet hours and its peak, narrow the report to it."
+    )
+    details = alert.details | dict.fromkeys(("peak_busy_devices", "spare_devices"))
+    details |= {
+        "utilization": utilization,
+        "devices": sums.billed_s / seconds,
+        "wasted_in_window": sums.idle_cost if low else None,
+        "window_seconds": seconds,
+    }
+    return Finding(
+        subject=alert.subject, summary=summary, money_per_month=per_month, details=details
+    )
+
+
+def was_quiet(uses: Sequence[PeriodUse], rules: Sequence[LowUtilization]) -> bool:
+    """Tell whether some rule would call any of the periods idle."""
+    below = max((rule.below for rule in rules), default=0)
+    return any(use.known and use.busy_s < below * use.observed_s for use in uses)
+
+
+def _idle_cost(uses: Sequence[PeriodUse], asked: float) -> float:
+    """Return what idle time cost. That from before the range is valued at the range's prices."""
+    inside = [use for use in uses if use.end > asked and not use.unpriced_s]
+    if (seconds := sum(use.idle_s for use in inside)) <= 0:
+        return sum(use.idle_cost for use in uses)
+    rate = sum(use.idle_cost for use in inside) / seconds
+    return sum(use.idle_cost if use.end > asked else rate * use.idle_s for use in uses)
 
 
 def _widest(rules: Sequence[LowUtilization], labels: Mapping[str, str]) -> LowUtilization:

@@ -1,28 +1,34 @@
 """A range's findings. Rules say what to look at, and the figures of waste come from the ledger."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from fleet_collector.alerting import queries, slow
 from fleet_collector.ledger import periods
-from fleet_collector.ledger.demand import Demand
+from fleet_collector.ledger.demand import Demand, by_workload
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
-from fleet_core.units import WEEK
+from fleet_core.units import DAY, WEEK
 from fleet_cost.tables import Tables
+from fleet_cost.usage import Account, Amounts, total
+from fleet_rules import idle
 from fleet_rules.alerts import Alert, by_stake
 from fleet_rules.fleet import WorkloadKey
-from fleet_rules.idle import Record, sum_up
 from fleet_rules.kinds.low_utilization import LowUtilization
 from fleet_rules.kinds.unused_capacity import UnusedCapacity
 from fleet_rules.machine import Episode, alert_of
+from fleet_rules.rule import Rule
 from fleet_rules.ruleset import load_rules
+from fleet_rules.subjects import present, shared
 
 # However short the range, a workload is judged on this much of its past.
 _LOOKBACK = 4 * WEEK
+# A report reads this many periods of workloads in all, and at least this many workloads.
+_PERIODS_READ, _WORKLOADS_READ = 30_000, 10
 
 
 def findings(
@@ -41,26 +47,11 @@ def findings(
         ruleset = load_rules(None)
     held = periods.extent(ledger)
     end = min(until, periods.ceiling(held[1])) if held else since
-    start = min(since, end - _LOOKBACK)
-    # Demand that came after the range must fit in what is left, too.
-    demand = cache(lambda: Demand(ledger, start, periods.present(ledger)))
-    rules = [rule for rule in ruleset.rules if isinstance(rule, LowUtilization)]
-
-    def restate(episode: Episode) -> Alert | None:
-        alert = episode.alert
-        if not (held and keeps(alert.labels)):
-            return None
-        if alert.kind != LowUtilization.kind or alert.details["cause"] == "hang":
-            return None
-        key = WorkloadKey.parse(episode.key)
-        record = Record(demand().of_workload(key), demand().peaks(key), max(held[0], start), end)
-        if not (summed := sum_up(alert, record, rules)):
-            return None
-        finding, ended = summed
-        state = "firing" if ended is None else "resolved"
-        return replace(alert, **asdict(finding), state=state, resolved_at=ended)
-
-    stored = queries.findings(settings.state_dir, since, until, restate, episodes)
+    idling = _Idling(ledger, ruleset.rules, since, held[0] if held else end, end)
+    if episodes is None:
+        episodes = queries.fired_in(settings.state_dir, "since", since, until)
+    episodes = [e for each in episodes for e in idling.as_booked(each) if keeps(e.alert.labels)]
+    stored = queries.findings(settings.state_dir, since, until, idling.restater(episodes), episodes)
     found = [alert for alert in stored if alert.kind != UnusedCapacity.kind]
     unused: dict[str, Alert] = {}
     currency = tables.terms.currency
@@ -73,4 +64,83 @@ def findings(
                 if rule.covers(each.labels) and rule.judge(each, None):
                     alert = alert_of(rule, each, rule.describe(each, currency), currency, end)
                     unused.setdefault(each.key, replace(alert, state="firing", fired_at=end))
-    return sorted((a for a in (*found, *unused.values()) if keeps(a.labels)), key=by_stake)
+    return sorted((*found, *(a for a in unused.values() if keeps(a.labels))), key=by_stake)
+
+
+def _is_idle(alert: Alert) -> bool:
+    return alert.kind == LowUtilization.kind and alert.details["cause"] != "hang"
+
+
+class _Idling:
+    """What the ledger says of the workloads that rules found idle between `since` and `end`."""
+
+    def __init__(
+        self, ledger: Ledger, rules: Iterable[Rule[Any]], since: float, first: float, end: float
+    ) -> None:
+        self._ledger, self._since, self._first, self._end = ledger, since, first, end
+        self._rules = [rule for rule in rules if isinstance(rule, LowUtilization)]
+        self._start = min(since, end - _LOOKBACK)
+        self._labels = cache(self._labels_of)
+
+    @cached_property
+    def _demand(self) -> Demand:
+        """Demand that came after the range must fit in what is left, too."""
+        return Demand(self._ledger, self._start, periods.present(self._ledger))
+
+    @cached_property
+    def _booked(self) -> dict[WorkloadKey, dict[Account, Amounts]]:
+        return by_workload(self._ledger, self._since, self._end)
+
+    def as_booked(self, episode: Episode) -> Iterator[Episode]:
+        """Yield an episode under its workload's labels in the ledger, which a reprice changes."""
+        alert = episode.alert
+        booked = self._labels(episode.key) if _is_idle(alert) else {}
+        own = next((rule.labels for rule in self._rules if rule.name == alert.rule), {})
+        for key, changes in booked.items():
+            labels = present(**alert.labels | changes | own)
+            yield replace(episode, key=key, alert=replace(alert, labels=labels))
+        if not booked:
+            yield episode
+
+    def _labels_of(self, stored: str) -> dict[str, dict[str, str]]:
+        """Return the keys that a workload has now, with their labels. An empty one is gone."""
+        old = WorkloadKey.parse(stored)
+        keys = [old] if old in self._booked else [k for k in self._booked if k[2:] == old[2:]]
+        if len(keys) > 1:  # it was divided, or it has a namesake at another site or in another team
+            keys = [k for k in keys if idle.was_quiet(self._demand.of_workload(k), self._rules)]
+        found = {}
+        for key in keys:
+            each = [
+                dict(a.labels, site=a.site, team=a.team, rack=a.rack) for a in self._booked[key]
+            ]
+            found[key.text] = {name: "" for labels in each for name in labels} | shared(each)
+        return found
+
+    def restater(self, episodes: list[Episode]) -> Callable[[Episode], Alert | None]:
+        """Return what gives each episode its figures: in full, or for the cheapest in outline."""
+        keys = {WorkloadKey.parse(each.key) for each in episodes if _is_idle(each.alert)}
+        outlined: dict[WorkloadKey, Amounts] = {}
+        start = max(self._first, periods.floor(min(self._since, self._end - WEEK), DAY))
+        most = len(keys) and max(_WORKLOADS_READ, _PERIODS_READ // (len(self._demand.periods) or 1))
+        if len(keys) > most:
+            books = by_workload(self._ledger, start, self._end)
+            sums = {key: total(books[key].values()) for key in keys & books.keys()}
+            ranked = sorted(sums, key=lambda key: (-round(sums[key].idle_cost, 6), key))
+            outlined = {key: sums[key] for key in ranked[most:]}
+
+        def restate(episode: Episode) -> Alert | None:
+            if not _is_idle(alert := episode.alert):
+                return None
+            if (key := WorkloadKey.parse(episode.key)) in outlined:
+                last = min(periods.ceiling(self._end, DAY), self._demand.periods[-1].latest)
+                finding = idle.outline(alert, outlined[key], last - start, self._rules)
+                return replace(alert, **asdict(finding))
+            uses, peaks = self._demand.of_workload(key), self._demand.peaks(key)
+            record = idle.Record(uses, peaks, max(self._first, self._start), self._end, self._since)
+            if not (summed := idle.sum_up(alert, record, self._rules)):
+                return None
+            finding, ended = summed
+            state = "firing" if ended is None else "resolved"
+            return replace(alert, **asdict(finding), state=state, resolved_at=ended)
+
+        return restate

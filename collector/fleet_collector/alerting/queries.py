@@ -53,9 +53,10 @@ def workloads_at(state_dir: Path, moment: float) -> list[tuple[dict[str, str], T
         return history.workloads_at(db, moment)
 
 
-def _fired_in(
+def fired_in(
     state_dir: Path, start: Literal["fired", "since"], since: float, until: float
 ) -> list[Episode]:
+    """Return the episodes that had fired and overlap a range, from their `start`."""
     with store.reading(state_dir) as db:
         episodes = store.fired_episodes(db, start, since, until)
     return [episode for episode in episodes if episode.alert.kind != "heartbeat"]
@@ -63,7 +64,7 @@ def _fired_in(
 
 def alert_history(state_dir: Path, since: float, until: float) -> list[Alert]:
     """Return every alert that was firing at some time in a range, newest first."""
-    alerts = [episode.alert for episode in _fired_in(state_dir, "fired", since, until)]
+    alerts = [episode.alert for episode in fired_in(state_dir, "fired", since, until)]
     return sorted(alerts, key=lambda alert: (-(alert.fired_at or 0), alert.id))
 
 
@@ -90,7 +91,7 @@ def findings(
     chosen: dict[tuple[str, str, str], Episode] = {}
     spells: dict[str, list[Episode]] = defaultdict(list)
     if episodes is None:
-        episodes = _fired_in(state_dir, "since", since, until)
+        episodes = fired_in(state_dir, "since", since, until)
     for episode in sorted(episodes, key=weight):
         alert = episode.alert
         spells[alert.id].append(episode)
@@ -111,6 +112,13 @@ def _if_ended(alert: Alert, spells: list[Episode], since: float, until: float) -
     if alert.details.get("spare_devices"):  # the first release counted them in one window
         summary = _COULD_GO.sub("", alert.summary)
         alert = replace(alert, summary=summary, details=alert.details | {"spare_devices": None})
+    if alert.kind == "cheaper_accelerator" and alert.state == "resolved":
+        # Its size came from traffic that may have grown since.
+        summary = (
+            f"{alert.subject} would have cost {text.money(alert.money_per_month, alert.currency)} "
+            f"a month less on {alert.details['target']}. That no longer holds; see fleetctl advise."
+        )
+        return replace(alert, summary=summary, details=alert.details | {"target_devices": None})
     if alert.kind != "low_utilization" or not alert.money_per_month:
         return alert
     if alert.state == "firing" or (alert.resolved_at or until) >= until:

@@ -93,7 +93,7 @@ def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:
         if host.state != "retired" and (said := hosts.details(ledger, host.host)):
             size = sum(said.accelerators.values())
             for name, count in said.accelerators.items():
-                yield Series(host.host, said.site, said.rack, said.team, name, size), count
+                yield said.series(host.host)._replace(accelerator=name, host_devices=size), count
     terms = ledger.tariffs().terms
     reporting = {host.host for host in live}
     yield from {

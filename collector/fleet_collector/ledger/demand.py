@@ -7,8 +7,9 @@ from functools import cached_property
 
 from fleet_collector.ledger import books, periods
 from fleet_collector.ledger.peaks import Peaks
-from fleet_collector.ledger.queries import Key
+from fleet_collector.ledger.queries import Key, by_account
 from fleet_collector.ledger.store import Ledger
+from fleet_core.units import DAY
 from fleet_cost.facts import Peak
 from fleet_cost.usage import UNUSED, Account, Amounts
 from fleet_rules.cycles import PeriodUse
@@ -19,6 +20,18 @@ _WORK = ("input_tokens", "output_tokens", "requests", "units")
 _WORK_S = ("input_s", "output_s", "units_s")
 _SUMS = [*((name,) for name in _PLAIN), _WORK, _WORK_S]
 _IN = "IN (SELECT value FROM json_each(?))"
+
+
+def by_workload(
+    ledger: Ledger, since: float, until: float
+) -> dict[WorkloadKey, dict[Account, Amounts]]:
+    """Return each workload's accounts, with their time and idle cost over a range's UTC days."""
+    found: dict[WorkloadKey, dict[Account, Amounts]] = defaultdict(dict)
+    days = periods.floor(since, DAY), periods.ceiling(until, DAY)
+    for account, amounts in by_account(ledger, *days, fields=_PLAIN[:-2]).items():
+        if amounts.busy_s + amounts.idle_s > 0:
+            found[WorkloadKey.of(account)][account] = amounts
+    return found
 
 
 class Demand:

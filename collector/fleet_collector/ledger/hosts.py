@@ -37,6 +37,12 @@ class Details(Struct, omit_defaults=True):
     refused_at: float | None = None
     notices: dict[str, Notice] = {}  # by the name of the counter that rose
     scraped: float | None = None  # up to when a followed Prometheus has seen it
+    labels: dict[str, str] = {}
+
+    def series(self, host: str) -> Series:
+        """Return the host's own labels, to look up in the tables."""
+        labels = tuple(sorted(pair for pair in self.labels.items() if pair[1]))
+        return Series(host, self.site, self.rack, self.team, labels=labels)
 
 
 class ListedHost(Struct):
@@ -58,6 +64,7 @@ class ListedHost(Struct):
     refusal: str
     refused_at: float | None
     notices: dict[str, Notice] = {}  # those of the last day
+    labels: dict[str, str] = {}  # the user's own
 
 
 _decode = msgspec.json.Decoder(Details).decode
@@ -114,7 +121,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
             heard, status = said.scraped, _scraped_state(said.scraped, ledger.get(FOLLOWED), now)
         if heard_before is not None and (heard is None or heard >= heard_before):
             continue
-        series = Series(name, said.site, said.rack, said.team)
+        series = said.series(name)
         place = tariffs.of(series, now).account
         accounts = {
             tariffs.of(series._replace(accelerator=kind), now).account: count
@@ -138,6 +145,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
                 refusal=said.refusal,
                 refused_at=said.refused_at,
                 notices={k: v for k, v in said.notices.items() if abs(now - v.time) < DAY},
+                labels=dict(place.labels),
             )
         )
     return found

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable
 
+import msgspec
+
 from fleet_collector.ledger import books, periods, queries
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.tariffs import Tariffs
@@ -10,6 +12,8 @@ from fleet_cost.terms import Terms
 from fleet_cost.usage import Account, Amounts, add, merge
 
 Books = dict[Account, Amounts]
+
+_decode = msgspec.json.Decoder(Terms).decode
 
 
 def preview(
@@ -51,13 +55,17 @@ def stale_since(ledger: Ledger, terms: Terms, since: int, until: int) -> int | N
         "WHERE start >= ? AND start < ? GROUP BY terms ORDER BY 2"
     )
     for number, start, end in ledger.db.execute(query, (since, until)).fetchall():
-        if ledger.tariffs(number).terms.during(start, end) != terms.during(start, end):
+        # One at a time, without the tariffs' indexes: a range can have hundreds of them.
+        stored = ledger.db.execute("SELECT json FROM terms WHERE id = ?", (number,)).fetchone()
+        if not terms.agrees_with(_decode(stored[0] if stored else b"{}"), start, end):
             return int(start)
     return None
 
 
 def currencies(ledger: Ledger, since: int, until: int) -> set[str]:
     """Return the currencies that a range was priced in."""
-    query = "SELECT DISTINCT terms FROM periods WHERE start >= ? AND start < ?"
-    numbers = ledger.db.execute(query, (since, until)).fetchall()
-    return {ledger.tariffs(number).terms.currency for (number,) in numbers}
+    query = (
+        "SELECT json_extract(CAST(json AS TEXT), '$.currency') FROM (SELECT DISTINCT terms AS id "
+        "FROM periods WHERE start >= ? AND start < ?) LEFT JOIN terms USING (id)"
+    )
+    return {code or Terms().currency for (code,) in ledger.db.execute(query, (since, until))}

@@ -48,7 +48,7 @@ def _blocks(report: Report, limit: int) -> Iterator[str]:
         yield "## Findings"
         rows = (
             [
-                f"{each['kind']}: {each['subject']}"
+                wording.finding_title(each)
                 + (" (resolved)" if each["state"] == "resolved" else ""),
                 each["summary"],
                 wording.stake(each, report.currency),

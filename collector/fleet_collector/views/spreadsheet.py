@@ -11,6 +11,8 @@ Cell = str | float | bool | None
 
 # The last four are full-width forms, which spreadsheets in East Asian locales also run.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+# Scripts read columns by their place, so newer ones go last.
+_ADDED = ("unused_capacity_cost", "unused_capacity_device_hours", "cost_difference")
 
 
 def cell(value: Cell) -> str:
@@ -35,7 +37,6 @@ def write_rows(out: TextIO, header: Iterable[str], rows: Iterable[Iterable[Cell]
 
 def write_csv(out: TextIO, report: Report) -> None:
     """Write a report's rows. There is no total row, so that a column adds up to the total."""
-    names = [*report.by, *report.total]
     context = {name: getattr(report, name) for name in ("currency", "since", "until", "simulated")}
-    rows = ([*(row[name] for name in names), *context.values()] for row in report.rows)
-    write_rows(out, [*names, *context], rows)
+    names = [*report.by, *(name for name in report.total if name not in _ADDED), *context, *_ADDED]
+    write_rows(out, names, (map((row | context).get, names) for row in report.rows))

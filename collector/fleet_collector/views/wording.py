@@ -91,6 +91,18 @@ def against_budget(team: TeamForecast | LabelForecast, currency: str) -> str:
     return f"{money(abs(team.over_budget), currency)} {'over' if team.over_budget > 0 else 'under'}"
 
 
+def finding_title(finding: dict[str, Any]) -> str:
+    """Return a finding's kind and subject, and what tells that from a namesake."""
+    return ", ".join((f"{finding['kind']}: {finding['subject']}", *whereabouts(finding)))
+
+
+def whereabouts(finding: dict[str, Any]) -> list[str]:
+    """Return the site, team and namespace that a finding's subject does not name already."""
+    pairs = ((name, finding["labels"].get(name)) for name in ("site", "team", "namespace"))
+    named = finding["subject"].replace("=", " ").split()
+    return [f"{name} {value}" for name, value in pairs if value and value not in named]
+
+
 def stake(finding: dict[str, Any], currency: str) -> str:
     """Return what a finding puts at stake: money, else power, else its severity."""
     if finding["money_per_month"]:

@@ -98,9 +98,11 @@ class WorkloadAdvice(Struct, frozen=True, kw_only=True):
 
     @property
     def labels(self) -> dict[str, str]:
-        """Those that it has."""
+        """Those that it has, of the ones that tell it from another workload."""
         names = ("site", "team", "workload", "model", "accelerator")
-        return {name: value for name in names if (value := getattr(self, name))}
+        found = {name: getattr(self, name) for name in names}
+        found["namespace"] = self.own_labels.get("namespace")
+        return {name: value for name, value in found.items() if value}
 
     @property
     def shown(self) -> Option | None:

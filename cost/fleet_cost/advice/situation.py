@@ -16,6 +16,7 @@ from fleet_cost.advice.sizing import (
     like_for_like,
     right_sized,
     scales_itself,
+    span_of,
 )
 from fleet_cost.catalogue import Accelerator, Catalogue
 from fleet_cost.throughput.models import Models, ModelShape, served_precision
@@ -156,8 +157,7 @@ class Situation:
     @property
     def caveat(self) -> str:
         """What must be said beside a smaller size, if the weekly peak may not have been seen."""
-        steps = self.profile.steps
-        if (seen := steps[-1].start + steps[-1].seconds - steps[0].start) >= WEEK - _SLACK:
+        if (seen := span_of(self.profile.steps)) >= WEEK - _SLACK:
             return ""
         if self.kept_devices() >= self.devices - 0.01:
             return ""

@@ -3,13 +3,14 @@
 import csv
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from fleet_core.errors import InputError, suggest
-from fleet_core.labels import spell_key
+from fleet_core.labels import label_key, spell_key
 from fleet_cost.sheets.layout import Layout
 from fleet_cost.sheets.numbers import is_currency
 
@@ -39,6 +40,7 @@ class Column:
     tool_names: tuple[str, ...] = ()  # what other programs call it; the first that a file has wins
     stand_in: str = ""  # the option that makes a required column needless
     near_misses: bool = True  # whether a heading much like its name is refused as a slip
+    key: Callable[[str], str] = label_key  # checks what stands for the star
 
 
 class _Meaning(NamedTuple):
@@ -147,7 +149,7 @@ class _Vocabulary:
     def __init__(self, columns: Sequence[Column], layout: Layout) -> None:
         self.columns = [column for column in columns if not column.name.endswith("*")]
         self.layout = layout
-        self._prefixes = tuple(each.name[:-1] for each in columns if each.name.endswith("*"))
+        self._prefixes = {each.name[:-1]: each.key for each in columns if each.name.endswith("*")}
         self._names: dict[str, tuple[int, Column]] = {}
         self._stems: dict[str, tuple[int, Column]] = {}  # which a unit must follow
         for column in reversed(self.columns):
@@ -203,8 +205,13 @@ class _Vocabulary:
                 return _Meaning(
                     max(found[0], _ALIAS), found[1].name, unit if start == name else stated
                 )
-        key = spell_key(cell)
-        return _Meaning(_OWN_NAME, key, "") if key.startswith(self._prefixes) else None
+        heading = spell_key(cell)
+        for prefix, check in self._prefixes.items():
+            # One that can name no label, such as label_team, is a column like any unknown one.
+            with suppress(InputError):
+                if heading.startswith(prefix) and check(heading.removeprefix(prefix)):
+                    return _Meaning(_OWN_NAME, heading, "")
+        return None
 
 
 def _fits(unit: str, column: Column) -> bool:

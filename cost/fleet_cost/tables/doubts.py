@@ -11,7 +11,7 @@ from fleet_cost.names import spellings
 from fleet_cost.tables import Tables
 from fleet_cost.tables.explain import scope_of
 from fleet_cost.tariffs import Tariffs, scope_key
-from fleet_cost.terms import Capacity, Scoped
+from fleet_cost.terms import Capacity, Price, Scoped
 from fleet_cost.usage import Series
 
 _MAX_HINTS = 10  # each compares a name with all the known ones
@@ -79,6 +79,12 @@ class _Seen:
             ),
             *(pool for n, pool in sorted(self._lookup.pools(self._at).items()) if n not in drawn),
         ]
+        # A provider's list prices many chips that a fleet does not have.
+        spare = [r for r in rows if isinstance(r, Price) and scope_key(r)[:2] == ("", "")]
+        if len(spare := [row for row in spare if scope_key(row) not in scopes]) > 1:
+            chips = some(sorted({row.accelerator for row in spare}), 20)
+            yield f"the prices table has rows for {chips}, which match no known device"
+            rows = [row for row in rows if row not in spare]
         for row in rows:
             hints = (
                 self._hint(key, value)

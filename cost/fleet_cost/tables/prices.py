@@ -43,7 +43,10 @@ _COLUMNS = (
 
 def read_prices(path: Path | None, reading: TableLoader) -> tuple[Price, ...]:
     """Return the rates, with monthly ones made hourly."""
-    register: Register[tuple[str, ...], object] = Register("the price of the same devices")
+    register: Register[tuple[str, ...], object] = Register(
+        "the price of the same devices",
+        "keep one, or tell them apart by a site, host or from column",
+    )
     prices = []
     for row in reading.rows(path, _COLUMNS):
         if "chips" in row.sheet.header.places and not (

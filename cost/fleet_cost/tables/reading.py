@@ -53,7 +53,7 @@ class TableLoader:
     ) -> Iterator[tuple[Row, Labels]]:
         """Yield a table's rows, each with what its `label_KEY` columns hold."""
         names: dict[str, str] | None = None
-        for row in self.rows(path, [*columns, Column(f"{COLUMN_PREFIX}*")]):
+        for row in self.rows(path, [*columns, Column(f"{COLUMN_PREFIX}*", key=key)]):
             if names is None:
                 names = _label_columns(row.sheet, key)
                 self.label_keys.update(names)
@@ -102,8 +102,8 @@ def _edge(row: Row, name: str) -> int | None:
 class Register(Generic[KeyT, ValueT]):
     """Catches rows that say different things about one subject at one time."""
 
-    def __init__(self, what: str) -> None:
-        self._what = what
+    def __init__(self, what: str, fix: str = "keep one") -> None:
+        self._what, self._fix = what, fix
         self._rows: dict[KeyT, dict[int, tuple[Row, ValueT, set[int | None]]]] = {}
 
     def add(self, row: Row, key: KeyT, value: ValueT, dates: Dated | None = None) -> bool:
@@ -112,7 +112,7 @@ class Register(Generic[KeyT, ValueT]):
         starts = self._rows.setdefault(key, {})
         first, said, ends = starts.setdefault(dates.since, (row, value, set()))
         if said != value:
-            raise self._conflict(row, first, "keep one")
+            raise self._conflict(row, first, self._fix)
         new = dates.until not in ends
         ends.add(dates.until)
         return new

@@ -36,31 +36,32 @@ class CheaperAccelerator(SlowRule[WorkloadAdvice]):
         return advice.move is not None and advice.move.chip_saving_low >= least
 
     def describe(self, subject: Computed[WorkloadAdvice], currency: str) -> Finding:
-        """The money is the chip's part alone, since `low_utilization` counts idle devices."""
+        """The money is the chip's part alone: `low_utilization` counts what could go."""
         advice = subject.value
         move, cost = advice.move, advice.monthly_cost
         assert move is not None
         assert cost is not None
-        first = ""
-        if advice.verdict == "right-size" and advice.advised:
-            first = (
-                f"Right-size to {advice.advised.label} first, which saves "
-                f"{money(advice.advised.monthly_saving, currency)} a month. "
+        change = f"On {move.label} it would cost {saving_sentence(move, cost, currency)}"
+        if advice.caveat:  # the move's size gives up capacity, on too little history
+            change = (
+                f"On {move.accelerator} the same work would cost "
+                f"{money(move.chip_saving, currency)} a month less. It takes a whole week to tell "
+                "how many devices it needs."
             )
+        elif advice.verdict == "right-size":
+            change += " Right-size it first: see fleetctl advise."
         source = {"fleet": "this fleet", "bake-off": "your bake-off"}
         return Finding(
             subject=advice.workload,
             summary=(
-                f"{first}{advice.workload} runs {advice.model or 'its model'} on "
-                f"{count(advice.devices)} x {advice.accelerator}. On {move.label} it would cost "
-                f"{saving_sentence(move, cost, currency)} "
-                f"Measured in {source.get(move.evidence_kind, 'published results')}. "
-                f"{advice.caveat}"
-            ).rstrip(),
+                f"{advice.workload} runs {advice.model or 'its model'} on "
+                f"{count(advice.devices)} x {advice.accelerator}. {change} "
+                f"Measured in {source.get(move.evidence_kind, 'published results')}."
+            ),
             money_per_month=move.chip_saving,
             details={
                 "target": move.accelerator,
-                "target_devices": move.devices,
+                "target_devices": None if advice.caveat else move.devices,
                 "monthly_cost": cost,
                 "monthly_cost_after": move.monthly_cost,
                 "monthly_saving": move.monthly_saving,

@@ -8,6 +8,7 @@ from contextlib import closing
 from datetime import datetime
 
 import pytest
+from msgspec.structs import replace
 
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.advising.service import fleet_advice, subjects
@@ -17,6 +18,7 @@ from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, format_time
 from fleet_cost.advice.profiles import INPUT_WEIGHT
 from fleet_rules.kinds.cheaper_accelerator import CheaperAccelerator
+from fleet_rules.rule import Computed
 from fleetctl.simulator import build_fleet, payloads, write_tables
 from tests.cost.advice.test_bakeoffs import VLLM
 from tests.cost.throughput.test_models import LLAMA_8B
@@ -139,6 +141,20 @@ def test_the_rule_counts_the_low_end_and_holds_near_its_threshold(config):
     assert rule.judge(chat, firing=object()) is True
     assert CheaperAccelerator(name="Any").judge(quiet, None) is False
     assert rule.describe(chat, "USD").money_per_month == pytest.approx(1_300_000)
+
+
+def test_a_finding_names_no_smaller_size_before_a_week(config):
+    chat = advice_from(config).workloads[0]
+    early = Computed("chat", {}, replace(chat, caveat="Only 1d of traffic was seen."))
+    finding = CheaperAccelerator(name="Cheaper").describe(early, "USD")
+    assert f"On {chat.move.accelerator} the same work would cost $1,300,000 a" in finding.summary
+    assert (chat.move.label in finding.summary, finding.details["target_devices"]) == (False, None)
+
+
+def test_namesakes_in_two_namespaces_are_two_influx_points(config):
+    chat = advice_from(config).workloads[0]
+    *each, _ = saving_points([replace(chat, own_labels={"namespace": name}) for name in "ab"])
+    assert [tags["namespace"] for _, tags, _ in each] == ["a", "b"]
 
 
 def test_influx_points_add_up_to_their_total(config):

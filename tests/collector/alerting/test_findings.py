@@ -85,6 +85,43 @@ def test_quiet_nights_free_no_device_and_cost_only_the_nights(tmp_path):
     assert only(settings, 0, 3 * HOUR)["spare_devices"] == 0
 
 
+def test_a_finding_follows_its_workload_to_the_team_that_a_reprice_gives_it(tmp_path):
+    settings = imported(tmp_path, one_host(quiet_at_night, 2 * DAY, devices=1))
+    before = only(settings)
+    config = write_config(tmp_path, hosts="host,team,label_project\nchat-1,ads,atlas")
+    fleetctl("reprice", "--since", format_time(START), "--config", config)
+    after = only(load_collector_settings(config))
+    assert after["labels"] == before["labels"] | {"team": "ads", "project": "atlas"}
+    assert after["money_per_month"] == approx(MONTH * 0.98 * 4 / 24)
+    table = fleetctl("report", "--since", format_time(START), "--team", "ads", "--config", config)
+    assert "low_utilization: chat, team ads" in table.stdout
+
+
+def test_waste_is_at_the_prices_of_the_range(tmp_path):
+    prices = "accelerator,price,per,from\nH100,9.1,device-hour,\nH100,1,device-hour,"
+    rows = one_host(lambda _: 0, 3 * DAY, devices=1)
+    settings = imported(tmp_path, rows, prices=prices + format_time(START + 2 * DAY))
+    assert only(settings, 2 * DAY, 3 * DAY)["money_per_month"] == approx(730)
+
+
+def test_of_many_findings_the_cheapest_are_outlined(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleet_collector.alerting.findings._PERIODS_READ", 1)
+    monkeypatch.setattr("fleet_collector.alerting.findings._WORKLOADS_READ", 1)
+    loads = {"big": (lambda _: 0.1, 2), "low": (lambda _: 0.1, 1), "nightly": (quiet_at_night, 1)}
+    rows = [
+        row
+        for name, (load, devices) in loads.items()
+        for row in one_host(load, 2 * DAY, devices=devices, name=name)
+    ]
+    found = report(imported(tmp_path, rows)).findings
+    assert [(f["money_per_month"], f["details"]["peak_busy_devices"]) for f in found] == [
+        (approx(1.8 * MONTH), approx(0.2)),
+        (approx(0.9 * MONTH), None),
+        (None, None),
+    ]
+    assert "nightly was 75% busy over 2d. For its quiet hours" in found[2]["summary"]
+
+
 def test_a_fleet_that_hovers_about_the_threshold_is_still_idle(tmp_path):
     settings = imported(
         tmp_path, one_host(lambda t: 0.03 if t // HOUR % 4 < 2 else 0.11, 20 * HOUR)

@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from fleet_collector.analysis.request import Request
+from fleet_collector.ledger.hosts import listing
 from fleet_collector.views.opened import report_from_ledger
 from fleet_collector.web.alert_questions import AddSilence
 from fleet_core.errors import InputError
@@ -36,6 +37,14 @@ def test_rules_match_and_group_by_a_label_and_a_silence_mutes_it(collector):
     assert all(silence.mutes(alert, c.now) for alert in c.history())
     with pytest.raises(InputError, match="did you mean project"):
         AddSilence(match={"projet": ["atlas"]}).answer(c.settings, c.now)
+
+
+def test_the_list_of_hosts_has_an_agents_labels_and_what_follows_from_them(collector):
+    c = collector(IDLE % "", mappings="if_label,if_value,set_label,set_value\nproject,x,team,ads")
+    add(c, "a", team="", edit=lambda sample: setattr(sample, "labels", {"project": "x"}))
+    c.run("1m")
+    (host,) = listing(c.pipeline.ledger)
+    assert (host.team, host.labels) == ("ads", {"project": "x"})
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,6 @@ def test_a_refused_file_books_nothing(books, last, message):
         ([row(0), row(3 * 86400)], "3d apart"),
         ([row(0), row(19_020)], "5h17m apart"),
         (minutes(0, 2, utilization_pct=129) + minutes(2, 3), "line 2: .*'129' is above 100"),
-        ("time,host,device,accelerator,label_team\n", "line 1: 'team' is built in"),
         ("time,host,device,accelerator,label_a-b,label_a_b\n", "line 1: .*a_b"),
         ("time,host,device\n", "no accelerator column"),
         ("time,host,device,accelerator,memory_used\n", "did you mean memory_used_mib"),

@@ -95,7 +95,6 @@ def test_unused_capacity_has_labels_of_its_own_and_derived_ones(load):
         ("mappings", MAPPINGS + "plan,spot,project,b", "line 8: if_label 'plan' is known only"),
         ("mappings", MAPPINGS + "user,ANN,team,b", "line 8: conflicts with line 6"),
         ("mappings", MAPPINGS + "user,a*,team,b", r"line 8: if_value 'a\*' is a pattern"),
-        ("hosts", "host,label_team\na,b", "line 1: 'team' is built in"),
         ("hosts", "host,label_a,Label A\na,b,c", "line 1: columns 2 and 3 are both label_a"),
         ("budgets", "project,monthly_budget\na,1", "line 2: team has no value.* label_project"),
     ],
@@ -103,6 +102,12 @@ def test_unused_capacity_has_labels_of_its_own_and_derived_ones(load):
 def test_a_fault_is_refused(load, table, text, message):
     with pytest.raises(InputError, match=f"{table}.csv: {message}"):
         load(**{table: text})
+
+
+def test_a_column_that_can_name_no_label_is_left_out_with_a_warning(load):
+    tables = load(hosts="host,label_team,label_2,label_project\ngpu-01,a,b,c")
+    assert account(tables, gpu()).labels == (("project", "c"),)
+    assert tables.warnings[0].endswith("columns not used: label_team, label_2")
 
 
 @pytest.mark.parametrize(
@@ -144,6 +149,13 @@ def test_sites_racks_and_teams_match_in_any_case(load):
     tariff = Tariffs(tables.terms).of(series, MARCH)
     assert (tariff.rate, tariff.site.pue, tables.rack_budget("ams1", "r1")) == (2, 1.3, 450)
     assert tariff.account[:4] == ("ams1", "r1", "gpu-01", "search")
+
+
+def test_the_chips_that_only_a_price_list_has_are_named_together(load):
+    tables = load(prices="accelerator,price,chips\nH100,32,8\nT4,1,1\nL4,1,1")
+    assert doubts(tables, [gpu()], MARCH) == [
+        "the prices table has rows for L4, T4, which match no known device"
+    ]
 
 
 def test_rows_that_match_nothing_and_doubtful_names_are_named(load):

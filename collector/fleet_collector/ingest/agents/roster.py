@@ -121,7 +121,8 @@ class HostState:
         """Store what the newest sample says about the host, if that changed."""
         old = self.details
         said = (site, sample.rack, sample.team, self._accelerators, sample.problems, sample.dropped)
-        self._save(hosts.Details(*said, old.refusal, old.refused_at, old.notices))
+        kept = (old.refusal, old.refused_at, old.notices)
+        self._save(hosts.Details(*said, *kept, labels=sample.labels))
 
     def note_refusal(self, error: RefusedError, now: float) -> bool:
         """Keep the last refusal for operators to see. Return whether it is news."""
