@@ -47,7 +47,7 @@ def findings(
         ruleset = load_rules(None)
     held = periods.extent(ledger)
     end = min(until, periods.ceiling(held[1])) if held else since
-    idling = _Idling(ledger, ruleset.rules, since, held[0] if held else end, end)
+    idling = _Idling(ledger, ruleset.rules, since, end, held or (end, end))
     if episodes is None:
         episodes = queries.fired_in(settings.state_dir, "since", since, until)
     episodes = [e for each in episodes for e in idling.as_booked(each) if keeps(e.alert.labels)]
@@ -75,9 +75,15 @@ class _Idling:
     """What the ledger says of the workloads that rules found idle between `since` and `end`."""
 
     def __init__(
-        self, ledger: Ledger, rules: Iterable[Rule[Any]], since: float, first: float, end: float
+        self,
+        ledger: Ledger,
+        rules: Iterable[Rule[Any]],
+        since: float,
+        end: float,
+        held: tuple[float, float],
     ) -> None:
-        self._ledger, self._since, self._first, self._end = ledger, since, first, end
+        self._ledger, self._since, self._end = ledger, since, end
+        self._first, self._last = held
         self._rules = [rule for rule in rules if isinstance(rule, LowUtilization)]
         self._start = min(since, end - _LOOKBACK)
         self._labels = cache(self._labels_of)
@@ -132,7 +138,7 @@ class _Idling:
             if not _is_idle(alert := episode.alert):
                 return None
             if (key := WorkloadKey.parse(episode.key)) in outlined:
-                last = min(periods.ceiling(self._end, DAY), self._demand.periods[-1].latest)
+                last = min(periods.ceiling(self._end, DAY), self._last)
                 finding = idle.outline(alert, outlined[key], last - start, self._rules)
                 return replace(alert, **asdict(finding))
             uses, peaks = self._demand.of_workload(key), self._demand.peaks(key)

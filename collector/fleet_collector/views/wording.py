@@ -98,7 +98,10 @@ def finding_title(finding: dict[str, Any]) -> str:
 
 def whereabouts(finding: dict[str, Any]) -> list[str]:
     """Return the site, team and namespace that a finding's subject does not name already."""
-    pairs = ((name, finding["labels"].get(name)) for name in ("site", "team", "namespace"))
+    labels = finding["labels"]
+    # A rack's team is only its main one.
+    names = ("site",) if finding["subject"] == labels.get("rack") else ("site", "team", "namespace")
+    pairs = ((name, labels.get(name)) for name in names)
     named = finding["subject"].replace("=", " ").split()
     return [f"{name} {value}" for name, value in pairs if value and value not in named]
 

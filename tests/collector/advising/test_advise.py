@@ -10,6 +10,7 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
+from fleet_collector.alerting import queries
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.advising.service import fleet_advice, subjects
 from fleet_collector.app.pipeline import Pipeline
@@ -18,6 +19,7 @@ from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, format_time
 from fleet_cost.advice.profiles import INPUT_WEIGHT
 from fleet_rules.kinds.cheaper_accelerator import CheaperAccelerator
+from fleet_rules.machine import Episode, alert_of
 from fleet_rules.rule import Computed
 from fleetctl.simulator import build_fleet, payloads, write_tables
 from tests.cost.advice.test_bakeoffs import VLLM
@@ -149,6 +151,16 @@ def test_a_finding_names_no_smaller_size_before_a_week(config):
     finding = CheaperAccelerator(name="Cheaper").describe(early, "USD")
     assert f"On {chat.move.accelerator} the same work would cost $1,300,000 a" in finding.summary
     assert (chat.move.label in finding.summary, finding.details["target_devices"]) == (False, None)
+
+
+def test_a_move_that_no_longer_holds_names_no_size(config):
+    rule, chat = CheaperAccelerator(name="Cheaper"), advice_from(config).workloads[0]
+    subject = Computed("chat", {}, chat)
+    alert = alert_of(rule, subject, rule.describe(subject, "USD"), "USD", START)
+    over = Episode("chat", "", replace(alert, state="resolved"), alert, START, START)
+    (found,) = queries.findings(config.parent, START, START + DAY, episodes=[over])
+    assert found.summary.startswith("chat would have cost $1,300,000 a month less on ")
+    assert (chat.move.label in found.summary, found.details["target_devices"]) == (False, None)
 
 
 def test_namesakes_in_two_namespaces_are_two_influx_points(config):
