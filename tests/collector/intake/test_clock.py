@@ -15,6 +15,7 @@ from fleet_core.units import format_time
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books, Host, gpu, serving
 
 YEAR = 365 * DAY
+CARD = "GPU-8c1f5a52-0d3e-4b7a-9c66-2f1e0a7d4b93"
 
 
 @pytest.mark.parametrize(("step", "reason"), [(-HOUR, "future"), (40 * DAY, "too_old")])
@@ -94,7 +95,7 @@ class Agent:
 
     def boot(self, name):
         self.wait(10)
-        self.host, self.booted = Host(epoch=f"e-{name}", boot=name), self.time
+        self.host, self.booted = Host(epoch=name * 8, boot=name), self.time
         self.wait(30)
         self.timeline = Timeline.begin(name, self.now(), None)
 
@@ -111,7 +112,8 @@ class Agent:
             start, end, elapsed = self.timeline.advance(self.now())
             times = {"start_ms": start, "end_ms": end, "seconds": elapsed / 1000}
             times["uptime_seconds"] = self.timeline.uptime_ms / 1000
-            message = self.host.sample(20, [gpu(owner=0)], [serving()], **times)
+            times["backlog"] = len(self.spool)
+            message = self.host.sample(20, [gpu(owner=0, id=CARD)], [serving()], **times)
             self.tokens += 1000
             self.spool = {(self.host.fields["epoch"], self.host.seq): message} | self.spool
             if connected:
@@ -178,6 +180,40 @@ def test_a_reboot_into_a_clock_that_is_behind_repeats_no_time(books):
     agent.boot("b2")
     agent.run(600)
     agent.check()
+
+
+@pytest.mark.parametrize("error", [-400, 0])
+@pytest.mark.parametrize("delivery", ["known host", "new host", "broker's queue"])
+def test_a_reboot_into_a_slow_clock_during_an_outage_loses_nothing(books, delivery, error):
+    agent = Agent(books)
+    agent.run(60, connected=delivery == "known host")
+    agent.run(600, connected=False)
+    agent.error = error
+    agent.boot("b2")
+    agent.run(100, connected=False)
+    if delivery == "broker's queue":
+        books.send(*reversed(agent.spool.values()))
+    agent.run(100)
+    agent.check()
+
+
+@pytest.mark.parametrize("uptime", [True, False])
+def test_a_backlog_from_a_fast_clock_that_was_corrected_is_booked_at_once(open_books, uptime):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + HOUR)
+    books.send(*minutes([0] * 65 + [-HOUR] * 55, uptime=uptime))
+    assert_whole(books, 2 * HOUR, 120_000)
+
+
+def test_without_uptime_weeks_between_consecutive_samples_are_no_gap(open_books):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + HOUR)
+    books.send(*minutes([-20 * DAY] * 2 + [0] * 4, uptime=False))
+    assert books.total()["cost"] == approx(6 / 60)
+
+
+def test_without_uptime_an_impossible_date_is_placed_before_its_successors(open_books):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + HOUR)
+    books.send(*reversed(minutes([-5 * YEAR] * 2 + [0] * 4, uptime=False)))
+    assert_whole(books, 360, 6000)
 
 
 @pytest.mark.parametrize(("step", "ends_within"), [(-900, 880), (900, 20), (-YEAR, 20)])

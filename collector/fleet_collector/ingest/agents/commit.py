@@ -12,7 +12,7 @@ from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.latency import LatencyMetric, Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Run, Stream
-from fleet_core.messages import Sample, Workload
+from fleet_core.messages import MAX_INTERVAL_SECONDS, Sample, Workload
 from fleet_core.topics import Origin
 from fleet_cost.facts import Fact
 from fleet_cost.usage import Account, Series, Usage
@@ -140,7 +140,11 @@ class Commit:
             return
         before, after = uptimes
         seconds = (gap[1] - gap[0]) / 1000
-        if before is not None and after is not None and after - before < seconds / 2:
+        if before is None or after is None:  # an agent's next sample begins where its last ended
+            jumped = seconds > MAX_INTERVAL_SECONDS and sample.seq == last.last_seq + 1
+        else:
+            jumped = after - before < seconds / 2
+        if jumped:
             self.counts["clock_jumps"] += 1  # the clock moved, but that much time did not pass
             return
         labelled = []

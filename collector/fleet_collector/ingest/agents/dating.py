@@ -6,7 +6,9 @@ sequence numbers, place every sample, so a step of that clock neither repeats no
 
 from dataclasses import dataclass
 
+from fleet_collector.ingest.agents import clones
 from fleet_collector.ingest.agents.roster import HostState
+from fleet_collector.ledger.devices import UUID_LENGTH
 from fleet_collector.ledger.streams import Stream
 from fleet_collector.settings import LedgerSettings
 from fleet_core.messages import RefusedError, Sample
@@ -29,6 +31,7 @@ class _Pace:
     booted: float = 0.0  # by our clock, if they are live
     uptime: float = 0.0
     count: int = 0
+    suspect: bool = False  # its boot's date may be among those of the boot before
 
     def shows_live(self, uptime: float, interval: float, now: float) -> bool:
         if uptime <= self.uptime:
@@ -73,10 +76,12 @@ class Dating:
             has_earlier = sample.seq > sample.oldest and stream.holds(sample.seq - 1)
             early = has_earlier and start < stream.first_ms
             in_order = end < stream.last_ms and not early and not stream.shift_ms
+            in_order &= self._is_sane(end, now)
         if stream.last_ms and not in_order:
             start = stream.last_ms + (after - 1) * (end - start)
             end += start - sample.start_ms
-        self._check(host, end, now, dated=bool(stream.last_ms))
+        if not (after == 1 and self._runs_ahead(sample, end, now)):
+            self._check(host, end, now, dated=bool(stream.last_ms))
         return start, end
 
     def _by_uptime(
@@ -99,8 +104,7 @@ class Dating:
             if each.last_uptime is not None and (each is stream or each.boot == sample.boot != "")
         ]
         if not boot:
-            patient = live or abs(now - pace.first_heard) < HOUR
-            return self._begin(host, sample, now, live=live, patient=patient)
+            return self._begin(host, sample, now, pace, live=live)
 
         first = min(boot, key=lambda each: each.first_uptime or 0)
         last = max(boot, key=lambda each: each.last_uptime or 0)
@@ -116,7 +120,7 @@ class Dating:
             if agreed or abs(behind) <= _ALWAYS_SLEWED_MS:
                 most = int(length * _SLEW)
                 end += max(-most, min(most, sample.end_ms - end))
-            if not agreed:
+            if not (agreed or (low - ends < AGREE_MS and self._runs_ahead(sample, end, now))):
                 self._check(host, end, now, dated=True)
             stream.note_hole(ends, low, offset)
             return start, end
@@ -135,22 +139,28 @@ class Dating:
         return sample.start_ms + last.shift_ms, sample.end_ms + last.shift_ms
 
     def _begin(
-        self, host: HostState, sample: Sample, now: float, *, live: bool, patient: bool
+        self, host: HostState, sample: Sample, now: float, pace: _Pace, *, live: bool
     ) -> tuple[int, int]:
         """Place the first sample of a boot: at its date or, if that cannot be, by its arrival."""
         start, end, leader = sample.start_ms, sample.end_ms, host.leader
         doubted = abs(now - self._doubted) < _DOUBT_SECONDS
-        waits = (patient or doubted) and not sample.simulated
-        booted = now - (sample.uptime_seconds or 0)
-        repeats = waits and leader and start < leader.last_ms and booted > leader.heard
+        waits = (live or doubted or abs(now - pace.first_heard) < HOUR) and not sample.simulated
+        # This is remembered, since the earlier boot's backlog arrives while the sample waits.
+        pace.suspect |= _may_overlap(leader, sample, now)
+        late = now * 1000 - end > AGREE_MS or (leader and start < leader.last_ms)
+        repeats = waits and pace.suspect and late
         if live and not doubted and (repeats or not self._is_sane(end, now)):
             start = max(round(now * 1000) - (end - start), leader.last_ms if leader else 0)
             return start, start + end - sample.start_ms
         self._check(host, end, now, dated=False, retry=waits)
         if repeats:
-            detail = "dated before the host's last boot ended; check its clock"
+            detail = "may be dated before the host's last boot ended; check its clock"
             raise RefusedError("too_old", detail, retry=True)
         return start, end
+
+    def _runs_ahead(self, sample: Sample, end_ms: int, now: float) -> bool:
+        """Tell whether only the books are ahead: the host's own date shows our clock is sound."""
+        return self._is_sane(sample.end_ms, now) and 0 < end_ms / 1000 - now < DAY
 
     def _is_sane(self, end_ms: float, now: float) -> bool:
         return -self._ahead <= now - end_ms / 1000 <= self._age
@@ -171,3 +181,14 @@ class Dating:
             raise RefusedError("future", detail, retry=retry)
         detail = f"{format_duration(age)} old; check the clock, or raise ledger.max_age"
         raise RefusedError("too_old", detail, retry=retry)
+
+
+def _may_overlap(leader: Stream | None, sample: Sample, now: float) -> bool:
+    """Tell whether a new boot's date may fall in an earlier boot's time, booked or yet to come."""
+    rebooted = not leader or now - (sample.uptime_seconds or 0) > leader.heard
+    real = clones.is_traceable(sample)
+    if not leader or sample.start_ms >= leader.last_ms:
+        return real and rebooted and sample.backlog >= sample.seq  # more than its epoch has made
+    # No card is in two running machines, even where a broker's queue delivers both boots at once.
+    same_card = leader.device == clones.first_device(sample) and len(leader.device) >= UUID_LENGTH
+    return rebooted or (real and same_card and sample.end_ms > leader.first_ms)
