@@ -122,6 +122,14 @@ def test_the_imports_from_before_are_one_batch_that_can_be_undone(books):
     assert set(costs(books, "host")) == {"a", "b", "gappy1", "gappy2", "unassigned"}
 
 
+def test_undoing_those_imports_frees_the_time_of_their_gaps(books):
+    books.ledger.db.execute("DELETE FROM hosts WHERE name = 'gappy1'")  # as if it were a file's
+    rows = [f"{T0 + DAY + hour * HOUR},gappy1,0,L4,50" for hour in (0, 3)]
+    books.take("\n".join([HEADER, *rows]), interval=HOUR, bill_gaps=2 * HOUR)
+    Importer(books.settings).undo(1)
+    assert books.total(where={"host": ["gappy1"]})["unobserved_cost"] == approx(2)
+
+
 def test_an_upgrade_that_stops_leaves_the_old_format_and_resumes(state, open_books, monkeypatch):
     before, days = stored(state, "SELECT * FROM usage"), []
     split = upgrade._split_day

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fleet_collector.ledger import books, facts, periods
+from fleet_collector.ledger import books, facts, first_release, periods
 from fleet_collector.ledger.coverage import Claim
 from fleet_collector.ledger.files import StorageError
-from fleet_collector.ledger.schema import AGENTS, PERIOD
+from fleet_collector.ledger.schema import AGENTS, FIRST_IMPORTS, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
@@ -127,6 +127,8 @@ def undo(ledger: Ledger, number: int) -> None:
         ledger.db.execute("UPDATE batches SET state = 'undone' WHERE id = ?", (number,))
         if batch.state == "booked":
             ledger.put("undos", ledger.get("undos", 0) + 1)
+            if number == FIRST_IMPORTS and ledger.get("summed_imports"):
+                first_release.forget_imports(ledger, *_days(batch))
             ledger.db.execute(_LATEST, _days(batch))
             _unsettle(ledger, batch)
     since, until = _days(batch)
@@ -138,7 +140,8 @@ def undo(ledger: Ledger, number: int) -> None:
         if deleted > 1000:
             books.let_others_write()
     with ledger.writing():
-        ledger.db.execute("DELETE FROM coverage WHERE batch = ?", (number,))
+        for table in ("coverage", "batch_series"):
+            ledger.db.execute(f"DELETE FROM {table} WHERE batch = ?", (number,))
 
 
 _LATEST = """

@@ -1,7 +1,7 @@
 """Which source holds which time of each device, and the one rule for time that several hold."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fleet_collector.ledger import streams
@@ -13,7 +13,7 @@ from fleet_cost.usage import Series
 _DEVICES = "device IN (SELECT value FROM json_each(:ids))"
 # Two searches, so that neither reads all of a device's later rows.
 _ROWS = f"""
-SELECT device, batch, gap, precedence, start_ms, end_ms FROM (
+SELECT device, batch, gap, precedence, start_ms, end_ms, series FROM (
     SELECT * FROM coverage WHERE {_DEVICES}
     AND end_ms > :start AND end_ms <= :end + {LONG_MS} AND start_ms < :end
     UNION ALL
@@ -37,6 +37,18 @@ class Claim(NamedTuple):
 LIVE = Claim(True, 2**62, AGENTS)
 
 
+def _rows(
+    ledger: Ledger, devices: Iterable[int], start_ms: int, end_ms: int, also: int = AGENTS
+) -> list[tuple[int, Claim, int, int, int]]:
+    """Return each stored claim that touches a range: its device, its times and any gap's series."""
+    values = {"ids": str(list(devices)), "start": start_ms, "end": end_ms, "also": also}
+    rows = ledger.db.execute(_ROWS, values) if start_ms < end_ms else ()
+    return [
+        (device, Claim(not gap, precedence, batch), start, end, series)
+        for device, batch, gap, precedence, start, end, series in rows
+    ]
+
+
 class Claims:
     """The claims on one host's devices in a range of time."""
 
@@ -53,14 +65,9 @@ class Claims:
         """`also` is a batch to include though it is unfinished. `runs` reads agents' open runs."""
         self.devices = ledger.devices.of(host)
         self.held: dict[int, list[tuple[Claim, int, int]]] = defaultdict(list)
-        ids = str(list(self.devices.names))
-        rows = (
-            ledger.db.execute(_ROWS, {"ids": ids, "start": start_ms, "end": end_ms, "also": also})
-            if start_ms < end_ms
-            else ()
-        )
-        for device, batch, gap, precedence, start, end in rows:
-            self.held[device].append((Claim(not gap, precedence, batch), start, end))
+        self.rows = _rows(ledger, self.devices.names, start_ms, end_ms, also)
+        for device, claim, start, end, _ in self.rows:
+            self.held[device].append((claim, start, end))
         for name in {each.host for each in self.devices.names.values()} if runs else ():
             for run in (stream.run for stream in streams.load(ledger, name) if stream.run):
                 if max(run.start_ms, start_ms) < min(run.end_ms, end_ms):
@@ -131,20 +138,23 @@ def imported_fleet(ledger: Ledger) -> list[tuple[Series, int]]:
 def reported_twice(ledger: Ledger, since: float, until: float) -> Iterator[str]:
     """Yield a warning for each two hosts that reported one card for the same time in a range."""
     start, end = round(since * 1000), round(until * 1000)
-    for host in ledger.devices.shared_between_hosts():
-        claims = Claims(ledger, host, start, end)
-        names, doubled = claims.devices.names, defaultdict(set)
-        held = {
-            device: Ranges.union(row[1:] for row in rows if row[0].observed).clip(start, end)
-            for device, rows in claims.held.items()
-        }
-        for device, own in held.items():
-            for twin in claims.devices.twins(names[device]) & held.keys():
-                if names[device].host == host < names[twin].host and own.minus(held[twin]) != own:
-                    doubled[names[twin].host].add(names[device].uuid or names[device].number)
-        for other, cards in sorted(doubled.items()):
-            more = f" and {len(cards) - 1} more" if len(cards) > 1 else ""
-            yield (
-                f"{host} and {other} both reported device {min(map(str, cards))}{more} for the "
-                "same time, which is billed once. Give the machine one name in every source."
-            )
+    if not (names := ledger.devices.shared_between_hosts()):
+        return
+    rows = _rows(ledger, names, start, end)
+    held = [(low, high, device) for device, claim, low, high, _ in rows if claim.observed]
+    for _, run in streams.runs(ledger):
+        held += [(run.start_ms, run.end_ms, device) for device in run.devices if device in names]
+    reach: dict[str | None, tuple[int, str]] = {}  # how far each card is held, and by which host
+    doubled = defaultdict(set)
+    for low, high, device in sorted(held):
+        name = names[device]
+        held_until, host = reach.get(name.uuid, (0, name.host))
+        if host != name.host and max(low, start) < min(high, held_until, end):
+            doubled[min(host, name.host), max(host, name.host)].add(str(name.uuid))
+        reach[name.uuid] = max((held_until, host), (high, name.host))
+    for (host, other), cards in sorted(doubled.items()):
+        more = f" and {len(cards) - 1} more" if len(cards) > 1 else ""
+        yield (
+            f"{host} and {other} both reported device {min(cards)}{more} for the "
+            "same time, which is billed once. Give the machine one name in every source."
+        )

@@ -83,13 +83,13 @@ class Devices:
             self._hosts[host] = HostDevices(host, {r[0]: DeviceName._make(r[1:]) for r in rows})
         return self._hosts[host]
 
-    def shared_between_hosts(self) -> list[str]:
-        """Return the hosts that have reported a UUID that another host has reported too."""
+    def shared_between_hosts(self) -> dict[int, DeviceName]:
+        """Return the names, by id, whose UUID more than one host has reported."""
         query = (
-            "SELECT DISTINCT host FROM devices WHERE uuid IN (SELECT uuid FROM devices "
+            "SELECT * FROM devices WHERE uuid IN (SELECT uuid FROM devices "
             f"WHERE length(uuid) >= {UUID_LENGTH} GROUP BY uuid HAVING min(host) != max(host))"
         )
-        return sorted(host for (host,) in self._db.execute(query))
+        return {row[0]: DeviceName._make(row[1:]) for row in self._db.execute(query)}
 
     def forget(self) -> None:
         """Empty the cache."""

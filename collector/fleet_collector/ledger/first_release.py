@@ -1,8 +1,9 @@
 """The imports and gaps of ledger format 1, which were stored as sums and not as facts."""
 
 from collections import defaultdict
+from functools import cache
 
-from fleet_collector.ledger.coverage import LIVE, Claim, Claims
+from fleet_collector.ledger.coverage import Claim, Claims
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import FIRST_IMPORTS
 from fleet_collector.ledger.store import Ledger
@@ -11,12 +12,6 @@ from fleet_cost.usage import Series, Usage, portion, tidy
 Rows = list[tuple[Series, Usage]]
 
 _IMPORTS = Claim(True, -FIRST_IMPORTS, FIRST_IMPORTS)
-_GAPS = LIVE._replace(observed=False)
-_SPANS = """
-SELECT device, gap, series, max(start_ms, :start), min(end_ms, :end) FROM devices
-JOIN coverage ON device = id WHERE host = :host COLLATE NOCASE AND host = :host
-AND (series OR batch = :imports) AND end_ms > :start AND start_ms < :end
-"""
 
 
 def displace(ledger: Ledger, period: Period, rows: Rows) -> Rows:
@@ -26,14 +21,23 @@ def displace(ledger: Ledger, period: Period, rows: Rows) -> Rows:
     """
     if period.start >= ledger.get("summed_until", 0):
         return rows
-    query = f"SELECT 1 FROM batches WHERE id = {FIRST_IMPORTS} AND state = 'undone'"
-    if ledger.get("summed_imports") and ledger.db.execute(query).fetchone():
-        live = {name for (name,) in ledger.db.execute("SELECT name FROM hosts")}
-        rows = [row for row in rows if not row[0].imported and row[0].host in live]
     hosts: dict[str, Rows] = defaultdict(list)
     for series, usage in rows:
         hosts[series.host].append((series, usage))
     return [row for host, own in hosts.items() for row in _of_host(ledger, period, host, own)]
+
+
+def forget_imports(ledger: Ledger, since: int, until: int) -> None:
+    """Delete the imports' sums, and the gaps of the hosts that only they knew."""
+    unknown = "host NOT IN (SELECT name FROM hosts)"
+    ledger.db.execute(
+        "DELETE FROM usage WHERE period >= ? AND period < ? "
+        f"AND +series IN (SELECT id FROM series WHERE imported OR {unknown})",
+        (since, until),
+    )
+    ledger.db.execute(
+        f"DELETE FROM coverage WHERE series AND device IN (SELECT id FROM devices WHERE {unknown})"
+    )
 
 
 def _of_host(ledger: Ledger, period: Period, host: str, rows: Rows) -> Rows:
@@ -42,13 +46,12 @@ def _of_host(ledger: Ledger, period: Period, host: str, rows: Rows) -> Rows:
         return rows
     claims = Claims(ledger, host, start, end)
     lost: dict[Series | None, float] = defaultdict(float)  # by a gap's series; None is imports
-    imports = FIRST_IMPORTS if ledger.get("summed_imports") else None
-    spans = ledger.db.execute(
-        _SPANS, {"host": host, "start": start, "end": end, "imports": imports}
-    )
-    for device, gap, number, low, high in spans:
-        taken = claims.of(device, claims.above(_GAPS if gap else _IMPORTS))
-        lost[ledger.series[number] if gap else None] += taken.clip(low, high).size / 1000
+    summed = _IMPORTS if ledger.get("summed_imports") else None
+    better = cache(lambda device, claim: claims.of(device, claims.above(claim)))
+    for device, claim, low, high, number in claims.rows:
+        if (number or claim == summed) and claims.devices.names[device].host == host:
+            taken = better(device, claim).clip(max(low, start), min(high, end))
+            lost[None if claim.observed else ledger.series[number]] += taken.size / 1000
     for key, seconds in lost.items():
         alike = [s._replace(beyond=0) == key if key else bool(s.imported) for s, _ in rows]
         held = [u.unobserved_s if key else u.billed_s for _, u in rows]

@@ -7,9 +7,10 @@ from msgspec import to_builtins
 from pytest import approx
 
 from fleet_collector.alerting.racks import racks
-from fleet_collector.app.imports import Importer
+from fleet_collector.app.imports import Importer, import_file
 from fleet_collector.ingest.files import merge
-from fleet_collector.ledger import batches
+from fleet_collector.ingest.files.records import Options
+from fleet_collector.ledger import batches, coverage
 from fleet_core.errors import InputError
 from fleet_core.units import format_time
 from tests.collector.importing.books import COLUMNS, START, minutes, row
@@ -215,3 +216,17 @@ def test_only_ranges_with_simulated_data_say_so_and_give_its_share(open_books):
     assert (
         "25% of it SIMULATED" in fleetctl("report", "--since", "2026-03", "-c", books.config).stdout
     )
+
+
+def test_a_failed_import_leaves_no_host_to_the_next_batch(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+
+    def interrupt(stage, _):
+        if stage == "booking":
+            raise KeyboardInterrupt
+
+    (path := books.folder / "stopped.csv").write_text(text(*minutes(0, 5, host="stopped")))
+    with pytest.raises(KeyboardInterrupt):
+        import_file(path, books.settings, Options(), interrupt)
+    books.take(text(*minutes(0, 5, host="kept")))
+    assert [series.host for series, _ in coverage.imported_fleet(books.ledger)] == ["kept"]
