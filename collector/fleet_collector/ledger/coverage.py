@@ -144,14 +144,14 @@ def reported_twice(ledger: Ledger, since: float, until: float) -> Iterator[str]:
     held = [(low, high, device) for device, claim, low, high, _ in rows if claim.observed]
     for _, run in streams.runs(ledger):
         held += [(run.start_ms, run.end_ms, device) for device in run.devices if device in names]
-    reach: dict[str | None, tuple[int, str]] = {}  # how far each card is held, and by which host
+    reach: dict[tuple[str, str], tuple[int, str]] = {}  # how far each card is held, and by whom
     doubled = defaultdict(set)
     for low, high, device in sorted(held):
         name = names[device]
-        held_until, host = reach.get(name.uuid, (0, name.host))
+        held_until, host = reach.get(name.card, (0, name.host))
         if host != name.host and max(low, start) < min(high, held_until, end):
             doubled[min(host, name.host), max(host, name.host)].add(str(name.uuid))
-        reach[name.uuid] = max((held_until, host), (high, name.host))
+        reach[name.card] = max((held_until, host), (high, name.host))
     for (host, other), cards in sorted(doubled.items()):
         more = f" and {len(cards) - 1} more" if len(cards) > 1 else ""
         yield (

@@ -4,14 +4,27 @@ import sqlite3
 from collections import defaultdict
 from typing import NamedTuple
 
-# An id this long is a UUID. A shorter one, such as a TPU's, is unique only on its host and site.
+# An id this long is a UUID. A shorter one, such as a TPU's, is unique only on its host and site,
+# though that host may be named with and without its domain.
 UUID_LENGTH = 32
 
 _MAX_CACHED_HOSTS = 50_000
 _RELATED = f"""
 SELECT * FROM devices WHERE host = ?1 COLLATE NOCASE UNION
 SELECT other.* FROM devices AS own JOIN devices AS other USING (uuid)
-WHERE own.host = ?1 COLLATE NOCASE AND length(uuid) >= {UUID_LENGTH}"""
+WHERE own.host = ?1 COLLATE NOCASE AND length(uuid) >= {UUID_LENGTH} UNION
+SELECT * FROM devices WHERE (
+    host = ?2 COLLATE NOCASE OR ?1 = ?2 AND host COLLATE NOCASE BETWEEN ?1 || '.' AND ?1 || '.~'
+) AND +uuid IN (SELECT uuid FROM devices WHERE host = ?1 COLLATE NOCASE AND +uuid != '')"""
+_SHARED = f"""
+WITH pairs AS (
+    SELECT bare.id AS one, dotted.id AS other FROM devices AS bare CROSS JOIN devices AS dotted
+    ON dotted.host COLLATE NOCASE BETWEEN bare.host || '.' AND bare.host || '.~'
+    WHERE +dotted.uuid = +bare.uuid AND bare.uuid != '' AND NOT instr(bare.host, '.')
+    AND ifnull(dotted.site = bare.site, 1))
+SELECT * FROM devices WHERE id IN (SELECT one FROM pairs UNION SELECT other FROM pairs) OR uuid IN (
+    SELECT uuid FROM devices WHERE length(uuid) >= {UUID_LENGTH}
+    GROUP BY uuid HAVING min(host) != max(host))"""
 
 
 class DeviceName(NamedTuple):
@@ -22,6 +35,12 @@ class DeviceName(NamedTuple):
     uuid: str | None
     number: int | None
     accelerator: str
+
+    @property
+    def card(self) -> tuple[str, str]:
+        """Its id, and the bare name of the host within which that is unique, if it is no UUID."""
+        uuid = self.uuid or ""
+        return uuid, "" if len(uuid) >= UUID_LENGTH else self.host.partition(".")[0].lower()
 
     def __str__(self) -> str:
         return str(self.uuid if self.number is None else self.number)
@@ -79,17 +98,13 @@ class Devices:
             self.forget()
             self._newest = newest
         if host not in self._hosts:
-            rows = self._db.execute(_RELATED, (host,))
+            rows = self._db.execute(_RELATED, (host, host.partition(".")[0]))
             self._hosts[host] = HostDevices(host, {r[0]: DeviceName._make(r[1:]) for r in rows})
         return self._hosts[host]
 
     def shared_between_hosts(self) -> dict[int, DeviceName]:
-        """Return the names, by id, whose UUID more than one host has reported."""
-        query = (
-            "SELECT * FROM devices WHERE uuid IN (SELECT uuid FROM devices "
-            f"WHERE length(uuid) >= {UUID_LENGTH} GROUP BY uuid HAVING min(host) != max(host))"
-        )
-        return {row[0]: DeviceName._make(row[1:]) for row in self._db.execute(query)}
+        """Return the names, by id, of the cards that more than one host has reported."""
+        return {row[0]: DeviceName._make(row[1:]) for row in self._db.execute(_SHARED)}
 
     def forget(self) -> None:
         """Empty the cache."""

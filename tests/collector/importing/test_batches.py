@@ -230,3 +230,23 @@ def test_a_failed_import_leaves_no_host_to_the_next_batch(open_books):
         import_file(path, books.settings, Options(), interrupt)
     books.take(text(*minutes(0, 5, host="kept")))
     assert [series.host for series, _ in coverage.imported_fleet(books.ledger)] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("names", "cost"),
+    [
+        (["h", "H.example.com"], 1),
+        (["h.example.com", "h"], 1),
+        (["h.a", "h.b"], 2),
+        (["h", "h2"], 2),
+    ],
+)
+def test_a_short_id_is_one_card_only_under_a_hosts_name_with_and_without_its_domain(
+    open_books, names, cost
+):
+    books = open_books(prices=ONE_DOLLAR)
+    agents = [Host(name) for name in names]
+    books.send(*(host.sample(HOUR / 4) for _ in range(4) for host in agents))
+    report = books.report()
+    assert report.total["cost"] == approx(cost)
+    assert any("both reported" in note for note in report.notes) == (cost == 1)
