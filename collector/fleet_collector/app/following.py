@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from typing import TypeVar
 
 from fleet_collector.app.pipeline import Pipeline
@@ -13,7 +12,7 @@ from fleet_collector.influx import raw
 from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.prometheus.facts import FACT_MS, DeviceFacts
 from fleet_collector.ingest.prometheus.noticed import Noticed
-from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, labelled
+from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, book_host
 from fleet_collector.ingest.readings import HostUsage
 from fleet_collector.ledger import batches, facts, hosts, outbox, periods
 from fleet_collector.ledger.files import StorageUnavailableError
@@ -130,9 +129,7 @@ class Follower:
             batches.use_current_terms(ledger, batch)
             booking = Booking(ledger, batch)
             for host, found in by_host.items():
-                observed = labelled(ledger, found, attrgetter("observed"))
-                booked = booking.book(host, observed)
-                booking.book(host, labelled(ledger, found, attrgetter("gaps")), gap=True)
+                observed, booked, _ = book_host(ledger, booking, host, found)
                 if observed and booked.won_s >= booked.lost_s:
                     own = list(side_by_side(ledger, ledger.tariffs(), host, observed))
                     usages += own
@@ -158,6 +155,7 @@ class Follower:
         details = hosts.details(self._ledger, host) or hosts.Details()
         first = found[0].series
         details.site, details.rack, details.team = first.site, first.rack, first.team
+        details.labels = dict(first.labels)
         devices = {each.device for each in found if each.series.accelerator}
         details.accelerators = dict(Counter(device.accelerator for device in devices))
         details.scraped = seen

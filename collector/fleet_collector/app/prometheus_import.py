@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 
 import msgspec
 from msgspec import Struct, field
@@ -17,7 +16,7 @@ from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.prometheus.client import ServerError
 from fleet_collector.ingest.prometheus.facts import DeviceFacts
 from fleet_collector.ingest.prometheus.noticed import Noticed
-from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, labelled
+from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, book_host
 from fleet_collector.ledger import batches, books
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings.prometheus import PrometheusSettings
@@ -171,8 +170,7 @@ def _book(
             booking, facts = Booking(ledger, batch), 0
             while hosts and facts < _FACTS_PER_TRANSACTION:
                 host, found = hosts.popitem()
-                booked = booking.book(host, labelled(ledger, found, attrgetter("observed")))
-                gaps = booking.book(host, labelled(ledger, found, attrgetter("gaps")), gap=True)
+                _, booked, gaps = book_host(ledger, booking, host, found)
                 cursor.booked_s += booked.won_s
                 cursor.already_held_s += booked.lost_s
                 cursor.gaps_s += gaps.won_s

@@ -55,6 +55,10 @@ class Booking:
         self._store(host, labelled, claim)
         return Booked([], won_s, lost_s)
 
+    def hold(self, device: int, start_ms: int, end_ms: int) -> None:
+        """Claim a device's time without facts, so that what others give for it counts once."""
+        coverage.add(self._ledger, device, self._batch.claim(), Ranges([(start_ms, end_ms)]))
+
     def flush(self) -> None:
         """Write what was gathered, and mark its periods for pricing."""
         usage.add(self._ledger, self._sums)

@@ -24,6 +24,12 @@ def _matchers(selector: str) -> str:
     return text
 
 
+def _base(url: str) -> str:
+    if "?" in url or "#" in url:  # what follows may be a secret, and the address is printed
+        raise ValueError("end the address before ? or #, and give any token or password as a file")
+    return url
+
+
 def _mapping(labels: dict[str, str]) -> dict[str, str]:
     for name in labels.values():
         if name and not re.fullmatch(_NAME, name):
@@ -34,7 +40,9 @@ def _mapping(labels: dict[str, str]) -> dict[str, str]:
 class PrometheusSettings(Section):
     """A Prometheus-compatible server to follow. With it, `[mqtt]` may be left out."""
 
-    url: HttpUrl = Field(description="The server, with any prefix before `/api/v1`.", repr=False)
+    url: Annotated[HttpUrl, AfterValidator(_base)] = Field(
+        description="The server, with any prefix before `/api/v1`.", repr=False
+    )
     selector: Annotated[str, AfterValidator(_matchers)] = Field(
         "", description='Read only the series that match, such as `{cluster="prod"}`.'
     )

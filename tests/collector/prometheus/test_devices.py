@@ -280,3 +280,29 @@ def test_a_few_samples_do_not_stand_for_the_gap_between_them(case):
     case.has(dcgm(numpy.array([0, 30, 1200, 1230]), 100))
     case.imports()
     assert hours(case.total()) == approx((120 / HOUR, 0, 1140 / HOUR), abs=1e-6)
+
+
+def test_a_label_that_changes_on_a_device_counts_from_then(case):
+    def job(start, end, user, number):
+        return dcgm(scrapes(start, end), hpc_job=number, job_user=user)
+
+    case.has(job(0, 600, "ann", 1), job(600, 2400, "bob", 2), job(2400, HOUR, "ann", 3))
+    case.has(
+        dcgm(scrapes(without=[(600, 1500)]), host="h2", app="rank"),
+        dcgm(scrapes(600, 1500), host="h2", app="embed"),
+    )
+    case.imports("--map", "workload=app")
+    assert case.by("user") == approx({"ann": 0.5, "bob": 0.5, "unassigned": 1})
+    assert case.by("workload") == approx({"slurm": 1, "rank": 0.75, "embed": 0.25})
+
+
+def test_time_that_nobody_held_keeps_its_rack_and_team(case):
+    place = {"rack": "r1", "team": "infra"}
+    slice_ = {"GPU_I_ID": 1, "GPU_I_PROFILE": "3g.40gb", **held_by("c-0"), **place}
+    case.has(
+        dcgm(scrapes(0, 900), **held_by("a-0"), **place),
+        dcgm(scrapes(1800), **held_by("b-0"), **place),
+        dcgm(AN_HOUR, gpu=1, more={"PROF_GR_ENGINE_ACTIVE": 0.5}, **slice_),
+    )
+    case.imports()
+    assert (case.by("rack"), case.by("team")) == (approx({"r1": 2}), approx({"infra": 2}))

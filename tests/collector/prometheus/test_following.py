@@ -8,6 +8,7 @@ from pytest import approx
 
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.app.following import Follower
+from fleet_collector.ledger import hosts
 from fleet_collector.views.status import read_fleet_status
 from fleet_core.units import HOUR, MINUTE
 from tests.collector.prometheus.support import Gateway, dcgm, held_by, hours, scrapes, vllm
@@ -156,3 +157,21 @@ def test_the_dashboards_get_cost_and_raw_points(case, open_books, gateway, influ
     assert {key: device[key] for key in wanted} == approx(wanted)
     (raw,) = influx.query(database, 'SELECT sum(output_tokens) FROM "raw".workload')
     assert raw["sum"] == 62 * MINUTE
+
+
+async def test_a_slowly_scraped_device_is_followed_without_holes(case, open_books, gateway):
+    fast = scrapes(0, 2 * HOUR)
+    case.has(dcgm(scrapes(0, 2 * HOUR, 300), cc="cc-7"), dcgm(fast, host="h2"))
+    following = Following(case, open_books, gateway, 'labels = {cost_centre = "cc"}')
+    await following.run(16)
+    assert hours(case.total()) == approx((1.25, 1.25, 0))
+    assert hosts.details(following.books.ledger, "h1").labels == {"cost_centre": "cc-7"}
+
+
+async def test_processes_behind_one_address_are_not_multiplied_a_poll_at_a_time(
+    case, open_books, gateway
+):
+    times = scrapes(0, 2 * HOUR)
+    case.has(dcgm(times), vllm(times, times + 10**8 * (times % 420 < 210)))
+    await Following(case, open_books, gateway).run(8)
+    assert case.total()["output_tokens"] is None

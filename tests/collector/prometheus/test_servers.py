@@ -221,3 +221,12 @@ def test_a_wrong_address_is_named_without_its_password(case):
     )
     case.url = f"{right}/graph"
     assert "404; give the address up to /api/v1" in case.refuses()
+
+
+def test_a_secret_in_the_address_is_not_repeated(case):
+    with Gateway(case.url, lambda request: (400, str(request.headers).encode())) as gateway:
+        case.url = gateway.url.replace("//", f"//me:{SECRET}@")
+        assert "Authorization: Basic ..." in case.refuses()
+        case.url = f"{gateway.url}?token={SECRET}"
+        assert "end the address before ?" in (refusal := case.refuses())
+    assert SECRET not in refusal

@@ -163,3 +163,70 @@ def test_a_pod_that_changes_its_model_pays_for_each_in_turn(case):
     case.imports()
     assert case.by("model") == approx({"llama": 1500 / HOUR, "qwen": 2100 / HOUR})
     assert case.by("model", "output_tokens") == {"llama": 1470, "qwen": 2070}
+
+
+def test_a_crash_loop_loses_no_tokens(case):
+    counter = numpy.where(AN_HOUR < 1800, 10**6 + AN_HOUR, AN_HOUR % 180)
+    case.has(dcgm(AN_HOUR), vllm(AN_HOUR, counter))
+    case.imports()
+    assert tokens(case)[0] == 1770 + 10 * 150
+
+
+@pytest.mark.parametrize(
+    "second", [{"instance": "10.0.0.1:8000"}, {"instance": "h1"}, {"version": "v2"}]
+)
+def test_a_second_job_that_names_an_engine_differently_adds_nothing(case, second):
+    case.has(
+        dcgm(AN_HOUR, instance="10.0.0.1:9400"),
+        vllm(AN_HOUR, AN_HOUR),
+        vllm(AN_HOUR[:-1] + 4, AN_HOUR[:-1] + 4, job="pods", **second),
+    )
+    assert "vllm (1 engine)" in case.imports()["found"]
+    assert tokens(case)[0] == 3570
+
+
+def test_engines_that_each_host_scrapes_as_localhost_stay_apart(case):
+    for n in (1, 2):
+        own = {"host": f"h{n}", "instance": "localhost:8000"}
+        case.has(dcgm(AN_HOUR, host=f"h{n}"), vllm(AN_HOUR + n, AN_HOUR * n, **own))
+    assert "vllm (2 engines)" in case.imports()["found"]
+    assert case.by("host", "output_tokens") == {"h1": 3570, "h2": 7140}
+
+
+def test_engines_that_only_their_job_tells_apart_add_up(case):
+    late = scrapes(605)
+    case.has(
+        dcgm(AN_HOUR),
+        vllm(AN_HOUR, 10**7 + AN_HOUR, instance="h1", job="a"),
+        vllm(late, 10**6 + late, instance="h1", job="b"),
+    )
+    case.imports()
+    assert tokens(case)[0] == 3570 + 2970
+
+
+def test_an_engine_outside_kubernetes_has_its_host_unless_jobs_hold_it(case):
+    case.has(
+        dcgm(AN_HOUR, host="node", **held_by("train-0")),
+        dcgm(AN_HOUR),
+        vllm(AN_HOUR, AN_HOUR),
+    )
+    case.imports(until=HOUR)
+    assert case.by("model") == approx({"llama": 1, "unassigned": 1})
+    later = AN_HOUR + 2 * HOUR
+    case.has(dcgm(later, hpc_job=7), dcgm(later, gpu=1), vllm(later, later))
+    assert "(h1:8000): matched to no device" in str(case.imports(since=2 * HOUR)["missing"])
+    assert case.by("model") == approx({"llama": 1, "unassigned": 3})
+
+
+@pytest.mark.parametrize("node", [{}, {"node": "h1"}])
+def test_tokens_count_once_when_only_one_import_finds_their_devices(case, node):
+    engine = {"instance": "10.1.0.5:8000", "pod": "other", "real": "chat-0", "namespace": "ml"}
+    case.has(
+        dcgm(AN_HOUR, real="chat-0", **held_by("chat-0")), vllm(AN_HOUR, AN_HOUR, **engine | node)
+    )
+    case.imports()
+    case.imports("--replace", "--map", "pod=real")
+    assert (tokens(case)[0], case.by("model")) == (3570, {"llama": 1})
+    case.run("imports", "undo", 1)
+    case.imports()
+    assert (tokens(case)[0], list(case.by("host"))) == (3570, ["h1"])

@@ -261,6 +261,7 @@ class PrometheusClient:
         status, said = reply.status, (doubts or [answer.error])[0]
         for secret in headers.get("Authorization", "").split()[1:]:
             said = said.replace(secret, "...")  # a proxy's page may quote the request
+        said = re.sub(r"Basic \S+", "Basic ...", said)  # a login in the address
         limited = status in (413, 504) or _LIMIT.search(said.lower())
         said = printable(said.strip()[-400:])
         if status in _HINTS or (status < 400 and not doubts):

@@ -11,7 +11,7 @@ from fleet_collector.ingest.prometheus import pods
 from fleet_collector.ingest.prometheus.client import RawSeries
 from fleet_collector.ingest.prometheus.pods import Pod
 from fleet_collector.ingest.prometheus.scrapes import usual_interval
-from fleet_collector.ingest.prometheus.window import QueryWindow
+from fleet_collector.ingest.prometheus.window import FEW_SAMPLES, QueryWindow
 from fleet_collector.ledger.devices import UUID_LENGTH
 from fleet_core.metrics.exporters import EXPORTERS, Exporter, Metric, Unit
 from fleet_core.metrics.labels import SeriesLabels, address_of, names_an_exporter, workload_of_pod
@@ -144,7 +144,8 @@ class _ExporterReader:
         late = defaultdict(list)
         for device, metric, labels in first.values():
             window.noticed.saw(self._exporter.name, device.label)
-            if device.span[0] > window.start_ms and window.longest_gap_ms:
+            few = all(len(each.times) < FEW_SAMPLES for each in device.series)
+            if few or (device.span[0] > window.start_ms and window.longest_gap_ms):
                 late[metric].append(labels)
         for metric, each in late.items():
             for series in window.before(

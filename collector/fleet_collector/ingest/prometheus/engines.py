@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from fleet_collector.ingest.prometheus import pods
 from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
 from fleet_collector.ingest.prometheus.pods import Pod
-from fleet_collector.ingest.prometheus.scrapes import running_total, usual_interval
-from fleet_collector.ingest.prometheus.window import QueryWindow
+from fleet_collector.ingest.prometheus.scrapes import disagree, running_total, usual_interval
+from fleet_collector.ingest.prometheus.window import FEW_SAMPLES, QueryWindow
 from fleet_core.metrics.engines import KINDS, Figure
 from fleet_core.metrics.labels import SeriesLabels, address_of
 from fleet_core.metrics.page import COUNTED_ELSEWHERE, COUNTERS, ENGINE_LABELS, read_points
@@ -21,6 +21,7 @@ from fleet_core.metrics.text import MetricLine
 FIGURES: tuple[Figure, ...] = ("output", "input", "requests", "cached")
 
 _LARGEST = 1e15
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class ServedModel:
     """One model of one engine in one window."""
 
     pod: Pod
+    label: str  # how to name it to a person
     labels: SeriesLabels
     engine: str
     model: str
@@ -35,13 +37,6 @@ class ServedModel:
     start_ms: int
     end_ms: int
     totals: dict[Figure, list[tuple[Times, Values]]]
-
-    @property
-    def label(self) -> str:
-        """How to name it to a person."""
-        return (
-            "/".join(filter(None, self.pod)) if self.pod.name else ":".join(address_of(self.labels))
-        )
 
     def runs(self, times: Times) -> Values:
         """Return 1 for each time at which its engine ran, and 0 for the others."""
@@ -60,22 +55,37 @@ class ServedModel:
         return counts
 
 
-def read_engines(window: QueryWindow) -> list[ServedModel]:
-    """Return the models that were served in a window."""
+def read_engines(window: QueryWindow, host_at: Callable[[str, str], str]) -> list[ServedModel]:
+    """Return the models served in a window. `host_at` gives one name for a cluster's address."""
     read = list(_counters(window))
     # One job may know an engine's pod, and another only its address.
     at: dict[tuple[str, str], set[Pod]] = defaultdict(set)
-    targets: dict[tuple[Pod, str, str], list[tuple[str, RawSeries]]] = defaultdict(list)
+    hosts: dict[Hashable, set[str]] = defaultdict(set)
     placed = [(pods.pod_of(window, s.labels), *address_of(s.labels)) for _, s in read]
-    for pod, address, _ in placed:
+    for (pod, address, _), (_, series) in zip(placed, read, strict=True):
+        job = series.labels.get("job")
+        hosts[pod.cluster, address, job].update(window.labels.host_names(series.labels)[:1])
         at[pod.cluster, address].update([pod] if pod.name else [])
     at |= pods.at_addresses(window, {address for (_, address), some in at.items() if not some})
-    for (pod, address, port), each in zip(placed, read, strict=True):
+    targets: dict[tuple[Pod, str], dict[str, list[tuple[str, RawSeries]]]] = defaultdict(dict)
+    for (pod, address, port), (name, series) in zip(placed, read, strict=True):
+        # Where each host scrapes itself, all have the same address.
+        if address in _LOOPBACK or len(hosts[pod.cluster, address, series.labels.get("job")]) > 1:
+            address = [*window.labels.host_names(series.labels), address][0]
         if not pod.name and len(at[pod.cluster, address]) == 1:
             (pod,) = at[pod.cluster, address]
-        site = window.labels.get(each[1].labels, "site")
-        targets[pod, "" if pod.name else f"{site}/{address}", port].append(each)
-    return [m for (pod, _, _), found in targets.items() for m in _models(window, pod, found)]
+        site = window.labels.get(series.labels, "site")
+        where = pod if pod.name else (pod.cluster, site, host_at(pod.cluster, address))
+        ports = targets[pod, "/".join(filter(None, where))]
+        ports.setdefault(port, []).append((name, series))
+    models: list[ServedModel] = []
+    for (pod, place), ports in targets.items():
+        if len(ports) == 2 and (portless := ports.pop("", None)):  # its job rewrote `instance`
+            next(iter(ports.values())).extend(portless)
+        for port, found in ports.items():
+            label = f"{place}:{port}" if port and not pod.name else place
+            models += _models(window, pod, label, found)
+    return models
 
 
 def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
@@ -91,7 +101,16 @@ def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
         ):
             continue
         found = window.read(name)
-        late = [s.labels for s in found if window.start_ms < s.times[0] <= window.end_ms]
+        late = [
+            labels
+            for labels, times, values in found
+            if times[0] <= window.end_ms
+            and (
+                times[0] > window.start_ms
+                or len(times) < FEW_SAMPLES
+                or (np.diff(values) < 0).any()
+            )
+        ]
         found += window.before(name, "", late, ("instance",), lambda each: frozenset(each.items()))
         for labels, times, values in found:
             if (valid := (values >= 0) & (values <= _LARGEST)).any():
@@ -105,7 +124,7 @@ def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
 
 
 def _models(
-    window: QueryWindow, pod: Pod, found: list[tuple[str, RawSeries]]
+    window: QueryWindow, pod: Pod, label: str, found: list[tuple[str, RawSeries]]
 ) -> Iterator[ServedModel]:
     counters = _distinct(window, found)
     page = read_points(
@@ -129,16 +148,16 @@ def _models(
         {k: v for _, s in reversed(found) for k, v in s.labels.items()},
     )
     role = given if (given := window.labels.get(labels, "role")) in COUNTED_ELSEWHERE else page.role
-    began: dict[str, int] = {}
+    began: dict[Hashable, int] = {}
     for name, series in found:
-        for key in (name, ""):
+        for key in ((series.labels.get("job"), each) for each in (name, "")):
             began[key] = min(began.get(key, series.times[0]), series.times[0])
     for model in sorted(models):
         own = [s for s in page.series if s.model == model]
         seen = [series for each in own for series in by_key[each.key][1]]
         start_ms = min(int(series.times[0]) for series in seen)
         end_ms = max(int(series.times[-1]) for series in seen) + usual_interval(seen)
-        served = ServedModel(pod, labels, page.engine, model, role, start_ms, end_ms, {})
+        served = ServedModel(pod, label, labels, page.engine, model, role, start_ms, end_ms, {})
         window.noticed.saw(page.engine, served.label)
         if page.handed_over and not role:
             window.noticed.note("decoder", served.label)
@@ -152,7 +171,8 @@ def _models(
                 break
             times, totals = total
             # A series that joins a known engine began at zero. Any other may be old.
-            if times[0] > began["" if kind.lazy else name]:
+            job = min(copies, key=lambda copy: int(copy.times[0])).labels.get("job")
+            if times[0] > began[job, "" if kind.lazy else name]:
                 total = np.append(times[0] - 1, times), np.append(0.0, totals)
                 served.start_ms = min(served.start_ms, int(times[0]) - 1)
             served.totals.setdefault(each.figure, []).append(total)
@@ -169,11 +189,18 @@ def _distinct(
     """Return an engine's counters, each with the copies that different scrapers made of it."""
     alike: dict[Hashable, list[list[RawSeries]]] = defaultdict(list)
     counters: dict[MetricLine, list[RawSeries]] = {}
-    for name, series in sorted(found, key=lambda each: sorted(each[1].labels.items())):
+    # What only some jobs give, such as a pod's `version`, is not the engine's own label.
+    given: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name, series in found:
+        given[name][series.labels.get("job")].update(series.labels)
+    for name, series in sorted(found, key=_fullest_first):
         own = {key: value for key in ENGINE_LABELS if (value := series.labels.get(key))}
         if "model" in window.labels.chosen:
             own["model_name"] = window.labels.get(series.labels, "model")
-        known = alike[name, *own.items()]
+        shared = set.intersection(*given[name].values()) - {window.labels.chosen.get("replica")}
+        if window.labels.chosen.get("model") in shared:
+            shared.add("model_name")
+        known = alike[name, *(item for item in own.items() if item[0] in shared)]
         for copies in known:
             if not any(_differ(window, series, other) for other in copies):
                 copies.append(series)
@@ -185,8 +212,15 @@ def _distinct(
     return counters
 
 
+def _fullest_first(counter: tuple[str, RawSeries]) -> tuple[int, list[tuple[str, str]]]:
+    labels = counter[1].labels
+    return -len(labels.keys() & ENGINE_LABELS), sorted(labels.items())
+
+
 def _differ(window: QueryWindow, one: RawSeries, other: RawSeries) -> bool:
-    """Tell whether one scrape gave two values, as it does for a label that is not known here."""
+    """Tell whether two series are of two counters, which a label not known here tells apart."""
+    if disagree(one, other) or disagree(other, one):
+        return True
     scrapers = {(s.labels.get("job"), window.labels.get(s.labels, "replica")) for s in (one, other)}
     if len(scrapers) > 1:
         return False

@@ -44,6 +44,7 @@ class DeviceFacts(NamedTuple):
     observed: list[Fact]
     gaps: list[Fact]
     memory_bytes: float = 0.0
+    counted: tuple[int, int] | None = None  # when an engine ran whose tokens are in other facts
 
 
 class ScrapedFleet:
@@ -68,8 +69,9 @@ class ScrapedFleet:
         self._tenants: dict[ScrapedHost, dict[Hashable, Tenant]] = defaultdict(dict)
         self._serving: dict[Hashable, list[ServedModel]] = defaultdict(list)
         self._homes: dict[ServedModel, ScrapedHost] = {}
+        self._host_names: dict[ServedModel, list[str]] = {}
         self._place_pods()
-        self._place_engines(read_engines(window))
+        self._place_engines(read_engines(window, self._host_at))
         window.noticed.pods |= bool(self._pods)
         self._pod_labels = pods.describe(window, "kube_pod_labels", self._pods)
 
@@ -90,29 +92,46 @@ class ScrapedFleet:
                     self._tenants[machine][request.pod] = partial(
                         request.share, len(self._hosts[machine])
                     )
-        self._blind -= self._tenants.keys()
+
+    def _host_at(self, cluster: str, address: str) -> str:
+        known = self._aliases.get((cluster, address), ())
+        return next(iter(known)).host if len(known) == 1 else address
 
     def _place_engines(self, models: list[ServedModel]) -> None:
-        """An engine whose pod holds no device has its host's, unless pods are named there."""
+        """An engine has its pod's devices, or else its host's if no pod or job holds any there."""
         window = self._window
         nodes = pods.nodes(window, {each.pod for each in models} - self._pods.keys())
+        free = {
+            machine
+            for machine, devices in self._hosts.items()
+            if machine not in self._tenants
+            and all(pod == NOBODY for device in devices for _, pod in device.holders)
+        }
         for each in models:
+            names = (
+                nodes.get(each.pod),
+                *window.labels.host_names(each.labels),
+                address_of(each.labels)[0],
+            )
+            self._host_names[each] = list(filter(None, names)) or ["unknown"]
             if each.pod in self._pods:
                 self._homes[each] = self._pods[each.pod]
                 self._serving[each.pod].append(each)
                 continue
-            self._homes[each] = home = self._host_of(each.labels, nodes.get(each.pod, ""))
-            if home in self._blind and each.role != "frontend":
+            self._homes[each] = home = self._host_of(each.labels, self._host_names[each])
+            if (
+                home in free
+                and (home in self._blind or not each.pod.name)
+                and each.role != "frontend"
+            ):
                 self._tenants[home][each] = each.runs
                 self._serving[each].append(each)
             elif each.role != "frontend":
                 window.noticed.note("unplaced", each.label)
 
-    def _host_of(self, labels: SeriesLabels, node: str) -> ScrapedHost:
+    def _host_of(self, labels: SeriesLabels, names: list[str]) -> ScrapedHost:
         """Return the host with devices that one of an engine's names is of, or else its own."""
-        window = self._window
-        names = list(filter(None, (node, *window.labels.host_names(labels), address_of(labels)[0])))
-        own = machine_of(window, labels, names[0] if names else "unknown")
+        own = machine_of(self._window, labels, names[0])
         for name in names:
             known = self._aliases.get((own.cluster, name), set())
             if (
@@ -136,7 +155,7 @@ class ScrapedFleet:
             size = _most_at_once(devices)
             for device in devices:
                 for holding in divide(self._window, device, self._tenants[machine], grids[machine]):
-                    series = self._held(device, holding.holder, size)
+                    series = self._held(device, holding, size)
                     if not (models := self._serving.get(holding.holder)):
                         yield _device_facts(device, series, holding, None)
                         continue
@@ -147,27 +166,25 @@ class ScrapedFleet:
             counts, left = _share_out(model, holdings, grids[home])
             for (device, series, holding), figures in zip(working[model], counts, strict=True):
                 yield _device_facts(device, series, holding, figures)
-            if left:
-                series = self._labelled(
-                    home, model.pod, model.labels, self._pod_labels.get(model.pod, {})
-                )
-                itself = DeviceName(series.host, home.site or None, "", None, "")
-                yield DeviceFacts(self._served(series, model), itself, left, [])
+            # Another import may find no device for it, and book its tokens under any of its names.
+            series = self._served(self._labelled(home, model.pod, model.labels), model)
+            ran = max(model.start_ms, self._window.start_ms), min(model.end_ms, self._window.end_ms)
+            names = {name.lower(): name for name in (*self._host_names[model], series.host)}
+            for host in names.values() if model.totals and ran[0] < ran[1] else ():
+                itself = DeviceName(host, home.site or None, "", None, "")
+                own_facts = left if host == series.host else []
+                yield DeviceFacts(series._replace(host=host), itself, own_facts, [], counted=ran)
         self._hosts.clear()  # the samples, which take far more room than their facts
 
-    def _held(self, device: ScrapedDevice, holder: Hashable, size: int) -> Series:
-        own = [s for (_, pod), some in device.holders.items() if pod == holder for s in some]
-        free = [s for (_, pod), some in device.holders.items() if pod == NOBODY for s in some]
-        labels = {k: v for each in reversed(own or free) for k, v in each.labels.items()}
+    def _held(self, device: ScrapedDevice, holding: Holding, size: int) -> Series:
+        holder = holding.holder
         pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
-        series = self._labelled(device.machine, pod, labels, self._pod_labels.get(pod, {}))
+        series = self._labelled(device.machine, pod, dict(holding.labels))
         name = device.unit.accelerator or "unknown"
         return series._replace(accelerator=name, host_devices=size)
 
-    def _labelled(
-        self, machine: ScrapedHost, pod: Pod, labels: SeriesLabels, of_pod: SeriesLabels
-    ) -> Series:
-        names = self._window.labels
+    def _labelled(self, machine: ScrapedHost, pod: Pod, labels: SeriesLabels) -> Series:
+        names, of_pod = self._window.labels, self._pod_labels.get(pod, {})
         workload = names.get(of_pod, "workload") or names.get(labels, "workload")
         own = {"namespace": pod.namespace * bool(pod.name), "user": labels.get("job_user", "")}
         return Series(
@@ -246,8 +263,8 @@ def _by_model(holding: Holding, models: list[ServedModel]) -> Iterator[Holding]:
         shared = zip(holding.gaps, of_gaps.tolist(), strict=True)
         gaps = [(start, end, share * part) for (start, end, share), part in shared if part]
         yield Holding(
-            holding.holder, holding.starts[keep], holding.ends[keep], (holding.share * parts)[keep],
-            holding.readings[:, keep], gaps,
+            holding.holder, holding.labels, holding.starts[keep], holding.ends[keep],
+            (holding.share * parts)[keep], holding.readings[:, keep], gaps,
         )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
-from fleet_collector.ingest.prometheus.window import LONGEST_INTERVAL_MS
+from fleet_collector.ingest.prometheus.window import FEW_SAMPLES, LONGEST_INTERVAL_MS
 
 Mask = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
@@ -20,8 +20,9 @@ _LATE = 1.5  # intervals, after which a scrape was missed
 _NEIGHBOURS = 5
 # A sample is stamped when its scrape begins, so two scrapers' may be this far out of order.
 _SKEW_MS = 10_000
+_LAG_MS = 120_000  # how old a reading may be that came through a cache or a relay
 _SLIGHT = 7 / 8  # a counter that has just started again is not yet this near its old value
-# Counters that start again this often are those of several processes behind one address.
+# Counters that fall and leap back this often are those of several processes behind one address.
 _ERRATIC_FALLS, _ERRATIC_SCRAPES = 3, 30
 
 
@@ -116,7 +117,7 @@ def _timeline(distinct: tuple[bytes, ...], usual_ms: int) -> ScrapeTimes:
     times, *others = (np.frombuffer(t, np.int64) for t in sorted(distinct, key=len, reverse=True))
     intervals = _intervals(times, usual_ms)
     for other in others:
-        own = _intervals(other, usual_ms)
+        own = _intervals(other, int(np.median(intervals)))
         new = 2 * abs(times[_nearest(times, other)] - other) >= own
         if new.any():
             times, intervals = np.append(times, other[new]), np.append(intervals, own[new])
@@ -145,8 +146,21 @@ def _nearest(times: Times, to: Times) -> Indexes:
     return middles.searchsorted(2 * to)
 
 
+def disagree(one: RawSeries, other: RawSeries) -> bool:
+    """Tell whether two series cannot be of one counter, since most readings are out of order."""
+    before = one.times.searchsorted(other.times - _LAG_MS, "right") - 1
+    after = one.times.searchsorted(other.times + _LAG_MS)
+    between = (before >= 0) & (after < len(one.times))
+    low, high = one.values[before[between]], one.values[after[between]]
+    rising, values = low <= high, other.values[between]
+    # A series with a long gap may have started again in it, and passed its old value.
+    rising &= one.times[after[between]] - one.times[before[between]] <= 2 * LONGEST_INTERVAL_MS
+    outside = (rising & ((values < low) | (values > high))).sum()
+    return bool(outside >= FEW_SAMPLES and 2 * outside > rising.sum())
+
+
 def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
-    """Return one counter as if it had never started again, or None if it does so all the time."""
+    """Return one counter as if it had never started again, or None if it is several in turn."""
     if len(copies) == 1 and (copies[0].values[1:] >= copies[0].values[:-1]).all():
         return copies[0].times, np.rint(copies[0].values)
     times = np.concatenate([each.times for each in copies])
@@ -158,7 +172,9 @@ def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
     falls = np.flatnonzero(values[1:] < values[:-1])
     steep = fell[falls + 1] & (values[falls + 1] < _SLIGHT * values[falls])
     resets = falls[steep | (times[falls + 1] - times[falls] > _SKEW_MS)]
-    apart = resets[_ERRATIC_FALLS - 1 :] - resets[: 1 - _ERRATIC_FALLS]
+    steps = np.diff(values)
+    leaps = resets[2 * np.maximum.reduceat(steps, resets) >= -steps[resets]]
+    apart = leaps[_ERRATIC_FALLS - 1 :] - leaps[: 1 - _ERRATIC_FALLS]
     if (apart < _ERRATIC_SCRAPES).any():
         return None
     lost = np.zeros(len(values))

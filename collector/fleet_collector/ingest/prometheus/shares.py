@@ -4,17 +4,21 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
-from fleet_collector.ingest.prometheus.client import Times, Values
+from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
 from fleet_collector.ingest.prometheus.devices import NOBODY, ScrapedDevice
 from fleet_collector.ingest.prometheus.scrapes import Pieces, ScrapeTimes, ratio, timeline
 from fleet_collector.ingest.prometheus.window import QueryWindow
+from fleet_core.labels import Labels
+from fleet_core.metrics.labels import MEANINGS
 
 # The part of a device that a holder has at some times, where its exporter names none.
 Tenant = Callable[[Times], Values]
 _Held = dict[Hashable, dict[str, Values]]
+_Payer = tuple[Hashable, Labels]  # a holder, and the labels that the device had meanwhile
 
 _LEAST_SHARE = 1e-9
 # Drivers give larger numbers for "unknown". No watts at all is a missing sensor.
@@ -26,6 +30,7 @@ class Holding:
     """What one holder had of one device. Each array has an entry for each piece of time."""
 
     holder: Hashable
+    labels: Labels  # those of the device's series that a fact keeps
     starts: Times
     ends: Times
     share: Values
@@ -39,7 +44,7 @@ def divide(
 ) -> Iterator[Holding]:
     """Yield a device's holdings, cut at the grid, at gaps and where it changes hands."""
     scrapes = timeline(device.series, device.interval_ms)
-    times, held = scrapes.times, _holders(device, scrapes, tenants)
+    times, (held, nobody) = scrapes.times, _payers(window, device, scrapes, tenants)
     changes = [times[1:][s[1:] != s[:-1]] for parts in held.values() for s in parts.values()]
     inside = [t for each in changes for t in each.tolist() if grid[0] < t < grid[-1]]
     pieces = scrapes.pieces(np.union1d(grid, inside) if inside else grid)
@@ -53,7 +58,7 @@ def divide(
     if len(peak) and not any(covered.any() for _, covered in utilizations.values()):
         window.noticed.note("slices" if any(device.shares) else "utilization", device.label)
 
-    gaps = _gaps(window, device, scrapes, held)
+    gaps = _gaps(window, device, scrapes, held, nobody)
     for holder in dict.fromkeys((*held, *gaps)):
         share, busy, observed = np.zeros((3, len(peak)))
         for part, shares in held.get(holder, {}).items():
@@ -68,12 +73,16 @@ def divide(
         keep = share > _LEAST_SHARE
         if holder in gaps or keep.any():
             spans = pieces.starts[keep], pieces.ends[keep]
-            yield Holding(holder, *spans, share[keep], readings[:, keep], gaps.get(holder, []))
+            yield Holding(*holder, *spans, share[keep], readings[:, keep], gaps.get(holder, []))
 
 
 def _gaps(
-    window: QueryWindow, device: ScrapedDevice, scrapes: ScrapeTimes, held: _Held
-) -> dict[Hashable, list[tuple[int, int, float]]]:
+    window: QueryWindow,
+    device: ScrapedDevice,
+    scrapes: ScrapeTimes,
+    held: Mapping[_Payer, dict[str, Values]],
+    nobody: _Payer,
+) -> dict[_Payer, list[tuple[int, int, float]]]:
     """Return the gaps that end in this window. Whoever held the device on both sides pays."""
     found = defaultdict(list)
     for at in scrapes.gaps.tolist():
@@ -88,12 +97,44 @@ def _gaps(
         shares = {
             holder: float(min(sum(each[side] for each in parts.values()) for side in (at, at + 1)))
             for holder, parts in held.items()
-            if holder != NOBODY
+            if holder != nobody
         }
-        for holder, share in (shares | {NOBODY: 1 - sum(shares.values())}).items():
+        for holder, share in (shares | {nobody: 1 - sum(shares.values())}).items():
             if share > _LEAST_SHARE:
                 found[holder].append((max(start, window.since_ms), min(end, window.end_ms), share))
     return found
+
+
+def _payers(
+    window: QueryWindow,
+    device: ScrapedDevice,
+    scrapes: ScrapeTimes,
+    tenants: Mapping[Hashable, Tenant],
+) -> tuple[dict[_Payer, dict[str, Values]], _Payer]:
+    """Return holders' shares apart wherever their labels differ, and who has what nobody holds."""
+    chosen = window.labels.chosen
+    of_work = {"job_user", chosen.get("workload", "")}
+    kept = {*MEANINGS["rack"], *MEANINGS["team"], *chosen.values(), *of_work}
+    groups: dict[Hashable, dict[Labels, list[RawSeries]]] = defaultdict(lambda: defaultdict(list))
+    for (_, pod), some in device.holders.items():
+        for each in some:
+            labels = tuple((key, each.labels[key]) for key in sorted(kept & each.labels.keys()))
+            groups[pod][labels].append(each)
+    common = set.intersection(*(set(labels) for own in groups.values() for labels in own))
+    lasting = tuple(sorted(pair for pair in common if pair[0] not in of_work))
+    found: dict[_Payer, dict[str, Values]] = defaultdict(dict)
+    for holder, parts in _holders(device, scrapes, tenants).items():
+        own = groups.get(holder) or groups.get(NOBODY) or {lasting: []}
+        if len(own) == 1:
+            found[holder, next(iter(own))] = parts
+            continue
+        present = ~np.isnan([scrapes.values(series) for series in own.values()])
+        for pattern in np.unique(present, axis=1).T:
+            pairs = [pair for labels in compress(own, pattern) for pair in labels]
+            shares = found[holder, tuple(sorted(dict([*lasting, *reversed(pairs)]).items()))]
+            for part, share in parts.items():
+                shares[part] = shares.get(part, 0) + share * (pattern == present.T).all(1)
+    return found, (NOBODY, lasting)
 
 
 def _holders(

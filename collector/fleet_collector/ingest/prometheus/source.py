@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
+from fleet_collector.ingest.booking import Booked, Booking
 from fleet_collector.ingest.prometheus.client import PrometheusClient, selector
 from fleet_collector.ingest.prometheus.facts import FACT_MS, DeviceFacts, ScrapedFleet
 from fleet_collector.ingest.prometheus.noticed import Noticed
@@ -116,7 +118,20 @@ class PrometheusSource:
         self._length_ms = max(_STEP_MS, int(length) // _STEP_MS * _STEP_MS)
 
 
-def labelled(
+def book_host(
+    ledger: Ledger, booking: Booking, host: str, found: list[DeviceFacts]
+) -> tuple[Labelled, Booked, Booked]:
+    """Book a host's window. Return its readings, and what came of them and of its gaps."""
+    observed = _labelled(ledger, found, attrgetter("observed"))
+    booked = booking.book(host, observed)
+    gaps = booking.book(host, _labelled(ledger, found, attrgetter("gaps")), gap=True)
+    for each in found:
+        if each.counted:
+            booking.hold(ledger.devices.id(each.device), *each.counted)
+    return observed, booked, gaps
+
+
+def _labelled(
     ledger: Ledger, found: list[DeviceFacts], pick: Callable[[DeviceFacts], list[Fact]]
 ) -> Labelled:
     """Return some of a host's facts as the ledger takes them. Call it in a transaction."""

@@ -12,6 +12,8 @@ from fleet_core.units import DAY, HOUR, MINUTE
 # A series that is scraped less often than this has gaps, as it has for Prometheus itself.
 LONGEST_INTERVAL_MS = 5 * MINUTE * 1000
 MARGIN_MS = 8 * MINUTE * 1000  # read on each side, to see how the samples at the edges go on
+FEW_SAMPLES = 4  # fewer do not show their interval
+_EARLIER_SAMPLES = 60
 
 
 @dataclass
@@ -55,12 +57,13 @@ class QueryWindow:
         labels: tuple[str, ...],
         identity: Callable[[SeriesLabels], Hashable],
     ) -> list[RawSeries]:
-        """Return the last samples before the margin of series that begin after the start.
+        """Return the last samples before the margin of series that it says too little of.
 
         They are looked for by the first of `labels` that each has, and in the last hours first.
         """
         wanted = {identity(each): each for each in late}
         found: list[RawSeries] = []
+        kept = slice(-_EARLIER_SAMPLES, None)
         end_ms = self.start_ms - MARGIN_MS
         for back_ms in (2 * HOUR * 1000, max(DAY * 1000, self.longest_gap_ms) + MARGIN_MS):
             values = defaultdict(set)
@@ -69,7 +72,7 @@ class QueryWindow:
                 values[label].add(each.get(label, ""))
             span, end_ms = (self.start_ms - back_ms, end_ms), self.start_ms - back_ms
             found += [
-                RawSeries(series.labels, series.times[-8:].copy(), series.values[-8:].copy())
+                RawSeries(series.labels, series.times[kept].copy(), series.values[kept].copy())
                 for label, among in values.items()
                 for series in self.client.read_among(
                     name, label, among, (matchers, self.selector), *span
