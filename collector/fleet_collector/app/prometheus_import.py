@@ -112,6 +112,11 @@ def import_prometheus(
             importer.settings, importer.tables, ledger, Request(*held.quarter_hours, by=by)
         )
     missing = cursor.noticed.missing(server.bill_gaps)
+    missing += [
+        f"No series has the label {label}, which was chosen for {meaning}; check its spelling."
+        for meaning, label in server.labels.items()
+        if label and client.labels and label not in client.labels
+    ]
     if (began := round((held.since or 0) * 1000)) > cursor.since_ms + _LATE_MS:
         missing.insert(
             0,

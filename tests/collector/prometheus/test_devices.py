@@ -60,7 +60,10 @@ def test_the_mapping_can_be_overridden_and_the_series_narrowed(case):
         dcgm(AN_HOUR, host="h2", box="other", env="test"),
     )
     mapping = ("--map", "host=box", "--map", "workload=app", "--map", "cost_centre=cc")
-    case.imports(*mapping, "--selector", '{env=~"pr.*"}', "--site", "ams", "--team", "ml")
+    mapping += ("--map", "rack=rak", "--selector", '{env=~"pr.*"}')
+    missing = case.imports(*mapping, "--site", "ams", "--team", "ml")["missing"]
+    (unseen,) = (line for line in missing if "No series has" in line)
+    assert "label rak, which was chosen for rack" in unseen
     (row,) = case.report("--by", "host,workload,cost_centre,site,team")["rows"]
     labels = [row[key] for key in ("host", "workload", "cost_centre", "site", "team")]
     assert labels == ["right", "ranker", "cc-7", "ams", "ml"]

@@ -230,3 +230,11 @@ def test_tokens_count_once_when_only_one_import_finds_their_devices(case, node):
     case.run("imports", "undo", 1)
     case.imports()
     assert (tokens(case)[0], list(case.by("host"))) == (3570, ["h1"])
+
+
+@pytest.mark.parametrize(("old", "counted"), [(10**9, 3570), (0, 3570 + 1770)])
+def test_a_slight_fall_is_a_restart_only_if_that_much_could_be_served(case, old, counted):
+    counter = old + AN_HOUR - 50 * (AN_HOUR == 1800)
+    case.has(dcgm(AN_HOUR), vllm(AN_HOUR, counter))
+    case.imports()
+    assert tokens(case)[0] == counted

@@ -89,6 +89,7 @@ class PrometheusClient:
     def __init__(self, settings: PrometheusSettings, tries: int) -> None:
         self.address = redact(settings.url)
         self.queries = self.samples = self._timeouts = 0
+        self.labels: set[str] = set()  # that any series read has had
         self._settings, self._tries = settings, tries
         self._closed = threading.Event()
         # The series of one target have the same times, which are kept once.
@@ -211,6 +212,7 @@ class PrometheusClient:
             first, after = times.searchsorted((start_ms, end_ms), "right")
             if first < after:
                 result.metric.pop("__name__", None)
+                self.labels.update(result.metric)
                 key = times[first:after].tobytes()
                 shared = self._times.get(key)
                 if shared is None:

@@ -22,6 +22,7 @@ _NEIGHBOURS = 5
 _SKEW_MS = 10_000
 _LAG_MS = 120_000  # how old a reading may be that came through a cache or a relay
 _SLIGHT = 7 / 8  # a counter that has just started again is not yet this near its old value
+_MOST_A_MS = 100  # tokens, by which it may be back near that value all the same
 # Counters that fall and leap back this often are those of several processes behind one address.
 _ERRATIC_FALLS, _ERRATIC_SCRAPES = 3, 30
 
@@ -177,6 +178,8 @@ def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
     apart = leaps[_ERRATIC_FALLS - 1 :] - leaps[: 1 - _ERRATIC_FALLS]
     if (apart < _ERRATIC_SCRAPES).any():
         return None
+    near = values[resets + 1] >= _SLIGHT * values[resets]
+    resets = resets[~near | (values[resets + 1] <= _MOST_A_MS * np.diff(times)[resets])]
     lost = np.zeros(len(values))
     lost[resets + 1] = values[resets]
     return times, np.maximum.accumulate(values + lost.cumsum())
