@@ -39,6 +39,7 @@ _RESERVED = re.compile(
 )
 
 
+@functools.lru_cache(256)
 def spell_key(text: str) -> str:
     """Return a dimension's name in snake case: 'Cost Centre' and 'cost-centre' are one."""
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")

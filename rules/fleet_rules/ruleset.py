@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
-from fleet_core.labels import check_dimensions
+from fleet_core.labels import check_dimensions, spell_key
 from fleet_core.settings import Duration, Percentage, Section
 from fleet_rules import documents
 from fleet_rules.documents import LocatedMapping
@@ -68,7 +68,8 @@ class RuleSet:
 
     def alert_labels(self, known: Sequence[str]) -> list[str]:
         """Return what alerts can be selected by: the `known` dimensions, and what rules add."""
-        return [*known, *ALERT_LABELS, *(name for rule in self.rules for name in rule.labels)]
+        added = (spell_key(name) for rule in self.rules for name in rule.labels)
+        return [*known, *ALERT_LABELS, *added]
 
     def warning(self, place: object) -> str:
         """Return 'what is dropped; the fix', or nothing."""

@@ -46,7 +46,8 @@ def selects(selector: Mapping[str, tuple[str, ...]], labels: Mapping[str, str]) 
     A label that is absent reads as empty, and as `unassigned`.
     """
     for name, patterns in selector.items():
-        value = labels.get(name, "")
+        if (value := labels.get(name)) is None:  # a rule's own labels are spelt as it has them
+            value = next((labels[key] for key in labels if spell_key(key) == name), "")
         if value not in patterns and not any(
             _fits(pattern, value.casefold()) or (pattern == UNASSIGNED and not value)
             for pattern in map(str.casefold, patterns)

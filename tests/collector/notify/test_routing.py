@@ -40,6 +40,8 @@ PAGERDUTY = {"type": "pagerduty", "routing_key": ROUTING_KEY}
         ({"teams": ["ads"]}, alert(), "off"),
         ({"teams": ["ads"]}, alert(labels={}), "off"),
         ({"teams": ["unassigned"]}, alert(labels={}), "immediate"),
+        ({"match": {"OnCall": "dba"}}, alert(labels={"OnCall": "dba"}), "immediate"),
+        ({"match": {"OnCall": "dba"}}, alert(labels={"OnCall": "web"}), "off"),
         ({}, finding("chat", 1), "digest"),
         ({"severities": ["critical"]}, finding("chat", 1), "off"),
         ({"severities": [], "findings": "digest"}, finding("chat", 1), "digest"),
