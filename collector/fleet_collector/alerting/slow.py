@@ -1,4 +1,7 @@
-"""The subjects of slow rules, from the ledger."""
+"""The subjects of slow rules, from the ledger.
+
+Rules about days of traffic leave out the open quarter hour, which would be priced just for them.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -51,7 +54,7 @@ def _spends(question: SlowQuery) -> SlowResult:
     found: dict[queries.Key, list[Spend | None]] = {}
     own: dict[queries.Key, list[dict[str, str]]] = defaultdict(list)
     for age in range(rule.baseline + 1):
-        end = question.until - age * rule.window
+        end = periods.floor(question.until) - age * rule.window
         books = queries.by_account(
             question.ledger, end - rule.window, end, fields=_TOKEN_FIELDS, pooled=True
         )
@@ -142,7 +145,7 @@ def _advice(question: SlowQuery) -> SlowResult:
     from fleet_collector.analysis.advising import service as advising  # reports do not need it
 
     _, ledger, tables, settings, since, until = question
-    subjects = advising.subjects(ledger, tables, settings.advisor, since, until)
+    subjects = advising.subjects(ledger, tables, settings.advisor, since, periods.floor(until))
     found = saving_points([each.value for each in subjects]) if subjects else ()
     return SlowResult(
         subjects, [InfluxPoint(name, tags, dict(fields), until) for name, tags, fields in found]

@@ -83,7 +83,7 @@ def table_doubts(
     if not (held := periods.extent(ledger)):
         return []
     fleet = labels.examples(ledger, (*tables.label_keys, *asked))
-    return doubts(tables, fleet, min(until, held[1]) - 1)
+    return doubts(tables, fleet, min(until, held[1]) - 1, ledger.tariffs())
 
 
 def _fleet(ledger: Ledger) -> Iterator[tuple[Series, int]]:

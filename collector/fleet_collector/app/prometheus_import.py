@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -78,8 +77,6 @@ def import_prometheus(
     source = PrometheusSource(server, importer.tables.catalogue, stand_ins)
     client, terms = source.client, importer.tables.terms
     fine = bool(importer.tables.racks)  # a rack is over its budget within minutes
-    # Millions of short-lived tuples are made, and no cycles; frequent sweeps would find nothing.
-    gc.set_threshold(50_000, 20, 100)
     with contextlib.closing(client), importer.open() as ledger:
         batch, cursor = _unfinished(ledger, client.address, command)
         resumed, cursor = bool(cursor), cursor or _Cursor(command, since_ms, since_ms)

@@ -46,11 +46,11 @@ class Booking:
         `gap` marks time that is billed without having been observed. `new` promises that the time
         is new to the ledger, and that the caller records its coverage.
         """
-        claim = LIVE if new else self._batch.claim(gap=gap)
-        labelled, won_s, lost_s = (
-            (labelled, 0.0, 0.0) if new else self._claim(host, labelled, claim)
-        )
-        if claim == LIVE:
+        claim, won_s, lost_s = LIVE, 0.0, 0.0
+        if not new:
+            claim = self._batch.claim(gap=gap)
+            labelled, won_s, lost_s = self._claim(host, labelled, claim)
+        if new or claim == LIVE:
             return Booked([self._sum(series, each) for series, each in labelled], won_s, lost_s)
         self._store(host, labelled, claim)
         return Booked([], won_s, lost_s)

@@ -17,18 +17,23 @@ from fleet_cost.usage import Series
 _MAX_HINTS = 10  # each compares a name with all the known ones
 
 
-def doubts(tables: Tables, fleet: Iterable[Series], at: float) -> list[str]:
-    """Return what looks wrong in the rows that hold at a time, given every known series."""
-    seen = _Seen(tables, fleet, at)
+def doubts(
+    tables: Tables, fleet: Iterable[Series], at: float, in_use: Tariffs | None = None
+) -> list[str]:
+    """Return what looks wrong in the rows that hold at a time, given every known series.
+
+    Tariffs that are `in_use` save looking each series up again, if they are of these tables.
+    """
+    lookup = in_use if in_use and in_use.terms == tables.terms else Tariffs(tables.terms)
+    seen = _Seen(tables, lookup, fleet, at)
     if not seen.tariffs:
         return []
     return [*seen.unused_prices(), *seen.unused_names(), *seen.ambiguous_hosts(), *seen.twins()]
 
 
 class _Seen:
-    def __init__(self, tables: Tables, fleet: Iterable[Series], at: float) -> None:
-        self._tables, self._at = tables, at
-        self._lookup = Tariffs(tables.terms)
+    def __init__(self, tables: Tables, lookup: Tariffs, fleet: Iterable[Series], at: float) -> None:
+        self._tables, self._lookup, self._at = tables, lookup, at
         self.tariffs = [self._lookup.of(series, at) for series in fleet]
         self._accounts = {tariff.account for tariff in self.tariffs}
         pools = self._lookup.pools(at).values()

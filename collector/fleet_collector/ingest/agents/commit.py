@@ -113,6 +113,9 @@ class Commit:
             for closed in each.close_runs():
                 self._changed[each.name, closed.epoch] = (each, closed)
         self._bill_gap(origin, host, sample, devices)
+        if not coverage.live_after(self._ledger, twins, sample.start_ms):
+            stream.run = Run(sample.start_ms, sample.end_ms, devices)
+            return self._booking.book(host.name, labelled, new=True)
         booked = self._booking.book(host.name, labelled)
         if not coverage.live_after(self._ledger, twins, sample.end_ms):
             stream.run = Run(sample.end_ms, sample.end_ms, devices)

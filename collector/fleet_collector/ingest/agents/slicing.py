@@ -167,12 +167,14 @@ def _divide(whole: Fact, owners: tuple[Owner, ...]) -> list[tuple[int, Fact]]:
 def _count(workload: Workload, kinds: list[list[Fact]]) -> bool:
     """Give a workload's counts to its kinds of accelerator by their time. Tell if it has any."""
     names = _COUNTED_BY_ROLE.get(workload.role, COUNTS)
-    counts = [(name, count) for name in names if (count := getattr(workload, name)) is not None]
     if len(kinds) == 1:
-        first = kinds[0][0]
-        for name, count in counts:
-            setattr(first, name, count)
-        return bool(counts)
+        first, counted = kinds[0][0], False
+        for name in names:
+            if (count := getattr(workload, name)) is not None:
+                setattr(first, name, count)
+                counted = True
+        return counted
+    counts = [(name, count) for name in names if (count := getattr(workload, name)) is not None]
     times = [sum(fact.seconds for fact in facts) for facts in kinds]
     for at, facts in enumerate(kinds):
         begin, end = sum(times[:at]) / sum(times), sum(times[: at + 1]) / sum(times)
