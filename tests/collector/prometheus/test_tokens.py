@@ -238,3 +238,13 @@ def test_a_slight_fall_is_a_restart_only_if_that_much_could_be_served(case, old,
     case.has(dcgm(AN_HOUR), vllm(AN_HOUR, counter))
     case.imports()
     assert tokens(case)[0] == counted
+
+
+def test_replicas_that_reach_different_processes_count_no_earlier_life(case):
+    case.has(
+        dcgm(AN_HOUR),
+        vllm(AN_HOUR, 10**7 + AN_HOUR, prometheus_replica="a"),
+        vllm(AN_HOUR + 9, 10**6 + AN_HOUR, prometheus_replica="b"),
+    )
+    case.imports()
+    assert tokens(case)[0] == 2 * 3570

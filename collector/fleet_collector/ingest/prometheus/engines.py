@@ -150,7 +150,7 @@ def _models(
     role = given if (given := window.labels.get(labels, "role")) in COUNTED_ELSEWHERE else page.role
     began: dict[Hashable, int] = {}
     for name, series in found:
-        for key in ((series.labels.get("job"), each) for each in (name, "")):
+        for key in ((_scraper(window, series), each) for each in (name, "")):
             began[key] = min(began.get(key, series.times[0]), series.times[0])
     for model in sorted(models):
         own = [s for s in page.series if s.model == model]
@@ -171,8 +171,8 @@ def _models(
                 break
             times, totals = total
             # A series that joins a known engine began at zero. Any other may be old.
-            job = min(copies, key=lambda copy: int(copy.times[0])).labels.get("job")
-            if times[0] > began[job, "" if kind.lazy else name]:
+            scraper = _scraper(window, min(copies, key=lambda copy: int(copy.times[0])))
+            if times[0] > began[scraper, "" if kind.lazy else name]:
                 total = np.append(times[0] - 1, times), np.append(0.0, totals)
                 served.start_ms = min(served.start_ms, int(times[0]) - 1)
             served.totals.setdefault(each.figure, []).append(total)
@@ -217,12 +217,15 @@ def _fullest_first(counter: tuple[str, RawSeries]) -> tuple[int, list[tuple[str,
     return -len(labels.keys() & ENGINE_LABELS), sorted(labels.items())
 
 
+def _scraper(window: QueryWindow, series: RawSeries) -> Hashable:
+    return series.labels.get("job"), window.labels.get(series.labels, "replica")
+
+
 def _differ(window: QueryWindow, one: RawSeries, other: RawSeries) -> bool:
     """Tell whether two series are of two counters, which a label not known here tells apart."""
     if disagree(one, other) or disagree(other, one):
         return True
-    scrapers = {(s.labels.get("job"), window.labels.get(s.labels, "replica")) for s in (one, other)}
-    if len(scrapers) > 1:
+    if _scraper(window, one) != _scraper(window, other):
         return False
     _, here, there = np.intersect1d(one.times, other.times, True, True)
     return bool((one.values[here] != other.values[there]).any())
