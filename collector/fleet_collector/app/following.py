@@ -110,13 +110,18 @@ class Follower:
             since_ms, start_ms = map(int, batch.cursor.split())
             return batch.id, since_ms, start_ms
         oldest = target_ms / 1000 - self._pipeline.settings.ledger.max_age
-        imported = [round(each.until * 1000) for each in own if each.until and each.until > oldest]
-        start_ms = max(imported, default=target_ms - _FIRST_MS)
+        # A gap that was open when an import ended is billed from where it began.
+        imported = [
+            (round(each.until * 1000), round(each.since * 1000))
+            for each in own
+            if each.since and each.until and each.until > oldest
+        ]
+        start_ms, since_ms = max(imported, default=(target_ms - _FIRST_MS,) * 2)
         number = batches.begin(ledger, address, FORMAT, self._pipeline.tables.terms)
         with ledger.writing():
-            batches.set_cursor(ledger, number, f"{start_ms} {start_ms}")
+            batches.set_cursor(ledger, number, f"{since_ms} {start_ms}")
         batches.finish(ledger, number)
-        return number, start_ms, start_ms
+        return number, since_ms, start_ms
 
     def _book(
         self, batch: int, window: ReadWindow, by_host: dict[str, list[DeviceFacts]]

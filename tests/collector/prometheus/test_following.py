@@ -175,3 +175,12 @@ async def test_processes_behind_one_address_are_not_multiplied_a_poll_at_a_time(
     case.has(dcgm(times), vllm(times, times + 10**8 * (times % 420 < 210)))
     await Following(case, open_books, gateway).run(8)
     assert case.total()["output_tokens"] is None
+
+
+async def test_a_gap_that_was_open_when_an_import_ended_is_billed_whole(case, open_books, gateway):
+    times = scrapes(0, 2 * HOUR)
+    case.has(dcgm(times), dcgm(scrapes(0, 2 * HOUR, without=[(600, 3000)]), host="h2"))
+    case.url = gateway.url
+    case.imports(until=HOUR / 2)
+    await Following(case, open_books, gateway).run(1)
+    assert case.by("host") == approx({"h1": 1, "h2": 1})

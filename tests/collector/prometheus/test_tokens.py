@@ -248,3 +248,11 @@ def test_replicas_that_reach_different_processes_count_no_earlier_life(case):
     )
     case.imports()
     assert tokens(case)[0] == 2 * 3570
+
+
+def test_two_replicas_agree_on_a_young_engine_that_restarts(case):
+    for replica, times in (("a", scrapes(0, 720, 60)), ("b", scrapes(41, 720, 60))):
+        counter = numpy.where(times < 270, times, (times - 270) * 2)
+        case.has(vllm(times, counter, prometheus_replica=replica))
+    case.imports()
+    assert tokens(case)[0] == 240 + (701 - 270) * 2

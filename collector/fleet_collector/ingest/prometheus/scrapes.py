@@ -152,12 +152,14 @@ def disagree(one: RawSeries, other: RawSeries) -> bool:
     before = one.times.searchsorted(other.times - _LAG_MS, "right") - 1
     after = one.times.searchsorted(other.times + _LAG_MS)
     between = (before >= 0) & (after < len(one.times))
-    low, high = one.values[before[between]], one.values[after[between]]
-    rising, values = low <= high, other.values[between]
-    # A series with a long gap may have started again in it, and passed its old value.
-    rising &= one.times[after[between]] - one.times[before[between]] <= 2 * LONGEST_INTERVAL_MS
-    outside = (rising & ((values < low) | (values > high))).sum()
-    return bool(outside >= FEW_SAMPLES and 2 * outside > rising.sum())
+    before, after, values = before[between], after[between], other.values[between]
+    start, end = one.times[before], one.times[after]
+    falls = np.sort(np.concatenate([s.times[1:][np.diff(s.values) < 0] for s in (one, other)]))
+    # Readings have no order across a restart, which a long gap may hide.
+    steady = falls.searchsorted(start, "right") == falls.searchsorted(end, "right")
+    steady &= end - start <= 2 * LONGEST_INTERVAL_MS
+    outside = (steady & ((values < one.values[before]) | (values > one.values[after]))).sum()
+    return bool(outside >= FEW_SAMPLES and 2 * outside > steady.sum())
 
 
 def running_total(copies: list[RawSeries]) -> tuple[Times, Values] | None:
