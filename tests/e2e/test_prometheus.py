@@ -50,6 +50,8 @@ def test_its_tokens_are_exact_whether_followed_or_imported(tmp_path):
             llama.complete(21, "after a restart")
             wait_for(lambda: scraped(21), "the tokens after the restart")
             wait_for(lambda: counted("-c", config) == llama.usage, "the collector's count")
+            # Its health is stored on a timer, and may still be that of its first seconds.
+            wait_for(lambda: "Problem" not in fleetctl("status", "-c", config).stdout, "its health")
             status = fleetctl("status", "-c", config).stdout
             checks = json.loads(fleetctl("doctor", "-c", config, "--format", "json").stdout)
             assert collector.stop() == 0
