@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint servers bench soak
+.PHONY: demo test lint servers bytecode bench soak
 
 demo: .venv/.installed
 	$(BIN)/fleetctl demo
 
-test: lint servers
+test: lint servers bytecode
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.installed-dev
@@ -18,10 +18,14 @@ lint: .venv/.installed-dev
 servers:
 	scripts/get-servers.sh
 
-bench: .venv/.installed-dev servers
+# Tests start fleetctl hundreds of times. Under PYTHONDONTWRITEBYTECODE each start would compile it.
+bytecode: .venv/.installed-dev
+	$(BIN)/python -m compileall -q agent cli collector core cost rules
+
+bench: servers bytecode
 	$(BIN)/python -m benchmarks
 
-soak: .venv/.installed-dev servers
+soak: servers bytecode
 	$(BIN)/python -m tests.soak
 
 $(BIN)/pip:
