@@ -81,6 +81,18 @@ class Histogram(Struct, frozen=True, gc=False):
     counts: Annotated[tuple[Count, ...], Meta(max_length=MAX_HISTOGRAM_BOUNDS + 1)]
 
 
+class Holder(Struct, omit_defaults=True, frozen=True, gc=False):
+    """The pod or Slurm job to which a scheduler gave devices."""
+
+    scheduler: Label  # kubernetes or slurm
+    id: Label  # the pod's UID or the Slurm job id, the same on each host of a job
+    name: Label = ""  # the pod's or the job's own
+    kind: Label = ""  # of a pod's controller, such as Deployment; the workload has its name
+    started_ms: Millis | None = None
+    slice: Label = ""  # the MIG profile, where it holds one
+    exempt_until_ms: Millis | None = None  # from alerts on held and idle devices
+
+
 class Workload(Struct, omit_defaults=True, gc=False):
     """One model of one deployment on this host, or a job that holds devices.
 
@@ -106,6 +118,7 @@ class Workload(Struct, omit_defaults=True, gc=False):
     queue_depth: Amount | None = None
     kv_cache_fraction: Fraction | None = None
     labels: dict[str, str] = {}  # its own, which beat the host's; bounded as the host's are
+    holder: Holder | None = None  # a workload's pods on one host are then listed one by one
 
 
 class Meter(Struct, omit_defaults=True, gc=False):
