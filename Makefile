@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint servers bytecode bench soak
+.PHONY: demo test test-cluster lint servers bytecode bench soak
 
 demo: .venv/.installed
 	$(BIN)/fleetctl demo
 
 test: lint servers bytecode
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-cluster: servers bytecode
+	scripts/get-servers.sh cluster
+	$(BIN)/pytest tests/cluster
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Fetch the programs that the tests run against, unless they are on PATH already.
 # Servers are unpacked into a cache, not installed, so that no system service starts.
+# With the argument `cluster`, fetch Kubernetes and Slurm instead: 170 MB, and 710 MB on disk.
 set -euo pipefail
 here=$(dirname "$(readlink -f "$0")")
 cache=${TEST_SERVERS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/fleetctl-test}
@@ -22,6 +23,43 @@ own_apt() {
     -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
+unpack() { # into a folder, these packages and what the system lacks of their dependencies
+  local folder=$1
+  shift
+  echo "unpacking $* into $folder"
+  mkdir -p "$cache/apt/lists/partial" "$cache/apt/archives/partial"
+  if own_apt update && own_apt install -y --reinstall --download-only --no-install-recommends "$@"; then
+    for deb in "$cache"/apt/archives/*.deb; do dpkg -x "$deb" "$folder"; done
+  else
+    without "$*"
+  fi
+  rm -rf "$cache/apt"
+}
+
+from_conda_forge() { # into a folder, these packages
+  local folder=$1 conda
+  shift
+  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    "$conda" create -q -y -p "$folder" --override-channels -c conda-forge "$@" >/dev/null || without "$*"
+  else
+    without "$* (put micromamba on PATH)"
+  fi
+}
+
+if [ "${1:-}" = cluster ]; then
+  CI=true
+  [ -x "$cache/kubernetes/bin/kube-apiserver" ] || from_conda_forge "$cache/kubernetes" \
+    kubernetes-server kubernetes-client etcd kubernetes-helm
+  if [ ! -x "$cache/slurm/usr/sbin/slurmd" ]; then
+    unpack "$cache/slurm" slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge
+    # Under the names that Debian's alternatives point to, the daemons ignore their GRES.
+    for name in slurmctld slurmstepd slurmd; do
+      [ -e "$cache/slurm/usr/sbin/$name" ] || ln -s $name-wlm "$cache/slurm/usr/sbin/$name"
+    done
+  fi
+  exit
+fi
+
 packages=()
 have mosquitto || packages+=(mosquitto)
 have mosquitto_sub || packages+=(mosquitto-clients)
@@ -29,16 +67,7 @@ have influxd || packages+=(influxdb)
 for name in victoria-metrics prometheus prometheus-alertmanager prometheus-node-exporter; do
   have "$name" || packages+=("$name")
 done
-if [ ${#packages[@]} -gt 0 ]; then
-  echo "unpacking ${packages[*]} into $root"
-  mkdir -p "$cache/apt/lists/partial" "$cache/apt/archives/partial"
-  if own_apt update && own_apt install -y --download-only --no-install-recommends "${packages[@]}"; then
-    for deb in "$cache"/apt/archives/*.deb; do dpkg -x "$deb" "$root"; done
-  else
-    without "${packages[*]}"
-  fi
-  rm -rf "$cache/apt"
-fi
+[ ${#packages[@]} = 0 ] || unpack "$root" "${packages[@]}"
 
 # Debian's Alertmanager reads its templates from this one path.
 templates=/usr/share/prometheus/alertmanager
@@ -58,12 +87,4 @@ if [ ${#tools[@]} -gt 0 ]; then
   "$here/apt-install.sh" "${tools[@]}" || without "${tools[*]}"
 fi
 
-if ! have llama-server; then
-  conda=$(command -v micromamba || command -v mamba || command -v conda || true)
-  if [ -n "$conda" ]; then
-    "$conda" create -q -y -p "$cache/llama" --override-channels -c conda-forge 'llama.cpp=9222=cpu*' \
-      >/dev/null || without llama.cpp
-  else
-    without "llama.cpp (put llama-server or micromamba on PATH)"
-  fi
-fi
+have llama-server || from_conda_forge "$cache/llama" 'llama.cpp=9222=cpu*'

@@ -34,6 +34,12 @@ def program(*names):
     return found or missing(names[0])
 
 
+def cluster_folder(name):
+    """Return where `make test-cluster` put `kubernetes` or `slurm`. Its absence is a failure."""
+    assert (_CACHE / name).is_dir(), f"{name} is missing; run `make test-cluster`"
+    return _CACHE / name
+
+
 def library_env():
     """Return the environment in which unpacked programs find their libraries."""
     folders = [*_UNPACKED.glob("usr/lib/*-linux-gnu"), *_UNPACKED.glob("lib/*-linux-gnu")]
