@@ -160,6 +160,7 @@ class Sample(Struct, omit_defaults=True, kw_only=True, gc=False):
     # The host's, of the user's own. Decoding folds what is past the limits, and refuses nothing.
     labels: dict[str, str] = {}
     simulated: bool = False
+    drained: bool = False  # cordoned in Kubernetes or drained in Slurm, as for maintenance
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)] = ()
     workloads: Annotated[tuple[Workload, ...], Meta(max_length=MAX_WORKLOADS)] = ()
     meters: Annotated[tuple[Meter, ...], Meta(max_length=16)] = ()
