@@ -1,0 +1,360 @@
+"""What to commit to and how existing commitments are used, from the ledger's own demand.
+
+`plan_commitments` is the whole answer, for `fleetctl commit` and for the advisor.
+`DemandHistory.pools` gives the demand alone, for `size_commitment` at any other price.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from fleet_collector.analysis.sources import LedgerSource, simulated_share
+from fleet_collector.ledger import occupancy, periods
+from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.store import Ledger
+from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_time
+from fleet_cost.advice.policy import Policy
+from fleet_cost.chip_names import covers
+from fleet_cost.commitments import USUAL_FALL, CommitmentSize, DemandStep, size_commitment
+from fleet_cost.pricing import draw_on_pools
+from fleet_cost.tables import Tables
+from fleet_cost.tariffs import Tariff, Tariffs
+from fleet_cost.usage import UNUSED, Account, Series
+from fleet_rules.cycles import whole_cycles
+
+LOOKBACK = 13 * WEEK
+_MONTH = HOURS_PER_MONTH * HOUR
+# A silence up to this long is taken for a night or a long weekend, and a longer one for lost data.
+_LONGEST_PAUSE = 4 * DAY
+_REPLACEABLE = ("on-demand", "list", "unpriced")
+
+
+@dataclass(frozen=True)
+class CommitmentOffer:
+    """What a supplier quotes, and what is asked about it."""
+
+    prices: Mapping[str, float] = field(default_factory=dict)  # by chip or family, before overheads
+    discount: float | None = None  # off the on-demand price, for the chips that have no price
+    term_months: float = 12
+    start: float | None = None  # default: now
+    fall: float = USUAL_FALL
+    devices: int | None = None  # a size to judge, in place of the best one
+
+
+class PooledDemand(NamedTuple):
+    """One chip's demand at one site, over all workloads, without spot devices."""
+
+    accelerator: str
+    site: str
+    steps: list[DemandStep]
+    rate: float | None  # on demand, before overheads; None if some of it has no price
+    tariff: Tariff  # of its largest part, whose `all_in` adds the overheads to any rate
+
+
+class PoolPlan(Struct, frozen=True, kw_only=True):
+    """What to commit to of one chip at one site."""
+
+    accelerator: str
+    site: str
+    mean_devices: float
+    prepaid_devices: float  # how many of those existing terms cover
+    at_list_price: bool
+    quote: str  # where the committed price came from
+    sizing: CommitmentSize | None
+    missing: str = ""  # why there is no sizing: 'history', 'price' or 'quote'
+
+
+class CommitmentUse(Struct, frozen=True, kw_only=True):
+    """A row of capacity.csv. Its use is None if nothing has reported since it began."""
+
+    source: str
+    plan: str
+    accelerator: str
+    site: str
+    host: str
+    team: str
+    devices: int
+    price: float  # per device-hour, with overheads
+    since: str
+    until: str | None
+    days_left: float | None
+    use: float | None  # the part of its hours that devices drew on
+    coverage: float | None  # the part of the matching devices' hours that it covered
+    unused_cost: float | None  # in the history that was read
+    monthly_unused_cost: float | None
+
+
+class CommitmentPlan(Struct, frozen=True, kw_only=True):
+    """The answer of `fleetctl commit`. Its JSON is a public interface."""
+
+    since: str
+    until: str
+    start: str
+    term_months: float
+    currency: str
+    simulated: bool
+    history_days: float
+    silent_hours: float  # in which nothing reported, which count as no demand
+    monthly_saving: float
+    pools: list[PoolPlan]
+    commitments: list[CommitmentUse]
+
+
+class _Kind(NamedTuple):
+    """Accounts that are alike for sizing."""
+
+    accelerator: str
+    site: str
+    replaceable: bool  # a new commitment could cover it
+    rate: float | None
+    pools: tuple[tuple[int, ...], ...]  # Tariff.pools at each of DemandHistory's moments
+
+
+class DemandHistory:
+    """The whole weeks, or else days, of demand in a range, for a term that begins at `start`."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        tables: Tables,
+        since: float | None,
+        until: float | None,
+        *,
+        start: float,
+        term_months: float,
+        headroom: float,
+    ) -> None:
+        first, last = periods.extent(ledger) or (ledger.clock(), ledger.clock())
+        # The last period counts if the data all but fills it.
+        last += PERIOD / 100
+        self.until = periods.floor(last if until is None else min(last, until))
+        first = max(first, self.until - LOOKBACK if since is None else since)
+        self.since = periods.ceiling(whole_cycles(min(first, self.until), self.until))
+        self._tariffs, self._start = Tariffs(terms := tables.terms), start
+        stored = [p for p in periods.within(ledger, self.since, self.until) if p.latest > p.start]
+        # A compacted day hides its quiet hours.
+        self._reported = [period for period in stored if period.seconds == PERIOD]
+        edges = [self.since, *(at for p in stored for at in (p.start, p.end)), self.until]
+        self.silent = [
+            at
+            for begin, end in list(pairwise(edges))[::2]
+            if stored and end - begin <= _LONGEST_PAUSE
+            for at in range(begin, end, PERIOD)
+        ]
+        self.starts = sorted([*self.silent, *(period.start for period in self._reported)])
+        changes = {at for pool in terms.capacity for at in (pool.since, pool.until) if at}
+        self._past = sorted({self.since, *(at for at in changes if self.since < at < self.until)})
+        signed = {p.since for p in terms.capacity if 0 < p.since - start < term_months * _MONTH}
+        self._moments = [*self._past, start, *sorted(signed)]
+        by_host = any(row.host for row in (*terms.prices, *terms.capacity))
+        by_host |= any(row.per == "host-hour" for row in terms.prices)
+        self._host_devices = occupancy.devices_by_host(ledger) if by_host else {}
+        self._tariff_of: dict[_Kind, Tariff] = {}
+        self._seconds = occupancy.device_seconds(
+            ledger, self._reported, self._kind_of, headroom, by_host=by_host
+        )
+
+    def _kind_of(self, account: Account) -> _Kind | None:
+        if not account.accelerator or account.output == UNUSED:
+            return None
+        series = Series(
+            *(account.host, account.site, account.rack, account.team, account.accelerator),
+            host_devices=self._host_devices.get(account.host, 1),
+            workload=account.workload,
+            workload_team=account.team,
+            workload_labels=account.labels,
+        )
+        tariff, spot = self._tariffs.of(series, self._start), account.plan == "spot"
+        kind = _Kind(
+            account.accelerator,
+            account.site,
+            tariff.plan in _REPLACEABLE and not spot,
+            tariff.rate,
+            tuple(() if spot else self._tariffs.of(series, at).pools for at in self._moments),
+        )
+        self._tariff_of[kind] = tariff
+        return kind
+
+    def _replay(
+        self, moment: int, starts: list[int]
+    ) -> Iterator[tuple[int, _Kind, float, float, list[tuple[int, float]]]]:
+        """Yield each kind's time billed and needed, and the part of it that each pool covers."""
+        capacity = self._tariffs.pools(self._moments[moment])
+        numbers = {id(pool): number for number, pool in capacity.items()}
+        for start in starts:
+            kinds = self._seconds.get(start, {})
+            demand: dict[tuple[int, ...], float] = defaultdict(float)
+            for kind, (billed, _) in kinds.items():
+                demand[kind.pools[moment]] += billed
+            cover, _ = draw_on_pools(capacity, PERIOD, demand)
+            for kind, (billed, needed) in kinds.items():
+                parts = [(numbers[id(p)], part) for p, part in cover.get(kind.pools[moment], ())]
+                # A correction leaves specks behind in the pooled books.
+                if billed > 1e-3:
+                    yield start, kind, billed, needed, parts
+
+    def pools(self) -> list[PooledDemand]:
+        """Return the demand by chip and site, net of the most that is signed for in the term."""
+        found: dict[tuple[str, str], tuple[float, PooledDemand]] = {}
+        for moment in range(len(self._past), len(self._moments)):
+            for pool in self._pools_at(moment):
+                prepaid = sum(step.prepaid for step in pool.steps)
+                if prepaid > found.get(pool[:2], (-1,))[0]:
+                    found[pool[:2]] = prepaid, pool
+        return [found[key][1] for key in sorted(found)]
+
+    def _pools_at(self, moment: int) -> Iterator[PooledDemand]:
+        sums: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(dict)
+        weights: dict[tuple[str, str], dict[_Kind, float]] = defaultdict(lambda: defaultdict(float))
+        for start, kind, billed, needed, parts in self._replay(moment, self.starts):
+            if kind.replaceable:
+                prepaid = billed * sum(part for _, part in parts)
+                row = sums[kind[:2]].setdefault(start, [0.0, 0.0, 0.0])
+                for at, seconds in enumerate((billed, prepaid, needed)):
+                    row[at] += seconds / PERIOD
+                # The price that counts is that of the time left on demand, if any is.
+                weights[kind[:2]][kind] += billed - prepaid * (1 - 1e-9)
+        for key, rows in sums.items():
+            steps = [DemandStep(at, PERIOD, *rows.get(at, (0.0, 0.0, 0.0))) for at in self.starts]
+            weight, whole = weights[key], sum(weights[key].values())
+            rate = sum((kind.rate or 0) * part for kind, part in weight.items()) / whole
+            unpriced = sum(part for kind, part in weight.items() if kind.rate is None) / whole
+            tariff = self._tariff_of[max(weight, key=weight.__getitem__)]
+            yield PooledDemand(*key, steps, rate if rate and unpriced < 1e-6 else None, tariff)
+
+    def commitments(self, now: float) -> list[CommitmentUse]:
+        """Return how the capacity that has not ended was used, the first to end first."""
+        held: dict[int, float] = defaultdict(float)
+        drawn: dict[int, float] = defaultdict(float)
+        matching: dict[int, float] = defaultdict(float)
+        for moment, (begin, end) in enumerate(pairwise([*self._past, self.until])):
+            starts = [period.start for period in self._reported if begin <= period.start < end]
+            for number in self._tariffs.pools(begin):
+                held[number] += len(starts) * PERIOD
+            for _, _, billed, _, parts in self._replay(moment, starts):
+                for number, part in parts:
+                    drawn[number] += billed * part
+                    matching[number] += billed
+        rows = []
+        for number, pool in enumerate(self._tariffs.terms.capacity):
+            if pool.until and pool.until <= now:
+                continue
+            price = self._tariffs.of_unused(pool, max(now, pool.since)).all_in(pool.rate)
+            seconds = held[number]
+            use = min(1.0, drawn[number] / (seconds * pool.count)) if seconds else None
+            wasted = None if use is None else (1 - use) * pool.count * price
+            rows.append(
+                CommitmentUse(
+                    source=pool.source,
+                    plan=pool.plan,
+                    accelerator=pool.accelerator,
+                    site=pool.site,
+                    host=pool.host,
+                    team=pool.team,
+                    devices=pool.count,
+                    price=price,
+                    since=format_time(pool.since),
+                    until=format_time(pool.until) if pool.until else None,
+                    days_left=(pool.until - now) / DAY if pool.until else None,
+                    use=use,
+                    coverage=drawn[number] / matching[number] if matching[number] else None,
+                    unused_cost=wasted and wasted * seconds / HOUR,
+                    monthly_unused_cost=wasted and wasted * HOURS_PER_MONTH,
+                )
+            )
+        return sorted(rows, key=lambda row: (row.until is None, row.until or ""))
+
+
+def plan_commitments(
+    ledger: Ledger,
+    tables: Tables,
+    policy: Policy,
+    offer: CommitmentOffer | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> CommitmentPlan:
+    """Return a sizing for each chip and site, the greatest saving first, and the existing terms.
+
+    By default the history is the last 13 weeks, and the offer a year at the policy's discount.
+    """
+    offer = offer or CommitmentOffer()
+    now = ledger.clock() if until is None else min(until, ledger.clock())
+    start = now if offer.start is None else offer.start
+    with ledger.reading():
+        history = DemandHistory(
+            *(ledger, tables, since, until),
+            start=start,
+            term_months=offer.term_months,
+            headroom=policy.headroom,
+        )
+        source = LedgerSource(ledger, tables, ())
+        entries = source.entries(history.since, history.until)
+        simulated = simulated_share(source, history.since, entries) != 0
+    pools = [_plan(pool, offer, tables, policy) for pool in history.pools()]
+    pools.sort(key=lambda pool: -pool.sizing.monthly_saving if pool.sizing else 0)
+    return CommitmentPlan(
+        since=format_time(history.since),
+        until=format_time(history.until),
+        start=format_time(start),
+        term_months=offer.term_months,
+        currency=tables.terms.currency,
+        simulated=simulated,
+        history_days=len(history.starts) * PERIOD / DAY,
+        silent_hours=len(history.silent) * PERIOD / HOUR,
+        monthly_saving=sum(pool.sizing.monthly_saving for pool in pools if pool.sizing),
+        pools=pools,
+        commitments=history.commitments(now),
+    )
+
+
+def _plan(pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Policy) -> PoolPlan:
+    steps, all_in = pool.steps, pool.tariff.all_in
+    price, origin = _quote(pool, offer, tables, policy)
+    sizing, missing = None, ""
+    if len(steps) * PERIOD < DAY - HOUR:
+        missing = "history"
+    elif pool.rate is None:
+        missing = "price"
+    elif price is None:
+        missing = "quote"
+    else:
+        sizing = size_commitment(
+            *(steps, all_in(pool.rate), all_in(price)),
+            term_months=offer.term_months,
+            fall=offer.fall,
+            devices=offer.devices,
+        )
+    return PoolPlan(
+        accelerator=pool.accelerator,
+        site=pool.site,
+        mean_devices=sum(step.devices for step in steps) / len(steps),
+        prepaid_devices=sum(step.prepaid for step in steps) / len(steps),
+        at_list_price=pool.tariff.plan == "list",
+        quote=origin,
+        sizing=sizing,
+        missing=missing,
+    )
+
+
+def _quote(
+    pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Policy
+) -> tuple[float | None, str]:
+    """Return the committed price before overheads, and where it came from."""
+    name, rate = pool.accelerator, pool.rate or 0.0
+    quoted = [key for key in offer.prices if key in ("", name) or covers(key, name)]
+    if quoted:
+        return offer.prices[max(quoted, key=len)], "--price"
+    if offer.discount is not None:
+        return rate * (1 - offer.discount), "--discount"
+    if policy.commitment_discount is not None and offer.term_months == 12:
+        return rate * (1 - policy.commitment_discount), "advisor.commitment_discount"
+    chip = tables.catalogue.find(name) if pool.tariff.plan == "list" else None
+    for each in chip.offers if chip else ():
+        if chip and each.plan == "committed" and each.term == f"{offer.term_months / 12:g}y":
+            listed = chip.list_price(each.provider) or each.usd_per_chip_hour
+            return rate * each.usd_per_chip_hour / listed, f"{each.provider}'s list price"
+    return None, ""
