@@ -170,7 +170,12 @@ CREATE TABLE batch_series (
 INSERT INTO batch_series SELECT id, {FIRST_IMPORTS} FROM series WHERE imported;
 CREATE VIEW series_in_use AS SELECT * FROM series WHERE NOT imported OR EXISTS (
     SELECT 1 FROM batch_series JOIN batches ON batches.id = batch
-    WHERE batch_series.series = series.id AND state = 'booked')
+    WHERE batch_series.series = series.id AND state = 'booked');
+
+CREATE TABLE reconciliations (month TEXT PRIMARY KEY, json BLOB);
+CREATE TABLE invoices (
+    id INTEGER PRIMARY KEY, month TEXT, since INTEGER, until INTEGER, replaced_by INTEGER,
+    digest BLOB, source TEXT, json BLOB)
 """
 
 STEPS = [_VERSION_1, _VERSION_2]
