@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.advisor_fit import all_sources, as_asked, fit, pairs_in, without
-from fleet_cost.throughput.comparison import compare
-from fleet_cost.throughput.published import Measurement
+from benchmarks.advisor_fit import all_sources, fit, pairs_in, without
+from fleet_cost.throughput.estimate import estimate_ratio
+from fleet_cost.throughput.published import Measurement, setup_of
 from fleet_cost.throughput.shipped import read_shipped
 
 UNSEEN = Path(__file__).with_name("advisor_unseen.csv")
@@ -39,17 +39,15 @@ def score_pairs(pairs, calibration):
     """Yield a score for each direction of each like-for-like pair, asked as a user would."""
     for pair in pairs:
         for one, other in (pair, pair[::-1]) if is_like_for_like(*pair) else ():
-            here, there = as_asked(one, other)
-            said = compare(
-                here.job, here.chip, there.chip, here.chips, one.concurrency, calibration
-            )
+            here, there = setup_of(one), setup_of(other)
+            said = estimate_ratio(here, there._replace(job=here.job), calibration).ratio
             truth = other.per_chip / one.per_chip
             yield Score(
                 one,
-                abs(said.throughput_ratio / truth - 1),
+                abs(said.middle / truth - 1),
                 abs(there.chip.bandwidth_gb_s / here.chip.bandwidth_gb_s / truth - 1),
-                said.throughput_ratio_low <= truth <= said.throughput_ratio_high,
-                said.throughput_ratio_high / said.throughput_ratio,
+                said.low <= truth <= said.high,
+                said.high / said.middle,
                 here.chip.vendor != there.chip.vendor,
             )
 

@@ -13,13 +13,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from fleet_cost.throughput.calibration import FILE, Calibration, Spread, causes, covariance
-from fleet_cost.throughput.physics import Parameters, modelled
-from fleet_cost.throughput.published import measurements, nearness, position, setup_of
+from fleet_cost.throughput.calibration import FILE, Calibration, Places, Spread, causes
+from fleet_cost.throughput.estimate import log_ratio
+from fleet_cost.throughput.published import measurements, replica_of, setup_of
+from fleet_cost.throughput.timing import Parameters, stacked, timing
 
 COVERAGE = 0.8
 # How far each parameter may stray from its prior: a standard deviation in natural logarithms.
-PRIOR_SPREAD = Parameters(0.2, 0.1, 0.5, 0.5, 0.15, 0.1, 0.5, 0.7, 0.5, 0.5, 0.4, 0.3, 0.15)
+PRIOR_SPREAD = Parameters(
+    0.2, 0.1, 0.5, 0.5, 0.15, 0.1, 0.4, 0.5, 0.7, 0.7, 0.5, 0.5, 0.4, 0.3, 0.15
+)
 # Standard deviations of errors that belong to one source's software and method, and so say nothing
 # about anybody else's: its own, with one vendor, with one chip, with that chip on like
 # set-ups, in one trial, and in one result.
@@ -29,21 +32,20 @@ UNKNOWN_LEVEL = 10.0
 ROUNDS = 4
 
 
-def _covariance(one, other):
-    here, there = setup_of(one), setup_of(other)
-    near = nearness(position(here), position(there))
-    total = covariance(here.chip, there.chip, near)
-    if one.source == other.source:
-        total += SOURCE**2 + SOURCE_VENDOR**2 * (here.chip.vendor == there.chip.vendor)
-        total += (SOURCE_CHIP**2 + SOURCE_NEAR**2 * near) * (here.chip is there.chip)
-    if one.trial == other.trial:
-        total += (TRIAL if one.input_tokens else UNKNOWN_LEVEL) ** 2
-    return total + NOISE**2 * (one is other)
+def _equal(keys):
+    codes = np.unique([str(key) for key in keys], return_inverse=True)[1]
+    return codes[:, None] == codes
 
 
 @cache
 def _all_covariances():
-    return np.array([[_covariance(a, b) for b in measurements()] for a in measurements()])
+    rows = list(measurements())
+    places = Places.of(rows)
+    own = SOURCE**2 + SOURCE_VENDOR**2 * _equal(places.vendors)
+    own += _equal(places.chips) * (SOURCE_CHIP**2 + SOURCE_NEAR**2 * places.nearness(places))
+    level = np.array([TRIAL if row.input_tokens else UNKNOWN_LEVEL for row in rows])
+    total = places.covariance(places) + own * _equal(row.source for row in rows)
+    return total + level**2 * _equal(row.trial for row in rows) + NOISE**2 * np.eye(len(rows))
 
 
 @cache
@@ -51,7 +53,8 @@ def fit_rates(sources):
     """Return the most probable parameters and corrections given some sources, with no ranges."""
     kept = [index for index, row in enumerate(measurements()) if row.source in sources]
     rows = [measurements()[index] for index in kept]
-    setups = [setup_of(row) for row in rows]
+    demands, batches = zip(*map(replica_of, rows), strict=True)
+    demand, batch = stacked(demands), np.array(batches)[:, None]
     measured = np.log([row.per_chip for row in rows])
     precision = np.linalg.inv(_all_covariances()[np.ix_(kept, kept)])
 
@@ -59,8 +62,7 @@ def fit_rates(sources):
         return Parameters(*map(float, np.array(Parameters()) * np.exp(scores * PRIOR_SPREAD)))
 
     def predict(scores):
-        values = parameters(scores)
-        return np.array([modelled(*setup, values) for setup in setups])
+        return np.log(timing(demand, batch, parameters(scores)).per_chip[:, 0])
 
     # Gauss-Newton, on parameters scaled so that each prior is a standard normal.
     scores, identity = np.zeros(len(PRIOR_SPREAD)), np.eye(len(PRIOR_SPREAD))
@@ -97,21 +99,14 @@ def pairs_in(source, rows=None):
     return [(a, b) for a, b in pairs if a.accelerator != b.accelerator]
 
 
-def as_asked(one, other):
-    """Return a pair as `fleetctl compare` can be asked about it, with one chip count or none."""
-    here, there = setup_of(one), setup_of(other)
-    chips = one.chips if one.chips == other.chips else None
-    return here._replace(chips=chips), there._replace(chips=chips)
-
-
 def fit_spread(sources):
     """Return the widths that best cover each publisher's pairs when it is left out of the fit."""
     errors, sizes, fixed = [], [], []
     for source in sorted(sources):
         blind = fit_rates(without(sources, source))
         for one, other in pairs_in(source):
-            here, there = as_asked(one, other)
-            guess = blind.log_rate(there) - blind.log_rate(here)
+            here, there = setup_of(one), setup_of(other)
+            guess = log_ratio(here, there, blind)
             errors.append(abs(guess - math.log(other.per_chip / one.per_chip)))
             sizes.append(causes(here, there, guess))
             fixed.append(blind.unmeasured_width(here, there))

@@ -22,8 +22,9 @@ from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation, rounded
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.calibration import shipped_calibration
+from fleet_cost.throughput.curves import operating_point
 from fleet_cost.throughput.estimate import Bounded, estimate_ratio
-from fleet_cost.throughput.physics import Job, Replica, has_specs, usual_replica
+from fleet_cost.throughput.physics import Job, has_specs, usual_replica
 from fleet_cost.throughput.published import Setup
 
 # A p95 against the mean that the model gives.
@@ -177,13 +178,11 @@ def best_setup(job: Job, chip: Accelerator, sizes: tuple[int, ...], target: Targ
     """Return the smallest replica that is nearly the most efficient within a latency target."""
     rates: dict[Setup, float] = {}
     for size in sizes:
-        replica = Replica(job, chip, size, shipped_calibration().physics)
         if not job.token_bytes:
             return Setup(job, chip, size)
-        batch = replica.batch_within(target.tpot / _TAIL)
-        if batch is not None and replica.prefill_s * _TAIL <= target.ttft:
-            limit = batch if batch < replica.max_batch else None
-            rates[Setup(job, chip, size, limit)] = replica.per_chip(batch)
+        setup = Setup(job, chip, size, tpot=target.tpot / _TAIL, ttft=target.ttft / _TAIL)
+        if point := operating_point(setup):
+            rates[setup] = point.tokens_per_second_per_chip
     best = max(rates.values(), default=0)
     return next((setup for setup, rate in rates.items() if rate > 0.75 * best), None)
 

@@ -95,6 +95,13 @@ class Accelerator(Struct, frozen=True, kw_only=True):
             prices[""] = median(prices.values())
         return {provider: round(price, 6) for provider, price in prices.items()}
 
+    def price_spread(self) -> list[Offer]:
+        """Return each provider's cheapest offer on each plan and term, the cheapest first."""
+        cheapest: dict[tuple[str, str, str], Offer] = {}
+        for offer in sorted(self.offers, key=lambda offer: offer.usd_per_chip_hour):
+            cheapest.setdefault((offer.provider, offer.plan, offer.term), offer)
+        return list(cheapest.values())
+
     def list_price(self, provider: str = "") -> float | None:
         """Return USD per device-hour at a provider that offers the chip, else the median."""
         prices = self.list_prices()

@@ -11,23 +11,20 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from fleet_cost.catalogue import Accelerator
-from fleet_cost.throughput.physics import Parameters, modelled, specs_of
-from fleet_cost.throughput.published import (
-    Measurement,
-    Setup,
-    measurements,
-    nearness,
-    position,
-    setup_of,
-)
+from fleet_cost.throughput.physics import Job, specs_of
+from fleet_cost.throughput.published import Measurement, Setup, measurements, replica_of, setup_of
 from fleet_cost.throughput.shipped import DATA
+from fleet_cost.throughput.timing import Numbers, Parameters
 
 FILE = DATA / "calibration.json"
 
 # Standard deviations, in natural logarithms, of the errors that carry over between sources.
 _VENDOR, _CHIP, _NEAR = 0.2, 0.1, 0.12
+# Beyond this many requests at once, a replica behaves as it does at full load.
+_SATURATING = 512
 # Half-widths that no held-out pair can teach, since there are none: judgements.
 _UNMEASURED_CHIP = 0.15
 _UNPAIRED_VENDOR = 0.5
@@ -35,10 +32,47 @@ _FINE_MIXTURE = 0.2  # of more experts than Mixtral's eight
 _PAIRED_VENDORS = {"NVIDIA", "AMD"}
 
 
-def covariance(one: Accelerator, other: Accelerator, near: float) -> float:
-    """Return how much of the model's error two set-ups share, in any source."""
-    shared = _VENDOR**2 if one.vendor == other.vendor != "NVIDIA" else 0.0
-    return shared + (_CHIP**2 + _NEAR**2 * near if one.name == other.name else 0.0)
+def position(job: Job, batch: float) -> tuple[float, ...]:
+    """Return coordinates in which a distance of one makes a set-up noticeably different."""
+    if not job.token_bytes:
+        return (100.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    return (
+        math.log(job.model.params_b, 5),
+        math.log(job.model.params_b / job.model.active_params_b, 5),
+        math.log(job.precision.weight_bytes, 4),
+        math.log10(job.input_tokens),
+        math.log10(job.output_tokens),
+        math.log10(min(batch, _SATURATING)),
+    )
+
+
+class Places(NamedTuple):
+    """Set-ups, as the corrections tell them apart. Each field has a row for each."""
+
+    vendors: Numbers
+    chips: Numbers
+    positions: Numbers
+
+    @classmethod
+    def of(cls, rows: list[Measurement]) -> "Places":
+        """Return where some results were measured."""
+        return cls(
+            np.array([setup_of(row).chip.vendor for row in rows]),
+            np.array([row.accelerator for row in rows]),
+            np.array([position(setup_of(row).job, replica_of(row)[1]) for row in rows]),
+        )
+
+    def nearness(self, other: "Places") -> Numbers:
+        """Return, for each of these and each of the others, 1 at one position, falling to 0."""
+        here, there = self.positions, other.positions
+        squares = (here**2).sum(1)[:, None] + (there**2).sum(1) - 2 * here @ there.T
+        return np.exp(-squares / 2)
+
+    def covariance(self, other: "Places") -> Numbers:
+        """Return how much of the model's error each two set-ups share, in any source."""
+        vendor = (self.vendors[:, None] == other.vendors) & (other.vendors != "NVIDIA")
+        chip = self.chips[:, None] == other.chips
+        return _VENDOR**2 * vendor + chip * (_CHIP**2 + _NEAR**2 * self.nearness(other))
 
 
 class Spread(NamedTuple):
@@ -59,7 +93,7 @@ def causes(source: Setup, target: Setup, log_ratio: float) -> Spread:
     return Spread(1, math.dist(here, there), departure, source.chip.vendor != target.chip.vendor)
 
 
-class Calibration(msgspec.Struct, frozen=True, dict=True):
+class Calibration(msgspec.Struct, frozen=True, dict=True, eq=False):
     """Fitted parameters, each measurement's weight in corrections, and the ranges' widths."""
 
     parameters: dict[str, float]
@@ -77,22 +111,16 @@ class Calibration(msgspec.Struct, frozen=True, dict=True):
         return [row for row in measurements() if row.id in self.weights]
 
     @cached_property
-    def _points(self) -> list[tuple[Accelerator, tuple[float, ...], float]]:
-        setups = [(setup_of(row), self.weights[row.id]) for row in self.rows]
-        return [(setup.chip, position(setup), weight) for setup, weight in setups]
+    def _fitted(self) -> tuple[Places, Numbers]:
+        return Places.of(self.rows), np.array([self.weights[row.id] for row in self.rows])
 
-    def correction(self, setup: Setup) -> float:
-        """Return the logarithm of what measurements say the model misses."""
-        here = position(setup)
-        return sum(
-            weight * covariance(chip, setup.chip, nearness(here, there))
-            for chip, there, weight in self._points
-            if chip.vendor == setup.chip.vendor
-        )
-
-    def log_rate(self, setup: Setup) -> float:
-        """Return the logarithm of output tokens per second per chip."""
-        return modelled(*setup, self.physics) + self.correction(setup)
+    def speed_factor(self, job: Job, chip: Accelerator, batch: Numbers) -> Numbers:
+        """Return how much faster than the model a chip is at some batches, by the measurements."""
+        knots = np.geomspace(1, _SATURATING, 10)
+        positions = np.array([position(job, knot) for knot in knots])
+        places, weights = self._fitted
+        here = Places(np.array([chip.vendor]), np.array([chip.name]), positions)
+        return np.exp(np.interp(np.log(batch), np.log(knots), here.covariance(places) @ weights))
 
     @cached_property
     def _counts(self) -> Counter[tuple[str, bool]]:

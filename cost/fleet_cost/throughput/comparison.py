@@ -5,8 +5,9 @@ from msgspec import Struct
 from fleet_core.text import plural
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.calibration import Calibration, shipped_calibration
+from fleet_cost.throughput.curves import fastest, operating_point
 from fleet_cost.throughput.estimate import estimate_ratio
-from fleet_cost.throughput.physics import Job, arrange, room_for
+from fleet_cost.throughput.physics import Job, room_for
 from fleet_cost.throughput.precision import supports
 from fleet_cost.throughput.published import Setup
 
@@ -76,10 +77,10 @@ def compare(
 
 
 def _side(setup: Setup) -> Side:
-    job, chip, chips, _ = setup
+    job, chip, chips, *_ = setup
     return Side(
         accelerator=chip.name,
-        chips_per_replica=arrange(*setup)[0],
+        chips_per_replica=(operating_point(setup) or fastest(setup)).chips_per_replica,
         fits=chips is None or room_for(job, chip, chips) >= 1,
         precision_supported=supports(chip, job.precision),
         list_price=chip.list_price(),
@@ -87,7 +88,7 @@ def _side(setup: Setup) -> Side:
 
 
 def _notes(setup: Setup, side: Side) -> list[str]:
-    job, chip, chips, concurrency = setup
+    job, chip, chips, concurrency, *_ = setup
     notes = []
     if not side.fits:
         notes.append(

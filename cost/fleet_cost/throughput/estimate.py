@@ -1,24 +1,30 @@
 """One chip's throughput against another's, as a range."""
 
 import math
+from functools import lru_cache
 from statistics import fmean
 from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
-from fleet_cost.throughput.calibration import Calibration
+from fleet_core.text import latency, plural
+from fleet_cost.throughput.calibration import Calibration, position, shipped_calibration
+from fleet_cost.throughput.curves import CurvePoint, fastest, operating_point
 from fleet_cost.throughput.published import (
     Measurement,
     Setup,
     credits_by_source,
-    position,
+    replica_of,
     setup_of,
 )
+from fleet_cost.throughput.timing import timing
 
 # A published result matches when its request shape and load are this near: within about 2 times.
 _MATCHING = 0.35
 # How far one matching source pulls the estimate its way. Software differs between sources.
 _SOURCE_WEIGHT = 1.5
+_UNHURRIED = 0.1  # seconds for each token, beyond which a limit is much like none
+_NUDGE = 1.25  # a typical error in a chip's speed
 
 
 class Bounded(Struct, frozen=True):
@@ -42,26 +48,62 @@ class Estimate(NamedTuple):
     evidence: str
 
 
-def estimate_ratio(source: Setup, target: Setup, calibration: Calibration) -> Estimate:
-    """Return the target's throughput per chip over the source's, with an 80% range."""
+class TooSlowError(Exception):
+    """A chip cannot meet a latency target at any load. The message says how near it comes."""
+
+    def __init__(self, setup: Setup, best: CurvePoint) -> None:
+        self.setup, self.best = setup, best
+        super().__init__(
+            f"{setup.chip.name} cannot meet the target: one request alone on "
+            f"{plural(best.chips_per_replica, 'chip')} gets about {latency(best.tpot_seconds)} "
+            f"for each token, and {latency(best.ttft_seconds)} to the first"
+        )
+
+
+def _required_point(setup: Setup, calibration: Calibration) -> CurvePoint:
+    if point := operating_point(setup, calibration):
+        return point
+    raise TooSlowError(setup, fastest(setup, calibration))
+
+
+def log_ratio(source: Setup, target: Setup, calibration: Calibration) -> float:
+    """Return the logarithm of the target's throughput per chip over the source's."""
+    here, there = (_required_point(setup, calibration) for setup in (source, target))
+    return math.log(there.tokens_per_second_per_chip / here.tokens_per_second_per_chip)
+
+
+def leverage(setup: Setup, calibration: Calibration) -> float:
+    """Return how many times an error in a chip's speed shows in its throughput.
+
+    It is 1 at full load. Near a latency limit a slower chip also has to take a smaller batch.
+    """
+    tpot, ttft = (limit and limit * _NUDGE for limit in (setup.tpot, setup.ttft))
+    return 1 + log_ratio(setup, setup._replace(tpot=tpot, ttft=ttft), calibration) / math.log(
+        _NUDGE
+    )
+
+
+@lru_cache(maxsize=16384)
+def estimate_ratio(
+    source: Setup, target: Setup, calibration: Calibration | None = None
+) -> Estimate:
+    """Return the target's throughput per chip over the source's, with an 80% range.
+
+    Each side is at its `operating_point`. Raises TooSlowError if one of them has none.
+    """
+    calibration = calibration or shipped_calibration()
+    guess = log_ratio(source, target, calibration)
     if source == target:
         return Estimate(Bounded.around(1.0), "modelled", "the same chip on both sides")
-    guess = calibration.log_rate(target) - calibration.log_rate(source)
     width = calibration.half_width(source, target, guess)
-    pairs = [
-        (one, other)
-        for one in _matching(source, calibration)
-        for other in _matching(target, calibration)
-        if one.trial == other.trial
-    ]
+    width *= fmean(leverage(setup, calibration) for setup in (source, target))
+    others = _matching(target, calibration)
+    pairs = [(a, b) for a in _matching(source, calibration) for b in others if a.trial == b.trial]
     if not pairs:
         evidence = _describe_model(source, target, calibration)
         return Estimate(Bounded.around(math.exp(guess), width), "modelled", evidence)
     ratios = [other.per_chip / one.per_chip for one, other in pairs]
-    missed = fmean(
-        math.log(ratio) - calibration.log_rate(setup_of(b)) + calibration.log_rate(setup_of(a))
-        for ratio, (a, b) in zip(ratios, pairs, strict=True)
-    )
+    missed = fmean(_missed(other, calibration) - _missed(one, calibration) for one, other in pairs)
     sources = sorted({one.source for one, _ in pairs})
     weight = _SOURCE_WEIGHT * len(sources)
     span = Bounded.around(math.exp(guess + missed * weight / (1 + weight)), width)
@@ -71,17 +113,30 @@ def estimate_ratio(source: Setup, target: Setup, calibration: Calibration) -> Es
     return Estimate(span, "published", evidence)
 
 
+def _missed(row: Measurement, calibration: Calibration) -> float:
+    """Return the logarithm of a result over the estimate for its replica and batch."""
+    setup, (demand, batch) = setup_of(row), replica_of(row)
+    factor = calibration.speed_factor(setup.job, setup.chip, batch)
+    return math.log(row.per_chip / factor / timing(demand, batch, calibration.physics).per_chip)
+
+
 def _matching(setup: Setup, calibration: Calibration) -> list[Measurement]:
-    """Return the results for this chip, model shape, precision, request shape and load."""
-    here, job = position(setup), setup.job
+    """Return the results for this chip, model shape, precision, request shape and limits."""
+    job = setup.job
+
+    def place(each: Setup) -> tuple[float, ...]:
+        tpot = min(each.tpot or _UNHURRIED, _UNHURRIED)
+        return (*position(each.job, each.concurrency or math.inf), math.log(tpot, 4))
 
     def matches(other: Setup) -> bool:
         model = other.job.model
         same = (model.layers, model.experts) == (job.model.layers, job.model.experts)
         same = same and math.isclose(model.params_b, job.model.params_b, rel_tol=0.01)
         same = same and (other.job.precision == job.precision or not job.token_bytes)
-        return same and math.dist(here, position(other)) < _MATCHING
+        return same and math.dist(place(setup), place(other)) < _MATCHING
 
+    if setup.split or job.cached > _MATCHING:  # no result was measured so
+        return []
     rows = (row for row in calibration.rows if row.accelerator == setup.chip.name)
     return [
         row for row in rows if (row.output_tokens or not job.token_bytes) and matches(setup_of(row))

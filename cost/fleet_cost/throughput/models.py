@@ -25,7 +25,13 @@ class ModelShape(Struct, frozen=True, kw_only=True):
     params_b: float
     active_params_b: float
     layers: int
-    kv_values_per_token: int
+    kv_values_per_token: int  # in the layers that keep every token
+    window_values_per_token: int = 0  # in those that keep only the last `window` tokens
+    window: int = 0
+    state_values: int = 0  # of linear attention: for each request, however long
+    attended_tokens: int = 0  # the most that sparse attention reads; 0 is all
+    heads: int = 32
+    kv_heads: int = 8  # 1 for latent attention, whose cache cannot be divided by head
     experts: int = 1
     active_experts: int = 1
     precision: str = "bf16"  # as published
@@ -36,6 +42,20 @@ class ModelShape(Struct, frozen=True, kw_only=True):
     def is_mixture(self) -> bool:
         """Whether each token is routed to some of the weights only."""
         return self.active_params_b < self.params_b
+
+    @property
+    def chosen_share(self) -> float:
+        """The share of the routed weights that one token uses."""
+        if self.active_experts < self.experts:
+            return self.active_experts / self.experts
+        return self.active_params_b / self.params_b
+
+    @property
+    def routed_params_b(self) -> float:
+        """The weights that belong to routed experts."""
+        if not self.is_mixture:
+            return 0.0
+        return min((self.params_b - self.active_params_b) / (1 - self.chosen_share), self.params_b)
 
 
 def _last_part(served: str) -> str:

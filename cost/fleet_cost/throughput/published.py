@@ -2,28 +2,44 @@
 
 import math
 from functools import cache
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from fleet_cost.catalogue import Accelerator, load_catalogue
 from fleet_cost.throughput.models import require_model, shipped_models
-from fleet_cost.throughput.physics import Job
+from fleet_cost.throughput.physics import (
+    Arrangement,
+    Job,
+    arrangements,
+    replica_sizes,
+    usual_replica,
+)
 from fleet_cost.throughput.precision import parse_precision
 from fleet_cost.throughput.shipped import read_shipped
+from fleet_cost.throughput.timing import Demand, Parameters, demand_of, joined_chips, timing
 
 DEFAULT_TOKENS = 1000
-# Beyond this many requests at once, a replica behaves as it does at full load.
-_SATURATING = 512
+# MLPerf's scenarios, whose submitters divide a system into replicas as they see fit.
+_WHOLE_SYSTEM = ("offline", "server", "interactive")
 
 
 class Setup(NamedTuple):
-    """A job on a chip. No `concurrency` is full load; no `chips` is the fewest that suit."""
+    """A job on a chip, and the limits within which it gets the most throughput that it can.
+
+    `tpot` and `ttft` are means over requests, in seconds. With no limit at all, it is full load on
+    the best replica that one fast interconnect can hold.
+    """
 
     job: Job
     chip: Accelerator
-    chips: int | None = None
-    concurrency: float | None = None
+    chips: int | None = None  # in one replica
+    concurrency: float | None = None  # the most requests at once in one replica
+    tpot: float | None = None  # for each output token after the first
+    ttft: float | None = None  # to the first token
+    sizes: tuple[int, ...] = ()  # the replica sizes to choose from, where `chips` is not given
+    split: bool = False  # prefill runs on replicas of its own
 
 
 class Credit(Struct, frozen=True):
@@ -49,6 +65,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     concurrency: int | None = None
+    tpot_ms: float | None = None  # the limit that the load was raised to
     per_second: float
     unit: Literal["tokens", "samples"]
 
@@ -83,24 +100,34 @@ def setup_of(row: Measurement) -> Setup:
     output = row.output_tokens or DEFAULT_TOKENS
     shape = require_model(shipped_models(), row.model)
     job = Job(shape, parse_precision(row.precision), row.input_tokens or output, output)
-    return Setup(job, load_catalogue().get(row.accelerator), row.chips, row.concurrency)
+    chip, tpot = load_catalogue().get(row.accelerator), row.tpot_ms and row.tpot_ms / 1000
+    if row.scenario in _WHOLE_SYSTEM:
+        sizes = tuple(size for size in (1, 2, 4, 8) if size <= row.chips)
+        return Setup(job, chip, tpot=tpot, sizes=sizes)
+    return Setup(job, chip, row.chips, row.concurrency, tpot)
 
 
-def position(setup: Setup) -> tuple[float, ...]:
-    """Return coordinates in which a distance of one makes a set-up noticeably different."""
-    job = setup.job
-    if not job.token_bytes:
-        return (100.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    return (
-        math.log(job.model.params_b, 5),
-        math.log(job.model.params_b / job.model.active_params_b, 5),
-        math.log(job.precision.weight_bytes, 4),
-        math.log(job.input_tokens, 10),
-        math.log(job.output_tokens, 10),
-        math.log(min(setup.concurrency or _SATURATING, _SATURATING), 10),
-    )
+def ways_of(setup: Setup) -> list[Arrangement]:
+    """Return the arrangements to choose from. If none of its sizes fits, the next that does."""
+    job, chip = setup.job, setup.chip
+    sizes = (setup.chips,) if setup.chips else setup.sizes
+    if not sizes:
+        usual = usual_replica(job, chip)
+        most = max(usual, min(joined_chips(chip), max(8, 4 * usual))) if job.token_bytes else usual
+        sizes = tuple(takewhile(lambda size: size <= most, replica_sizes(job, chip)))
+    if ways := [way for size in sizes for way in arrangements(job, chip, size)]:
+        return ways
+    larger = (size for size in replica_sizes(job, chip) if size > max(sizes))
+    return arrangements(job, chip, next(larger, 0) or usual_replica(job, chip))
 
 
-def nearness(one: tuple[float, ...], other: tuple[float, ...]) -> float:
-    """Return 1 for equal positions, falling to 0."""
-    return math.exp(-(math.dist(one, other) ** 2) / 2)
+@cache
+def replica_of(row: Measurement) -> tuple[Demand, float]:
+    """Return the replica and the batch behind a result: the best that it could have had."""
+    setup, options = setup_of(row), []
+    for way in ways_of(setup):
+        demand = demand_of(setup.job, setup.chip, way)
+        # By Little's law, a throughput at a time per token is a number of requests at once.
+        within = setup.tpot and max(row.per_chip * setup.tpot * way.chips, 1)
+        options.append((demand, min(row.concurrency or within or math.inf, demand.max_batch)))
+    return max(options, key=lambda option: timing(option[0], option[1], Parameters()).per_chip)

@@ -108,7 +108,7 @@ def test_the_shipped_calibration_is_what_the_fit_gives(tmp_path):
 def test_held_out_sources_meet_every_target_as_the_manual_says():
     lines = run("advisor_accuracy").splitlines()
     assert [line.split(":")[0] for line in lines if not line.startswith("|")] == ["met"] * 5
-    assert "\n".join(lines[:-5]) in (REPO / "docs/advisor.md").read_text()
+    assert "\n".join(lines[:-5]) in (REPO / "docs/compare.md").read_text()
 
 
 def test_a_held_out_source_leaves_no_edition_of_itself_in_the_fit():
