@@ -111,6 +111,7 @@ class Workload(Struct, omit_defaults=True, gc=False):
     cached_tokens: Count | None = None
     output_tokens: Count | None = None
     requests: Count | None = None
+    failed_requests: Count | None = None  # aborted ones too; neither is among `requests`
     units: Count | None = None  # of a model that makes no tokens
     unit: Label = ""  # what `units` counts, such as "images"
     ttft_seconds: Histogram | None = None

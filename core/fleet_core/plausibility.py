@@ -11,7 +11,10 @@ MAX_UPTIME_SECONDS = 50 * 365 * 86400
 # Counters are not read at the instant of a sample's end, and some move in steps.
 SLACK_SECONDS = 60
 
-_COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "requests", "units", "queue_depth")
+_COUNTS = (
+    *("input_tokens", "cached_tokens", "output_tokens"),
+    *("requests", "failed_requests", "units", "queue_depth"),
+)
 _counts = attrgetter(*_COUNTS)
 
 

@@ -123,6 +123,7 @@ class Gpu(ctypes.Structure):
 class Driver(ctypes.Structure):
     _fields_ = [
         *_fields(_INT, "count hang error unprivileged inits shutdowns"),
+        ("version", ctypes.c_char * 32),
         ("pids", _INT * _LIMITS["MAX_PIDS"]),
         ("gpus", Gpu * _LIMITS["MAX_GPUS"]),
     ]
@@ -172,7 +173,7 @@ class Nvml:
         path.write_bytes(bytes(ctypes.sizeof(Driver)))
         with path.open("r+b") as file:
             self.driver = Driver.from_buffer(mmap.mmap(file.fileno(), 0))
-        self.driver.count = gpus
+        self.driver.count, self.driver.version = gpus, b"590.48.01"
         self.gpus = self.driver.gpus[:gpus]
         host = hashlib.sha256(bytes(folder)).hexdigest()[:8]
         for index, gpu in enumerate(self.gpus):

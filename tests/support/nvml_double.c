@@ -55,6 +55,11 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
 nvmlReturn_t nvmlShutdown(void) { driver->shutdowns++; return NVML_SUCCESS; }
 const char *nvmlErrorString(nvmlReturn_t code) { return "error in the double"; }
 
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned length) {
+    snprintf(text, length, "%s", (char *)driver->version);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     while (driver->hang) usleep(10000);
     *count = driver->count;
@@ -149,6 +154,15 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
 }
 
 static double field(volatile struct Gpu *gpu, unsigned id, unsigned scope) {
+    int major = 0, minor = 0;
+    sscanf((char *)driver->version, "%d.%d", &major, &minor);
+    int version = major * 1000 + minor;
+    /* Where these ids are not times, they are settings of power smoothing, which can change. */
+    if (id >= 269 && id <= 271 && version < 580082) return version < 575000 ? NAN : now() * 1e9;
+    if (id >= 251 && id <= 253) {
+        if (version < 575000 || version >= 580082) return now() * 1e9;
+        id += 269 - 251;
+    }
     switch (id) {
     case 74: return gpu->power_cap_seconds * 1e9;
     case 269: return gpu->software_thermal_seconds * 1e9;

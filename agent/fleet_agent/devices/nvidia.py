@@ -1,5 +1,6 @@
 """NVIDIA GPUs through NVML. Runs in a worker process."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from fleet_agent.devices.records import (
     Xid,
     now,
 )
+from fleet_agent.devices.sysfs import entries, read_text
 
 _PERMISSIONS = "check that the service may open /dev/nvidia* (no PrivateDevices or DeviceAllow)"
 _ADVICE = {
@@ -35,15 +37,10 @@ _ADVICE = {
 _LOST = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
 
 # Field ids, which older bindings lack names for. Scope 1 is the CPU and GPU module.
-_POWER_CAP_NS, _SOFTWARE_THERMAL_NS, _HARDWARE_THERMAL_NS, _POWER_BRAKE_NS = 74, 269, 270, 271
-_THERMAL_POLICY_NS = 75
-_THROTTLE_FIELDS = [
-    _POWER_CAP_NS,
-    _POWER_BRAKE_NS,
-    _SOFTWARE_THERMAL_NS,
-    _HARDWARE_THERMAL_NS,
-    _THERMAL_POLICY_NS,
-]
+_POWER_CAP_NS, _THERMAL_POLICY_NS = 74, 75
+# The first driver to give software thermal, hardware thermal and power brake time under these ids.
+# The other three ids are settings of power smoothing there.
+_SLOWDOWN_FIELDS = {(580, 82): (269, 270, 271), (575, 0): (251, 252, 253)}
 _POWER_FIELDS = [(185, 0), (186, 0), (185, 1), (186, 1)]
 _UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 # Clients of the Multi-Process Service have a list of their own. Driver 470 has only version 2.
@@ -52,6 +49,7 @@ _MAX_XIDS_PER_CALL = 256
 _NO_SLICES = (
     "no MIG slice is visible; create one, or check that the service may open /dev/nvidia-caps/*"
 )
+_NOT_STARTED = "the driver could not start this GPU; see the kernel log, and reset it or reboot"
 _NO_COUNTERS = "cannot read the activity of MIG slices; stop any profiler that holds the counters"
 
 
@@ -128,9 +126,16 @@ def _violation_ns(handle: Any, policy: int) -> float | None:
     return status.violationTime if status else None
 
 
-def _counters(handle: Any) -> Counters:
+def _slowdown_fields() -> tuple[int, ...]:
+    """Return the ids that the running driver has for the times of its slowdowns, if it has any."""
+    version = tuple(map(int, re.findall("[0-9]+", _ask(nvml.nvmlSystemGetDriverVersion) or "")))
+    return next((ids for since, ids in _SLOWDOWN_FIELDS.items() if version >= since), ())
+
+
+def _counters(handle: Any, slowdowns: tuple[int, ...]) -> Counters:
     energy = _ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-    cap, brake, software, hardware, policy = _fields(handle, _THROTTLE_FIELDS)
+    cap, policy, *times = _fields(handle, [_POWER_CAP_NS, _THERMAL_POLICY_NS, *slowdowns])
+    software, hardware, brake = times or (None,) * 3
     thermal = _seconds(software, hardware)
     if cap is None:
         cap = _violation_ns(handle, nvml.NVML_PERF_POLICY_POWER)
@@ -156,6 +161,7 @@ class _Gpu(Slot):
         self._uuid = self._name = ""
         self._events: Any = None
         self._has_gpm = False
+        self._slowdowns: tuple[int, ...] = ()
         self._meters: dict[int | None, ActivityMeter] = {}
 
     def read(self) -> Sequence[Snapshot]:
@@ -185,11 +191,14 @@ class _Gpu(Slot):
             handle = nvml.nvmlDeviceGetHandleByIndex(self._index)
             self._uuid = nvml.nvmlDeviceGetUUID(handle)
         except nvml.NVMLError as error:
+            if error.value == nvml.NVML_ERROR_INVALID_ARGUMENT:
+                raise SourceError(_NOT_STARTED, "lost") from None
             failure = _failure(error)
             # A GPU that has fallen off the bus can also answer "unknown error".
             lost = error.value == nvml.NVML_ERROR_UNKNOWN
             raise SourceError(failure.text, "lost" if lost else failure.status) from None
         self._name = _ask(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
+        self._slowdowns = _slowdown_fields()
         support = _ask(nvml.nvmlGpmQueryDeviceSupport, handle)
         self._has_gpm = bool(support and support.isSupportedDevice)
         self._keep_meters(set())
@@ -211,7 +220,7 @@ class _Gpu(Slot):
     def _snapshot(self) -> Snapshot:
         handle = self._handle
         gauges = self._gauges()
-        counters = _counters(handle)
+        counters = _counters(handle, self._slowdowns)
         used, size = _memory(handle)
         rows = _ask(nvml.nvmlDeviceGetRemappedRows, handle)
         snapshot = Snapshot(
@@ -313,7 +322,8 @@ def _slice(card: Any, position: int) -> _Slice | None:
 
 
 class _Nvml:
-    def __init__(self) -> None:
+    def __init__(self, proc_root: str) -> None:
+        self._cards = f"{proc_root}/driver/nvidia/gpus"
         self._gpus: list[_Gpu] = []
         try:
             nvml.nvmlInit()
@@ -327,6 +337,10 @@ class _Nvml:
             raise _failure(error) from None
         if not count:
             raise SourceError(f"the driver lists no GPU; {_PERMISSIONS}", "lost")
+        # The library leaves out a card that failed to start. The kernel lists it, without a UUID.
+        cards = [read_text(self._cards, card, "information") for card in entries(self._cards)]
+        failed = sum("GPU-??" in text and not re.search(r"Excluded:\s*Yes", text) for text in cards)
+        count += min(failed, max(0, len(cards) - count))
         self._gpus += [_Gpu(index) for index in range(len(self._gpus), count)]
         return self._gpus
 

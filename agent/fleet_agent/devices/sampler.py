@@ -11,7 +11,7 @@ from fleet_agent.devices.amounts import Baseline, Tracker, possible_holders
 from fleet_agent.devices.exporter import ExporterSource
 from fleet_agent.devices.records import Holder, Report, Snapshot, SourceError, now
 from fleet_agent.devices.settings import DeviceSettings
-from fleet_agent.devices.sources import DRIVERS, assignment, wanted
+from fleet_agent.devices.sources import DRIVERS, ONE_CARD_A_SLOT, assignment, wanted
 from fleet_agent.devices.supervisor import WorkerSource
 from fleet_agent.power.meters import Meters
 from fleet_agent.power.settings import PowerSettings
@@ -228,8 +228,29 @@ class DeviceSampler:
                     problems.append(f"{key}: {failure.text}")
                 self._trackers[key].interrupt()
                 devices[key] = Device(key, known.number, known.name, failure.status)
+        devices |= {each.id: each for each in self._never_read(source, report, [*devices.values()])}
         into.devices += sorted(devices.values(), key=lambda device: device.index)
         return list(dict.fromkeys(problems))
+
+    def _never_read(self, source: str, report: Report, others: list[Device]) -> list[Device]:
+        """Return the cards that failed before the agent learnt their ids. They still cost money."""
+        seen = {known.slot for known in self._known.values() if known.source == source}
+        slots = [
+            slot
+            for slot, failure in sorted(report.failures.items())
+            if source in ONE_CARD_A_SLOT
+            and failure.status in ("lost", "stalled")
+            and slot not in seen
+            and (source == "nvidia" or report.snapshots)  # a vendor's tool is one slot for all
+        ]
+        # A driver that drops a known card numbers the rest anew, and its last slot then fails.
+        unlisted = len(report.snapshots) + len(report.failures) - len(others)
+        names = {device.name for device in others}
+        name = names.pop() if len(names) == 1 else ONE_CARD_A_SLOT.get(source, "")
+        return [
+            Device(f"{source}-{slot}", slot, name, report.failures[slot].status)
+            for slot in slots[: max(0, unlisted)]
+        ]
 
     def _add_events(self, reports: list[Report], into: DeviceReading) -> None:
         xids = sorted(xid for report in reports for xid in report.xids)

@@ -87,11 +87,13 @@ def _amd_options(settings: DeviceSettings) -> dict[str, Any]:
 
 
 DRIVERS: dict[SourceName, DriverSource] = {
-    "nvidia": DriverSource(_has_nvidia, lambda _: {}),
+    "nvidia": DriverSource(_has_nvidia, lambda settings: {"proc_root": str(settings.proc_root)}),
     "tpu": DriverSource(_has_tpu, _tpu_options),
     "neuron": DriverSource(_has_neuron, _neuron_options),
     "amd": DriverSource(_has_amd, _amd_options),
 }
+# These drivers count a card that they cannot read. It has this name where its neighbours give none.
+ONE_CARD_A_SLOT = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU"}
 
 
 def wanted(name: SourceName, settings: DeviceSettings) -> bool:

@@ -9,7 +9,13 @@ from fleet_core.metrics.page import Role, precision_name
 
 _COMMANDS = {tuple(c.split()): name for name, kind in KINDS.items() for c in kind.commands}
 _PYTHON = re.compile(r"python[\d.]*")
-_ROLE_OPTIONS = ("--disaggregation-mode", "--kv-transfer-config")
+_ROLE_OPTIONS = ("--disaggregation-mode", "--server_role")
+_ROLES: Mapping[str, Role] = {
+    **dict.fromkeys(("prefill", "context", "kv_producer"), "prefill"),
+    **dict.fromkeys(("decode", "generation", "kv_consumer"), "decode"),
+}
+# vLLM's connectors that carry prompts from prefill to decode, as opposed to a cache's.
+_HANDOVER = re.compile("(Nixl|Mooncake|P2pNccl|MoRIIO)Connector")
 
 
 class Command(NamedTuple):
@@ -22,6 +28,10 @@ class Command(NamedTuple):
     precision: str = ""
     headless: bool = False  # a further node of a deployment whose first node has the endpoint
     unread: str = ""  # why it is not scraped, with the fix
+    split: bool = False  # it is one half of a split deployment, though it may not say which
+    config: str = ""  # a file that may set another port
+    ranked: bool = False  # each of its ranks listens, at the port plus the rank's place
+    path: str = ""  # of its metrics, where that is not its engine's usual one
 
 
 def recognise(argv: Sequence[str], environment: Callable[[], Mapping[str, str]]) -> Command | None:
@@ -31,7 +41,7 @@ def recognise(argv: Sequence[str], environment: Callable[[], Mapping[str, str]])
         return None
     worker = DYNAMO_WORKERS.get(words[0])
     name = worker or _COMMANDS.get(tuple(words[:2])) or _COMMANDS.get((words[0],))
-    if name is None:
+    if name is None or words[:2] == ["trtllm-serve", "disaggregated"]:  # a router without counts
         return None
     kind, variables = KINDS[name], environment()
 
@@ -40,14 +50,21 @@ def recognise(argv: Sequence[str], environment: Callable[[], Mapping[str, str]])
 
     port_text = option("DYN_SYSTEM_PORT") if worker else option(*kind.port_options)
     port = int(port_text) if re.fullmatch(r"[1-9][0-9]{0,4}", port_text) else None
+    transfer = option("--kv-transfer-config")
+    mode = option(*_ROLE_OPTIONS, *([f"DYN_{name.upper()}_DISAGGREGATION_MODE"] if worker else []))
+    role = _role(words, mode, transfer)
     command = Command(
         kind=name,
         port=port or (None if worker else kind.port),
         model=option(*kind.model_options),
-        role="frontend" if name == "dynamo" else _role(words, " ".join(map(option, _ROLE_OPTIONS))),
+        role="frontend" if name == "dynamo" else role,
         precision=precision_name(option("--quantization")),
         headless="--headless" in words
         or (name == "sglang" and option("--node-rank") not in ("", "0")),
+        split=not role and bool(_HANDOVER.search(transfer)),
+        config="" if port or worker or name not in ("vllm", "sglang") else option("--config"),
+        ranked="--data-parallel-multi-port-external-lb" in words,
+        path="/metrics" if worker == "trtllm" else "",
     )
     if name == "llamacpp":
         if not option("-m", "--model", "-hf", "--hf-repo", "LLAMA_ARG_MODEL") and option(
@@ -95,9 +112,7 @@ def _option(words: Sequence[str], variables: Mapping[str, str], names: Iterable[
     return ""
 
 
-def _role(words: Sequence[str], settings: str) -> Role:
-    if "--is-prefill-worker" in words or re.search(r"^prefill |kv_producer", settings):
-        return "prefill"
-    if "--is-decode-worker" in words or re.search(r"^decode |kv_consumer", settings):
-        return "decode"
-    return ""
+def _role(words: Sequence[str], mode: str, transfer: str) -> Role:
+    flags = (re.fullmatch("--is-(prefill|decode)-worker", word) for word in words)
+    said = [mode.lower(), *(flag[1] for flag in flags if flag), *re.findall(r"kv_\w+", transfer)]
+    return next((_ROLES[each] for each in said if each in _ROLES), "")

@@ -1,5 +1,6 @@
 """Looking through this host's processes for engines, and for who holds its devices."""
 
+import re
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,10 @@ from fleet_agent.attribution.owners import Owner, find_owner
 from fleet_agent.attribution.procfs import Proc, Process
 from fleet_agent.engines.commands import Command, recognise
 from fleet_agent.settings import MAX_ENGINES, DiscoverySettings
+from fleet_core.metrics.engines import KINDS
+
+_RANK_TITLE = re.compile("::APIServer_DP([0-9]{1,4})")
+_PORT_SETTING = re.compile(r"^port: *[\"']?([0-9]{1,5})\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -88,26 +93,59 @@ class Discovery:
                 # TGI's shards are children of the launcher, which also starts the router.
                 pids = {pid, process.parent} if command.kind == "tgi" else {pid}
                 owner = find_owner(proc, pid, self._settings.pod_logs)
-                yield self._locate(
-                    Server(process, frozenset(pids), proc.cgroup(pid), owner, command)
-                )
+                server = Server(process, frozenset(pids), proc.cgroup(pid), owner, command)
+                yield from map(self._locate, self._ranks(server, command) or [server])
+
+    def _ranks(self, server: Server, command: Command) -> list[Server]:
+        """Return the servers of a vLLM that has a port for each data-parallel rank."""
+        ranks = {}
+        for pid in self._proc.pids() if command.ranked else ():
+            title = _RANK_TITLE.search(" ".join(self._proc.argv(pid)))
+            if title and (child := self._proc.process(pid)) and child.parent == server.process.pid:
+                ranks[int(title[1])] = child
+        first = (self._asked_port(server.process.pid, command) or 0) - min(ranks, default=0)
+        return [
+            replace(
+                server,
+                process=child,
+                pids=frozenset({child.pid}),
+                command=command._replace(port=first + rank, config=""),
+            )
+            for rank, child in ranks.items()
+        ]
+
+    def _asked_port(self, pid: int, command: Command) -> int | None:
+        """Return the port in the process's configuration file, or else its command's."""
+        if not command.config:
+            return command.port
+        start = "root" if command.config.startswith("/") else "cwd"
+        named = _PORT_SETTING.search(self._proc.read(f"{pid}/{start}/{command.config}"))
+        return int(named[1]) if named else command.port
 
     def _locate(self, server: Server) -> Server:
         command, pid = server.command, server.process.pid
         if command is None or command.headless or command.port is None:
             return server
-        if (listener := self._listener(pid, command.port)) is None:
-            return replace(server, unread=f"it does not listen on port {command.port} yet")
+        port = self._asked_port(pid, command)
+        if (listener := self._listener(pid, command, port)) is None:
+            return replace(server, unread=f"it does not listen on port {port} yet")
         if (host := reach(self._proc, pid, listener)) is None:
             why = "it listens only inside its container; bind it to 0.0.0.0, or add [[engines]]"
             return replace(server, unread=why)
         return replace(server, address=(host, listener.port), unread="")
 
-    def _listener(self, pid: int, port: int) -> Listener | None:
-        """Return the process's socket. Without privileges, trust the port that it asked for."""
+    def _listener(self, pid: int, command: Command, port: int | None) -> Listener | None:
+        """Return the process's socket. Without privileges, trust the port that it asked for.
+
+        Its only socket beats a port that is a mere default. Others than HTTP's are not tried,
+        since ranks talk over them.
+        """
         found = listeners(self._proc, pid)
-        if (sockets := self._proc.sockets(pid)) is not None:
+        sockets = None if KINDS[command.kind].proxied else self._proc.sockets(pid)
+        if sockets is not None:
             found = [listener for listener in found if listener.inode in sockets]
+            if len({listener.port for listener in found}) == 1 and port == KINDS[command.kind].port:
+                return found[0]
         return next((listener for listener in found if listener.port == port), None)
 
     def _by_port(self, holders: dict[int, Lineage], known: list[Server]) -> Iterator[Server]:

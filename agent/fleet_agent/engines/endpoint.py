@@ -44,7 +44,7 @@ class Endpoint:
         self._given_path = known or (path if path.endswith("metrics") else None)
         self._base = url.removesuffix(self._given_path or "/v1")
         self._path: str | None = None
-        self._identified = False
+        self._identified = self._drains = False
         self._headers = headers
         self._tls = tls
         self._deadline = 0.0
@@ -55,6 +55,9 @@ class Endpoint:
         try:
             if not self._identified:
                 self.kind = self._given_kind or self._identify()
+                # Dynamo's TensorRT-LLM worker has its metrics at the path that trtllm-serve drains.
+                self._drains = self.kind == "trtllm" and self._given_path == "/metrics"
+                self._drains = self._drains and self._maker() == "trtllm"
                 self._identified = True
             if self.kind == "llamacpp" and self._is_asleep():
                 return None
@@ -72,9 +75,10 @@ class Endpoint:
     def _identify(self) -> EngineName | None:
         if "model_path" in self._json("/props"):
             return "llamacpp"
-        if kind := _MAKERS.get(str(self._first_model().get("owned_by"))):
-            return kind
-        return "tgi" if "model_id" in self._json("/info") else None
+        return self._maker() or ("tgi" if "model_id" in self._json("/info") else None)
+
+    def _maker(self) -> EngineName | None:
+        return _MAKERS.get(str(self._first_model().get("owned_by")))
 
     def _is_asleep(self) -> bool:
         props = self._json("/props", optional=False)
@@ -91,8 +95,8 @@ class Endpoint:
 
     def _read_metrics(self) -> Page:
         reply = self._find_metrics()
-        if reply and reply.body.startswith(b"[") and self.kind is None:
-            self.kind, self._path, reply = "trtllm", None, None
+        if reply and reply.body.startswith(b"[") and self.kind in (None, "trtllm"):
+            self.kind, self._drains, self._path, reply = "trtllm", True, None, None
         page = read_page(reply.body.decode(errors="replace")) if reply else None
         kind = KINDS[self.kind] if self.kind else None
         if not (reply and page and (page.engine or (kind and kind.lazy and _is_bare(reply)))):
@@ -104,12 +108,11 @@ class Endpoint:
 
     def _find_metrics(self) -> Reply | None:
         usual = KINDS[self.kind].path if self.kind else None
-        if path := self._path or (usual if self.kind == "trtllm" else self._given_path):
+        if path := self._path or (usual if self._drains else self._given_path):
             paths = [path]
         else:
-            paths = list(
-                dict.fromkeys(filter(None, (usual, *(() if self._given_kind else _PATHS))))
-            )
+            others = () if self._given_kind or self.kind == "trtllm" else _PATHS
+            paths = list(dict.fromkeys(filter(None, (usual, *others))))
         for path in paths:
             try:
                 reply = self._get(path)

@@ -24,8 +24,8 @@ _ERRATIC = (
     "its counters keep falling although it has not restarted, so counts are withheld; "
     "if several processes share its port, set PROMETHEUS_MULTIPROC_DIR for them"
 )
-_DECODER = (
-    "it looks like the decode half of a split deployment, whose prompts would count twice; "
+_SPLIT = (
+    "it looks like {} half of a split deployment, whose prompts would count twice; "
     'set `role` in the [[engines]] entries of both halves, or role = "unified" if it is not'
 )
 _STAGES = (
@@ -75,6 +75,12 @@ class Engine:
             return "" if self.config.role == "unified" else self.config.role
         return self.memory.role or (self.command.role if self.command else "")
 
+    def _shown_role(self, page: Page) -> Role:
+        """Return the role that a page states, or that its counts show of a split deployment."""
+        if page.role or not (self.command and self.command.split):
+            return page.role
+        return "decode" if page.handed_over else "prefill" if page.only_prefills else ""
+
     @property
     def label(self) -> str:
         """How to name it to an operator."""
@@ -111,12 +117,14 @@ class Engine:
         if page := self.page:
             process = self.server.process.mark if self.server else ""
             work = memory.counters.advance(page, process, time.time())
-            memory.kind, memory.role, memory.precision = page.engine, page.role, page.precision
+            memory.kind, memory.precision = page.engine, page.precision
+            memory.role = self._shown_role(page)
             self.limits = _limits(page)
+            unsure = not (self.role or (self.config and self.config.role))
             if memory.counters.erratic:
                 self.problem = _ERRATIC
-            elif page.handed_over and not (self.role or (self.config and self.config.role)):
-                self.problem = _DECODER
+            elif unsure and (half := _half(page, self.command)):
+                self.problem = _SPLIT.format(half)
             models = self._choose_models(page)
             if models:
                 names = [model or self._unlabelled_model() for model in models]
@@ -142,7 +150,7 @@ class Engine:
         self.problem = self.command.unread or self.server.unread
         if self.problem or self.server.address is None:
             return None
-        url = f"http://{_authority(*self.server.address)}"
+        url = f"http://{_authority(*self.server.address)}{self.command.path}"
         if self._endpoint is None or self._endpoint.url != url:
             self._endpoint = Endpoint(url, self.command.kind)
         return self._endpoint
@@ -189,6 +197,7 @@ class Engine:
             cached_tokens=counts.get("cached"),
             output_tokens=counts.get("output"),
             requests=counts.get("requests"),
+            failed_requests=counts.get("failed"),
             units=counts.get("units") if unit else None,
             unit=unit,
             ttft_seconds=work.histograms.get("ttft"),
@@ -219,6 +228,16 @@ def _configured_endpoint(config: EngineSettings) -> Endpoint:
     return Endpoint(
         config.url, config.engine, {"Authorization": f"Bearer {key}"} if key else None, tls
     )
+
+
+def _half(page: Page, command: Command | None) -> str:
+    """Return which half of a split deployment an engine without a role seems to be, if any."""
+    if page.handed_over:
+        return "the decode"
+    if page.only_prefills and page.engine == "trtllm":
+        return "the prefill"
+    served = any(series.value for series in page.series if series.figure == "requests")
+    return "one" if command and command.split and served else ""
 
 
 def _limits(page: Page) -> str:

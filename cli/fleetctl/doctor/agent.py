@@ -7,11 +7,18 @@ from fleet_agent.host import sample_once
 from fleet_agent.settings import AgentSettings
 from fleet_core.errors import InputError
 from fleet_core.messages import Sample
+from fleet_core.metrics.devices import PRESETS, Quantity
 from fleet_core.text import watts
 from fleetctl.doctor.broker import check_link
 from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
 
 _WATCH_SECONDS = 1.0
+_NOT_BY_DEFAULT: dict[Quantity, str] = {
+    "power_limit_watts": "the power limit",
+    "power_throttled_seconds": "power throttling",
+    "thermal_throttled_seconds": "thermal throttling",
+    "ecc_uncorrected": "uncorrected memory errors",
+}
 # These leave the totals right, and some of the detail unknown.
 _WARNINGS = ("limits of ", "attribution")
 _ENGINE_FIX = "start the engine, or correct its url under [[engines]]"
@@ -20,7 +27,10 @@ _ENGINE_FIX = "start the engine, or correct its url under [[engines]]"
 async def check_agent(settings: AgentSettings, timeout: float) -> list[Check]:
     """Watch the host for a moment, then send a probe under its name."""
     try:
-        host = _judge(await sample_once(settings, _WATCH_SECONDS))
+        sample = await sample_once(settings, _WATCH_SECONDS)
+        host = _judge(sample)
+        if any(each.preset == "dcgm-exporter" for each in settings.devices.exporters):
+            host += _dcgm_counters(sample)
     except InputError as error:
         host = [from_message("sources", "failed", str(error), READABLE)]
     silence = Check(
@@ -60,6 +70,18 @@ def _devices(sample: Sample) -> list[Check]:
         return [Check("devices", "warning", "no accelerator found", fix)]
     names = Counter(device.name for device in sample.devices if device.status == "ok")
     return [Check("devices", "ok", f"{count} x {name}") for name, count in names.items()]
+
+
+def _dcgm_counters(sample: Sample) -> list[Check]:
+    read = [device for device in sample.devices if device.status == "ok"]
+    missing = [
+        f"{meaning} ({PRESETS['dcgm-exporter'].metrics[quantity][0]})"
+        for quantity, meaning in _NOT_BY_DEFAULT.items()
+        if read and all(getattr(device, quantity) is None for device in read)
+    ]
+    fix = "start it with `-f dcgm-counters.csv`, a file that `fleetctl init` writes"
+    detail = f"it does not give {', '.join(missing)}"
+    return [Check("dcgm-exporter", "warning", detail, fix)] if missing else []
 
 
 def _engines(sample: Sample) -> list[Check]:

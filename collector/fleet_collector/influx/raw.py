@@ -37,6 +37,7 @@ WORKLOAD_FIELDS = (
     "units",
     "queue_depth",
     "kv_cache_fraction",
+    "failed_requests",
 )
 HOST_FIELDS = ("watts", "devices", "backlog", "lag_seconds", "dropped", "problems")
 

@@ -7,7 +7,9 @@ from typing import Literal
 EngineName = Literal[
     "vllm", "sglang", "tgi", "triton", "trtllm", "nim", "dynamo", "jetstream", "llamacpp", "ollama"
 ]
-Figure = Literal["input", "cached", "output", "requests", "units", "ttft", "itl", "queue", "kv"]
+Figure = Literal[
+    "input", "cached", "output", "requests", "failed", "units", "ttft", "itl", "queue", "kv"
+]
 
 HISTOGRAMS = ("ttft", "itl")
 GAUGES = ("queue", "kv")
@@ -32,6 +34,7 @@ class Kind:
     lazy: bool = False  # its page may be empty until the first request
     keeps_counts: bool = False  # a reused PROMETHEUS_MULTIPROC_DIR carries them over a restart
     input_excludes_cached: bool = False
+    proxied: bool = False  # another process of its container listens for it
 
 
 _COMMON: Mapping[Figure, tuple[str, ...]] = {
@@ -102,9 +105,9 @@ KINDS: Mapping[EngineName, Kind] = {
         keeps_counts=True,
     ),
     "sglang": Kind(
-        commands=("sglang.launch_server", "sglang serve"),
+        commands=("sglang.launch_server", "sglang serve", "sglang.cli.main serve"),
         port=30000,
-        model_options=("--served-model-name", "--model-path", "--model"),
+        model_options=("--served-model-name", "--model-path", "--model", "serve"),
         switch="start it with --enable-metrics",
         prefixes=("sglang:", "sglang_"),
         figures={
@@ -166,7 +169,10 @@ KINDS: Mapping[EngineName, Kind] = {
     "trtllm": Kind(
         commands=("trtllm-serve",),
         port=8000,
-        model_options=("--served_model_name", "serve", "trtllm-serve"),
+        model_options=(
+            *("--served-model-name", "DYN_TRTLLM_SERVED_MODEL_NAME", "--model", "--model-path"),
+            *("DYN_TRTLLM_MODEL", "serve", "trtllm-serve"),
+        ),
         path="/prometheus/metrics",
         switch="set return_perf_metrics: true in its YAML options; old versions count no tokens",
         prefixes=("trtllm_", ""),
@@ -181,6 +187,7 @@ KINDS: Mapping[EngineName, Kind] = {
         commands=(
             "vllm_nvext.entrypoints.openai.api_server",
             "nim_llm_sdk.entrypoints.openai.api_server",
+            "nim_llm.start_server",
         ),
         port=8000,
         port_options=("--port", "NIM_SERVER_PORT", "NIM_HTTP_API_PORT"),
@@ -188,6 +195,7 @@ KINDS: Mapping[EngineName, Kind] = {
         path="/v1/metrics",
         prefixes=("",),
         figures=_COMMON,
+        proxied=True,
     ),
     "ollama": Kind(commands=("ollama serve",), path=None),
 }

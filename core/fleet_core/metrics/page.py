@@ -16,6 +16,7 @@ MAX_SERIES = 10_000
 _LARGEST = 1e15  # larger values stand for "unknown" or "no limit"
 _STARTED = "process_start_time_seconds"
 _CONFIG = "trtllm_model_config_info"
+_FAILURES = ("abort", "error", "cancelled", "timeout")
 _RANKS = ("pp_rank", "tp_rank")
 _PRECISIONS = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32"}
 # A router repeats both halves of a split deployment, and each half counts the whole request.
@@ -53,6 +54,13 @@ class Page:
     role: Role = ""
     precision: str = ""
     handed_over: bool = False  # most of its prompts were computed elsewhere
+
+    @property
+    def only_prefills(self) -> bool:
+        """Whether it has ended requests, and made no more than the first token of each."""
+        ended = [s for s in self.series if s.figure in ("requests", "failed") and not s.choice]
+        made = [series.value for series in self.series if series.figure == "output"]
+        return bool(made) and sum(made) <= 1.1 * sum(series.value for series in ended) > 0
 
     @property
     def models(self) -> list[str]:
@@ -135,7 +143,8 @@ def read_points(points: list[MetricLine]) -> Page:
             page.precision = next(filter(None, map(precision_name, given)), "")
     sources = [point for point in points if point.name.endswith("prompt_tokens_by_source_total")]
     external = sum(p.value for p in sources if p.labels.get("source") == "external_kv_transfer")
-    page.handed_over = external > 0.9 * sum(point.value for point in sources)
+    computed = sum(p.value for p in sources if p.labels.get("source") == "local_compute")
+    page.handed_over = external > 0.9 * (external + computed)
     if page.engine:
         _fill(page, _INDEX[page.engine], points)
     return page
@@ -177,13 +186,19 @@ def _fill(page: Page, index: Mapping[str, _Name], points: list[MetricLine]) -> N
             source = "|".join(
                 (model, *(labels.get(k, "") for k in ("engine", "WorkerId", "version")))
             )
+            figure = "failed" if name.figure == "requests" and _failed(labels) else name.figure
             page.series.append(
-                MetricSeries(point.key, source, model, name.figure, name.choice, bound, point.value)
+                MetricSeries(point.key, source, model, figure, name.choice, bound, point.value)
             )
     for (model, figure), found in gauges.items():
         page.gauges.setdefault(model, {})[figure] = _combine(figure, found)
     if router or page.engine == "dynamo":
         page.role = "frontend"
+
+
+def _failed(labels: Mapping[str, str]) -> bool:
+    """Tell the requests that a counter of "successes" includes although they got no full answer."""
+    return labels.get("finished_reason") in _FAILURES or labels.get("status") in _FAILURES
 
 
 def _one_rank_each(points: Iterable[MetricLine]) -> Iterator[MetricLine]:

@@ -238,6 +238,47 @@ async def test_slices_whose_counters_are_taken_say_so(gpus, start):
     assert "profiler" in reading.problems["nvidia"]
 
 
+@pytest.mark.parametrize(
+    ("version", "thermal", "power"),
+    [(b"570.86.10", None, 0), (b"575.51.03", 0.03, 0.04), (b"580.65.06", 0.03, 0.04)],
+)
+async def test_slowdowns_are_read_under_the_ids_of_the_driver_in_use(
+    gpus, start, version, thermal, power
+):
+    nvml = gpus(1)
+    nvml.driver.version = version
+    sampler = await start()
+    nvml.gpus[0].set(software_thermal_seconds=0.02, hardware_thermal_seconds=0.01)
+    nvml.gpus[0].set(power_brake_seconds=0.04)
+    (device,) = (await read(sampler, 0.1)).devices
+    fields(device, thermal_throttled_seconds=thermal, power_throttled_seconds=power)
+
+
+async def test_a_gpu_that_was_lost_before_the_start_is_listed_until_it_returns(gpus, start):
+    nvml = gpus(8)
+    nvml.gpus[3].set(error=double.GPU_IS_LOST)
+    reading = await read(sampler := await start())
+    assert statuses(reading) == ["ok"] * 3 + ["lost"] + ["ok"] * 4
+    fields(reading.devices[3], index=3, name="NVIDIA H100 80GB HBM3", utilization=None)
+    nvml.gpus[3].set(error=0)
+    assert [each.id for each in (await read(sampler)).devices] == [gpu.id for gpu in nvml.gpus]
+
+
+@pytest.mark.parametrize(
+    ("third", "found"),
+    [
+        ("GPU UUID: \t GPU-????????-????\nGPU Excluded:\t No", ["ok", "ok", "lost"]),
+        ("GPU UUID: \t GPU-????????-????\nGPU Excluded:\t Yes", ["ok", "ok"]),
+        ("GPU UUID: \t GPU-0a1b2c3d-0000", ["ok", "ok"]),  # it works, outside this container
+    ],
+)
+async def test_a_gpu_that_only_the_kernel_lists_is_lost(gpus, start, tmp_path, third, found):
+    for n, text in enumerate([*(f"GPU UUID: \t {gpu.id}" for gpu in gpus(2).gpus), third]):
+        (folder := tmp_path / f"proc/driver/nvidia/gpus/0000:0{n}:00.0").mkdir(parents=True)
+        (folder / "information").write_text(text)
+    assert statuses(await read(await start())) == found
+
+
 @pytest.mark.parametrize("error", [double.GPU_IS_LOST, double.UNKNOWN])
 async def test_one_lost_gpu_leaves_the_others_and_can_come_back(gpus, start, error):
     """https://github.com/wookayin/gpustat/issues/125"""

@@ -49,6 +49,14 @@ from tests.support.pages import Pages
             "python -m MaxText.maxengine_server model_name=m prometheus_port=99",
             Command("jetstream", 99, "m"),
         ),
+        ("trtllm-serve m --server_role CONTEXT", Command("trtllm", 8000, "m", "prefill")),
+        ("trtllm-serve m --server_role generation", Command("trtllm", 8000, "m", "decode")),
+        ("trtllm-serve disaggregated -c x.yaml", None),
+        (
+            "python -m dynamo.trtllm --model-path m",
+            Command("trtllm", 8081, "m", "decode", path="/metrics"),
+        ),
+        ("python -m sglang.cli.main serve org/m", Command("sglang", 30000, "org/m")),
         ("llama-server -m x.gguf --port auto", Command("llamacpp", 8080)),
         ("llama-server --models-dir models", None),
         ("vllm bench serve", None),
@@ -59,7 +67,60 @@ from tests.support.pages import Pages
     ],
 )
 def test_recognises_engines_and_nothing_else(line, command):
-    assert recognise(line.split(), lambda: {"DYN_SYSTEM_PORT": "8081"}) == command
+    variables = {"DYN_SYSTEM_PORT": "8081", "DYN_TRTLLM_DISAGGREGATION_MODE": "decode"}
+    assert recognise(line.split(), lambda: variables) == command
+
+
+def addresses(proc):
+    servers = Discovery(Proc(proc.root), DiscoverySettings(), ()).census([]).servers
+    return {server.process.pid: server.address and server.address[1] for server in servers}
+
+
+def test_an_engine_is_found_at_a_port_that_its_command_line_does_not_give(tmp_path):
+    proc = FakeProc(tmp_path)
+    proc.add(10, "sglang serve --config /etc/unreadable.yaml", env={}, port=7001)
+    proc.add(20, "vllm serve m --config x.yaml", env={}, port=29500)
+    proc.listen(20, 7002)
+    (proc.root / "20/cwd").mkdir()
+    (proc.root / "20/cwd/x.yaml").write_text("data-parallel-rpc-port: 29500\nport: 7002\n")
+    proc.add(30, "vllm serve m --port 7003", env={}, port=29501)  # not its HTTP port
+    proc.add(40, "python -m nim_llm.start_server nim-serve", env={"NIM_SERVER_PORT": 7004})
+    proc.listen(40, 8001, "127.0.0.1")
+    proc.add(41, "nginx", port=7004)
+    assert addresses(proc) == {10: 7001, 20: 7002, 30: None, 40: 7004}
+
+
+def test_each_data_parallel_rank_with_a_port_of_its_own_is_an_engine(tmp_path):
+    proc = FakeProc(tmp_path)
+    proc.add(10, "vllm serve m --port 7000 --data-parallel-multi-port-external-lb", port=9256)
+    for place in (0, 1):
+        proc.add(11 + place, f"VLLM::APIServer_DP{4 + place}", parent=10, port=7000 + place)
+    assert addresses(proc) == {11: 7000, 12: 7001}
+
+
+@pytest.mark.parametrize(
+    ("connector", "sources", "output", "role", "warned"),
+    [
+        ("NixlConnector", (1000, 0, 0), 10, "prefill", False),
+        ("NixlConnector", (10, 500, 490), 400, "decode", False),
+        ("NixlConnector", (500, 0, 500), 400, "", True),
+        ("LMCacheConnectorV1", (500, 0, 500), 400, "", False),
+    ],
+)
+async def test_a_half_that_says_kv_both_shows_its_role_in_its_counts(
+    tmp_path, connector, sources, output, role, warned
+):
+    names = ("local_compute", "local_cache_hit", "external_kv_transfer")
+    extra = "\n".join(
+        f'vllm:prompt_tokens_by_source_total{{model_name="m",source="{name}"}} {tokens}'
+        for name, tokens in zip(names, sources, strict=True)
+    )
+    with Pages({"/metrics": vllm_page(1000, output, 10, extra=extra)}) as site:
+        transfer = f'{{"kv_connector":"{connector}","kv_role":"kv_both"}}'
+        line = f"vllm serve m --port {site.port} --kv-transfer-config {transfer}"
+        FakeProc(tmp_path).add(10, line, port=site.port)
+        sample = await sample_once(agent_settings(tmp_path), 0)
+    assert (sample.workloads[0].role, "set `role`" in str(sample.problems)) == (role, warned)
 
 
 async def test_finds_a_real_llama_cpp_in_the_real_proc(tmp_path):

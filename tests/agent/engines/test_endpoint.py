@@ -64,6 +64,12 @@ async def test_old_trtllm_serve_is_named_by_its_api_and_its_queue_is_left_alone(
     assert "/metrics" not in site.requests
 
 
+async def test_a_dynamo_worker_that_runs_tensorrt_llm_is_read_at_the_url_given(tmp_path):
+    with Pages({"/metrics": 'trtllm_generation_tokens_total{model_name="m"} 4'}) as site:
+        sample = await sample_once(watching(tmp_path, site.url + "/metrics", engine="trtllm"), 0)
+    assert (sample.workloads[0].output_tokens, sample.problems) == (0, {})
+
+
 async def test_tgi_is_named_by_its_info_and_counts_from_its_empty_first_page(tmp_path):
     with Pages({"/metrics": "", "/info": {"model_id": "org/model"}}) as site:
         async with HostSampler(watching(tmp_path, site.url)) as host:

@@ -67,7 +67,7 @@ SYNTHETIC = {
     + lines(
         "vllm:",
         M,
-        request_success_total={'finished_reason="stop"': 2, 'finished_reason="abort"': 1},
+        request_success_total={'finished_reason="stop"': 2, 'finished_reason="length"': 1},
     )
     + lines("vllm:", M, prompt_tokens_created=1.7e9, request_prompt_tokens_sum=90),
     "vllm under Ray": lines(
@@ -194,6 +194,19 @@ async def test_dropped_streams_count_their_tokens_without_a_request(tmp_path):
         extra=lines("vllm:", M, request_prompt_tokens_sum=0, request_generation_tokens_sum=9),
     )
     assert counts((await read(tmp_path, page)).workloads[0]) == (3010, None, 25, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "counted"),
+    [
+        ("vllm:request_success_total", "finished_reason", ("stop", "length", "abort", "error")),
+        ("dynamo_frontend_requests_total", "status", ("success", "", "error", "cancelled")),
+    ],
+)
+async def test_aborted_and_failed_requests_count_apart(tmp_path, name, label, counted):
+    values = {f'{label}="{each}"': 10**n for n, each in enumerate(counted)}
+    (workload,) = (await read(tmp_path, lines("", M, **{name: values}))).workloads
+    assert (workload.requests, workload.failed_requests) == (11, 1100)
 
 
 async def test_a_decoders_transfers_are_not_cache_savings(tmp_path):

@@ -13,7 +13,7 @@ from tests.agent.support import vllm_page
 from tests.cli.operations.support import agent_config, collector_config, daemon
 from tests.support.nvml import GPU_IS_LOST, Nvml
 from tests.support.pages import Pages
-from tests.support.processes import fleetctl, fleetctl_json, free_port, wait_for
+from tests.support.processes import REPO, fleetctl, fleetctl_json, free_port, wait_for
 from tests.support.servers import Influx, Mosquitto
 
 
@@ -63,6 +63,21 @@ def test_each_failure_of_an_agent_comes_with_its_fix(tmp_path):
         "3 failures",
     ):
         assert words in result.stdout
+
+
+async def test_a_dcgm_exporter_lacks_nothing_only_with_the_shipped_counters(tmp_path):
+    lines = (REPO / "systemd/dcgm-counters.csv").read_text().splitlines()
+    shipped = [line.partition(",")[0] for line in lines if line[0] != "#"]
+    for names, lacking in ((shipped[:2], "the power limit"), (shipped, None)):
+        page = "".join(f'{name}{{UUID="GPU-1",gpu="0",modelName="T4"}} 1\n' for name in names)
+        with Pages({"/metrics": page}) as site:
+            exporter = (
+                f'[[devices.exporters]]\npreset = "dcgm-exporter"\nurl = "{site.url}/metrics"'
+            )
+            checks = await checks_of(agent_config(tmp_path, nowhere("mqtt"), exporter))
+        assert (
+            lacking in checks["dcgm-exporter"].detail if lacking else "dcgm-exporter" not in checks
+        )
 
 
 async def test_mig_before_hopper_is_a_warning_since_nothing_fixes_it(tmp_path, monkeypatch):

@@ -111,7 +111,7 @@ def test_series_of_one_engine_add_up_and_later_ones_start_from_zero(case):
         *(vllm(AN_HOUR, AN_HOUR * n, engine=2, unheard_of=n) for n in (2, 3)),
         [
             ("vllm:request_success_total", labels | {"finished_reason": "stop"}, AN_HOUR, 500),
-            ("vllm:request_success_total", labels | {"finished_reason": "abort"}, late, 4),
+            ("vllm:request_success_total", labels | {"finished_reason": "length"}, late, 4),
             ("vllm:e2e_request_latency_seconds_count", labels, AN_HOUR, AN_HOUR),
         ],
     )
