@@ -27,9 +27,17 @@ def _spend(title: str, field: str) -> Figure:
     return Figure(title, MONEY, total(field), known=total("cost"))
 
 
+def _idle_part(title: str, field: str) -> Figure:
+    # The first release's entries lack the field, which makes a range that has any of them unknown.
+    whole = f'floor(count("{field}") / count("cost"))'
+    return Figure(title, MONEY, f"{total(field)} * {whole}", known=f"({total('cost')} * {whole})")
+
+
 SPEND = _spend("Spend", "cost")
 BUSY_SPEND = _spend("Busy spend", "busy_cost")
 IDLE_SPEND = _spend("Idle spend", "idle_cost")
+HELD_IDLE_SPEND = _idle_part("Held but idle", "allocated_idle_cost")
+NOT_HELD_SPEND = _idle_part("Held by nobody", "unallocated_cost")
 UNOBSERVED_SPEND = _spend("Unobserved spend", "unobserved_cost")
 DEVICE_HOURS = Figure("Device-hours", COUNT, _BILLED, scale="/ 3600")
 UNPRICED_HOURS = Figure("Unpriced device-hours", COUNT, total("unpriced_s"), scale="/ 3600")

@@ -34,6 +34,8 @@ class Breakdown(Quantities):
     image_busy_cost: float = 0.0
     priced_images: float = 0.0
     simulated_s: float = 0.0  # observed device time that a simulator made up
+    allocated_idle_cost: float = 0.0
+    unallocated_cost: float = 0.0
 
 
 def breakdown(account: Account, amounts: Amounts) -> Breakdown:
@@ -71,4 +73,6 @@ def breakdown(account: Account, amounts: Amounts) -> Breakdown:
         image_busy_cost=busy * images,
         priced_images=units * (images and priced),
         simulated_s=(amounts.busy_s + amounts.idle_s) * account.simulated,
+        allocated_idle_cost=idle * account.held,
+        unallocated_cost=idle * (not account.held),
     )

@@ -68,6 +68,11 @@ class Account(NamedTuple):
         labels = dict(self.labels) | {key: values[key] for key in values if key not in fields}
         return self._replace(**fields, labels=tuple(sorted(p for p in labels.items() if p[1])))
 
+    @property
+    def held(self) -> bool:
+        """Whether anyone held the devices. A host's team owns them, which is not holding them."""
+        return bool(self.workload or self.model)
+
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""
         return Account(self.site, "", "", *self[3:])

@@ -23,6 +23,8 @@ DASHBOARD = dashboard(
             "Device time that spend leaves out because it has no price.",
             limits=[(0.01, "orange")],
         ),
+        stat(COST, f.HELD_IDLE_SPEND, "Idle spend on devices that a workload held.", width=12),
+        stat(COST, f.NOT_HELD_SPEND, "Idle spend on devices that were free to give out.", width=12),
         chart("Spend by team", "Spend in each interval.", COST, f.SPEND, by=["team"], bars=True),
         chart(
             "Spend by accelerator",
@@ -41,6 +43,14 @@ DASHBOARD = dashboard(
             COST,
             f.UNIT_COST,
             by=["accelerator"],
+        ),
+        table(
+            "Idle spend by holder",
+            "Who held the idle devices. The workload unassigned is nobody.",
+            COST,
+            f.IDLE_SPEND,
+            by=["team", "workload"],
+            links={"workload": "fleet-utilization"},
         ),
         table(
             "Teams",

@@ -118,6 +118,8 @@ REPORT_KEYS = {
     "Spend": "cost",
     "Busy spend": "busy_cost",
     "Idle spend": "idle_cost",
+    "Held but idle": "allocated_idle_cost",
+    "Held by nobody": "unallocated_cost",
     "Unobserved spend": "unobserved_cost",
     "Utilization": "utilization",
     "Memory in use": "memory_fraction",

@@ -13,6 +13,7 @@ from fleet_cost.usage import Account, subtract
 _MOVED = (
     *("busy_cost", "idle_cost", "unobserved_cost", "prepaid_cost", "list_cost"),
     *("unassigned_idle_cost", "unused_capacity_cost", "training_cost", "inference_cost"),
+    *("allocated_idle_cost", "unallocated_cost"),
 )
 
 

@@ -55,6 +55,7 @@ def _spend(s: dict[str, float], billed_s: float) -> Figures:
         "training_cost": s["training_cost"],
         "other_cost": _rest(cost, s["inference_cost"] + s["training_cost"]),
         **{name: s[name] for name in ("prepaid_cost", "list_cost", "shared_cost")},
+        **{name: s[name] for name in ("allocated_idle_cost", "unallocated_cost")},
     }
     unpriced = not cost and s["unpriced_s"] > 0 and not _rest(billed_s, s["unpriced_s"])
     return dict.fromkeys(spend) if unpriced else spend

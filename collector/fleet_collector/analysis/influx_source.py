@@ -103,6 +103,11 @@ class InfluxSource:
         account = Account().having(pair for pair in tags if pair[1] != UNASSIGNED)
         parts = Breakdown._make(row.get(name) or 0.0 for name in Breakdown._fields)
         amounts = tidy(Amounts._make(row.get(name) or 0.0 for name in AMOUNT_FIELDS))
+        # The first release's entries lack these two, which follow from the tags.
+        idle = amounts.idle_cost
+        parts = parts._replace(
+            allocated_idle_cost=idle * account.held, unallocated_cost=idle * (not account.held)
+        )
         return account, sums_of(account, parts, amounts, self._tables)
 
     def _query(self, statement: str) -> list[dict[str, Any]]:

@@ -44,6 +44,7 @@ def spend_columns(report: Report) -> list[ReportColumn]:
         ReportColumn("change\nin spend", "cost_difference", signed, 2),
         ReportColumn("busy", "busy_cost", cash, 4),
         ReportColumn("idle", "idle_cost", cash, 1),
+        ReportColumn("of which\nnot held", "unallocated_cost", cash, 5),
         ReportColumn("unob-\nserved", "unobserved_cost", cash, 3),
         ReportColumn("unused\ncapacity", "unused_capacity_cost", cash, 1),
         ReportColumn("of which\nshared", "shared_cost", cash, 2),

@@ -39,6 +39,10 @@ _FIGURES = {
     "x_InputTokens": "input_tokens",
     "x_OutputTokens": "output_tokens",
 }
+_IDLE_PARTS = {
+    "x_AllocatedIdleCost": "allocated_idle_cost",
+    "x_UnallocatedCost": "unallocated_cost",
+}
 COLUMNS = (
     *sorted(
         (
@@ -54,6 +58,7 @@ COLUMNS = (
     ),
     *_FIGURES,
     "x_Simulated",
+    *_IDLE_PARTS,
 )
 
 _UNIT = "Device-Hours"
@@ -151,5 +156,5 @@ def _charge(labels: dict[str, str], row: Figures) -> dict[str, Cell]:
         "ConsumedQuantity": hours,
         "PricingQuantity": priced,
         "PricingCategory": _CATEGORIES.get(plan, "Other"),
-        **{column: row[key] for column, key in _FIGURES.items()},
+        **{column: row[key] for column, key in (_FIGURES | _IDLE_PARTS).items()},
     }

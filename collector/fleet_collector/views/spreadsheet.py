@@ -12,7 +12,13 @@ Cell = str | float | bool | None
 # The last four are full-width forms, which spreadsheets in East Asian locales also run.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 # Scripts read columns by their place, so newer ones go last.
-_ADDED = ("unused_capacity_cost", "unused_capacity_device_hours", "cost_difference")
+_ADDED = (
+    "unused_capacity_cost",
+    "unused_capacity_device_hours",
+    "cost_difference",
+    "allocated_idle_cost",
+    "unallocated_cost",
+)
 
 
 def cell(value: Cell) -> str:

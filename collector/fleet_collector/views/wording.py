@@ -131,8 +131,8 @@ def _idle(total: Figures, currency: str) -> list[str]:
         return []
     return [
         f"{percent(ratio(total['idle_cost'], total['cost']))} of spend: "
-        f"{money(total['assigned_idle_cost'], currency)} assigned but unused, "
-        f"{money(total['unassigned_idle_cost'], currency)} unassigned"
+        f"{money(total['allocated_idle_cost'], currency)} held but idle, "
+        f"{money(total['unallocated_cost'], currency)} held by nobody"
     ]
 
 

@@ -100,7 +100,7 @@ def test_csv_holds_the_figures_of_the_json(books):
         assert figures == {name: expected[name] for name in report.total}
     assert any(row["cost_change"].startswith("-") for row in rows)
     # Where the first release had them.
-    assert [list(rows[0])[at] for at in (8, -4)] == ["inference_cost", "simulated"]
+    assert [list(rows[0])[at] for at in (8, 61)] == ["inference_cost", "simulated"]
     assert [row["cost"] for row in rows if row["team"] == "lab"] == [""]
 
 
