@@ -7,7 +7,7 @@ import msgspec
 
 from fleet_agent.attribution.procfs import Proc
 from fleet_agent.attribution.shares import Attribution
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from fleet_agent.devices.sampler import DeviceSampler
 from fleet_agent.engines.discovery import Census, Discovery
 from fleet_agent.engines.engine import is_loopback
@@ -65,7 +65,7 @@ class HostSampler:
         self._discovery = Discovery(Proc(settings.devices.proc_root), settings.discovery, ports)
         self._lane = Lane("discovery")
         self._census = Census()
-        self._holders: dict[str, tuple[Holder, ...]] = {}
+        self._holders: dict[str, tuple[Occupant, ...]] = {}
 
     async def __aenter__(self) -> Self:
         try:

@@ -64,7 +64,7 @@ class Slice(ctypes.Structure):
 class Gpu(ctypes.Structure):
     _fields_ = [
         *_fields(ctypes.c_char * 96, "uuid name"),
-        *_fields(_INT, "hang crash error gpm mig remap_pending remap_failed"),
+        *_fields(_INT, "hang crash error gpm mig remap_pending remap_failed minor"),
         *_fields(_REAL, "utilization watts module_watts limit_watts celsius"),
         *_fields(_REAL, "total_mib reserved_mib used_mib"),
         *_fields(_REAL, "sm_when_busy tensor_when_busy dram_when_busy"),
@@ -178,7 +178,7 @@ class Nvml:
         host = hashlib.sha256(bytes(folder)).hexdigest()[:8]
         for index, gpu in enumerate(self.gpus):
             uuid = f"GPU-{host}-0000-0000-0000-{index:012}".encode()
-            gpu.set(uuid=uuid, **_H100 | readings)
+            gpu.set(uuid=uuid, minor=index, **_H100 | readings)
         library = build(define="OLD_DRIVER" if old_driver else "")
         self.env = {"LD_LIBRARY_PATH": str(library), "NVML_DOUBLE_STATE": str(path)}
 

@@ -86,7 +86,15 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned length)
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *text, unsigned length) {
     GPU(device);
-    snprintf(text, length, "%s", (char *)gpu->name);
+    if (device->slice < 0) snprintf(text, length, "%s", (char *)gpu->name);
+    else snprintf(text, length, "%s MIG %lldg.%.0fgb", (char *)gpu->name,
+                  gpu->slices[device->slice].size, gpu->slices[device->slice].total_mib / 1000);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+    GPU(device);
+    *minor = gpu->minor;
     return NVML_SUCCESS;
 }
 

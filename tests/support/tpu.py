@@ -75,7 +75,7 @@ class Tpu(service.RuntimeMetricServiceServicer):
     def hold(self, pid=OWNER, chips=None):
         """Let a process open some chips, or all."""
         folder = self.proc_root / str(pid) / "fd"
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         held = self.files if chips is None else [self.files[chip] for chip in chips]
         for number, file in enumerate(file for files in held for file in files):
             (folder / str(number + 3)).symlink_to(file)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_agent.attribution.owners import Owner, matching_rule, name_workload
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from fleet_agent.engines.discovery import Lineage
 from fleet_agent.engines.engine import Engine
 from fleet_agent.settings import WorkloadRule
@@ -37,7 +37,7 @@ class Attribution:
     def __init__(
         self,
         engines: Mapping[Engine, list[Workload]],
-        holders: Mapping[str, Sequence[Holder]],
+        holders: Mapping[str, Sequence[Occupant]],
         lineages: Mapping[int, Lineage],
         rules: Sequence[WorkloadRule],
     ) -> None:
@@ -85,14 +85,14 @@ class Attribution:
             self._report("unplaced")
         if not holders:
             return [_Claim(self._by_default)]
-        slices: dict[str, list[Holder]] = defaultdict(list)
+        slices: dict[str, list[Occupant]] = defaultdict(list)
         for holder in holders:
             slices[holder.slice].append(holder)
         if len(slices) > 1:
             slices.pop("", None)  # a process on the whole card is also in one of its slices
         return [claim for together in slices.values() for claim in self._divide(together)]
 
-    def _divide(self, holders: list[Holder]) -> list[_Claim]:
+    def _divide(self, holders: list[Occupant]) -> list[_Claim]:
         """Divide a card or a slice by the memory that each holder uses, or else equally."""
         first = holders[0]
         if first.slice and (listed := self._listing(first.slice)):

@@ -5,14 +5,15 @@ A package is one device, although an MI250 shows two dies and a partitioned MI30
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fleet_agent.devices import amd_tools
 from fleet_agent.devices.documents import first, total
 from fleet_agent.devices.records import (
     Counters,
     Glance,
-    Holder,
+    Occupant,
+    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -114,16 +115,36 @@ def _without_partitions(dies: Sequence[Snapshot]) -> list[Snapshot]:
     return list(cards.values())
 
 
-def _holders(sys_root: str, addresses: Sequence[str]) -> tuple[Holder, ...] | None:
-    """Return the processes with memory on these dies, from the kernel's compute driver."""
-    gpu_ids = []
+def _partitions(sys_root: str, address: str) -> list[dict[str, str]]:
+    """Return what the kernel's compute driver says of each partition of a die, in order."""
+    found = []
     nodes = f"{sys_root}/{_KFD}/topology/nodes"
-    for node in entries(nodes):
+    for node in sorted(entries(nodes), key=lambda name: (len(name), name)):
         facts = dict(re.findall(r"(\w+) (\d+)", read_text(nodes, node, "properties")))
         location = int(facts.get("location_id", 0))
         base = f"{int(facts.get('domain', 0)):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}."
-        if any(address.startswith(base) for address in addresses):
-            gpu_ids.append(read_text(nodes, node, "gpu_id"))
+        if address.startswith(base):
+            found.append(facts | {"gpu_id": read_text(nodes, node, "gpu_id")})
+    return found
+
+
+def _parts(sys_root: str, dies: Mapping[str, Sequence[Mapping[str, str]]]) -> tuple[Part, ...]:
+    """Name each partition by its files, and by its die or, after the first, its platform device."""
+    platform = f"{sys_root}/devices/platform"
+    folders = {address: f"{sys_root}/bus/pci/devices/{address}" for address in dies}
+    if any(len(partitions) > 1 for partitions in dies.values()):
+        folders |= {name: f"{platform}/{name}" for name in entries(platform) if "_xcp" in name}
+    files = {name: entries(folder, "drm") for name, folder in folders.items()}
+    found = []
+    for address, partitions in dies.items():
+        found.append((address, *files[address]))
+        for render in (f"renderD{each.get('drm_render_minor')}" for each in partitions[1:]):
+            found.append(next(((n, *f) for n, f in files.items() if render in f), (render,)))
+    return tuple(Part(names, names[0] if found[1:] else "", 1 / len(found)) for names in found)
+
+
+def _holders(sys_root: str, gpu_ids: Sequence[str]) -> tuple[Occupant, ...] | None:
+    """Return the processes with memory on these partitions."""
     if not any(gpu_ids):
         return None
     sizes = {
@@ -131,7 +152,7 @@ def _holders(sys_root: str, addresses: Sequence[str]) -> tuple[Holder, ...] | No
         for pid in entries(sys_root, _KFD, "proc")
         if pid.isdigit()
     }
-    return tuple(Holder(pid, int(size)) for pid, size in sizes.items() if size)
+    return tuple(Occupant(pid, int(size)) for pid, size in sizes.items() if size)
 
 
 def _package(dies: Sequence[Snapshot], number: int, sys_root: str) -> Snapshot:
@@ -143,6 +164,7 @@ def _package(dies: Sequence[Snapshot], number: int, sys_root: str) -> Snapshot:
     main, busy = dies[0], summed(lambda die: die.utilization)
     readings = {"utilization": busy, "power": main.power_watts}
     missing = " or ".join(name for name, value in readings.items() if value is None)
+    partitions = {die.id: _partitions(sys_root, die.id) for die in dies}
     return main._replace(
         id=f"amd-{main.id}",
         number=number,
@@ -154,7 +176,8 @@ def _package(dies: Sequence[Snapshot], number: int, sys_root: str) -> Snapshot:
             ecc_corrected=summed(lambda die: die.counters.ecc_corrected),
             ecc_uncorrected=summed(lambda die: die.counters.ecc_uncorrected),
         ),
-        holders=_holders(sys_root, [die.id for die in dies]),
+        holders=_holders(sys_root, [p["gpu_id"] for each in partitions.values() for p in each]),
+        parts=_parts(sys_root, partitions),
         problem=missing and f"device {number} gives no {missing}; try another devices.amd.method",
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleet_agent.devices.records import Counters, Glance, Holder, Snapshot
+from fleet_agent.devices.records import Counters, Glance, Occupant, Snapshot
 from fleet_core.messages import MAX_LABEL_LENGTH, Device
 
 _MAX_WATTS = 10_000  # far above any one accelerator; drivers use huge values for "unknown"
@@ -98,7 +98,7 @@ class Tracker:
         return _Integral(total, seconds, whole)
 
 
-def possible_holders(snapshot: Snapshot) -> tuple[Holder, ...] | None:
+def possible_holders(snapshot: Snapshot) -> tuple[Occupant, ...] | None:
     """Return the holders that can be processes, or None if they cannot be told."""
     if not snapshot.holders:
         return snapshot.holders

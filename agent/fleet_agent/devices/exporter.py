@@ -1,20 +1,25 @@
 """Any accelerator that a Prometheus endpoint describes, through a mapping of metric names."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 
 from fleet_agent import fetch
 from fleet_agent.devices.documents import first, total
-from fleet_agent.devices.records import Counters, Report, Snapshot, SourceError, now
+from fleet_agent.devices.records import Counters, Part, Report, Snapshot, SourceError, Xid, now
 from fleet_agent.devices.settings import ExporterSettings
 from fleet_agent.threads import Lane
 from fleet_core.metrics.devices import PRESETS, SLICE_LABEL, Preset
+from fleet_core.metrics.exporters import mig_share
+from fleet_core.metrics.labels import LabelMap, names_an_exporter
 from fleet_core.metrics.text import parse
 
 _NO_PRESET = Preset("", "", "", {})
 _FRACTIONS = ("utilization", "sm_activity", "tensor_activity", "dram_activity")
 _THROTTLES = ("power_throttled_seconds", "thermal_throttled_seconds")
 _LONGEST_LAG_SECONDS = 300
+_XID = "DCGM_FI_DEV_XID_ERRORS"  # the last one, which stays until the next
+_LABELS = LabelMap({})
 
 
 class _Series:
@@ -23,6 +28,26 @@ class _Series:
     def __init__(self) -> None:
         self.labels: dict[str, str] = {}
         self.values: dict[str, dict[str, set[float]]] = defaultdict(lambda: defaultdict(set))
+        self.xids: set[int] = set()
+        self.profiles: dict[str, str] = {}  # by slice
+        self.pods: dict[str, set[tuple[str, str]]] = defaultdict(set)
+
+    def add_labels(self, part: str, labels: Mapping[str, str]) -> None:
+        """Take in the labels of a line about the device or one of its slices."""
+        self.labels |= labels
+        if part:
+            self.profiles[part] = labels.get("GPU_I_PROFILE", "")
+        if (pod := _LABELS.get(labels, "pod")) and not names_an_exporter(pod):
+            self.pods[part].add((_LABELS.get(labels, "namespace"), pod))
+
+    def parts(self, name: str) -> tuple[Part, ...]:
+        """Return the device and its slices, with the pods that the exporter says hold them."""
+        file = self.labels.get("device", "")
+        pods = {part: tuple(sorted(self.pods[part])) for part in ("", *self.profiles)}
+        return Part((file,), pods=pods[""]), *(
+            Part((f"{file}/gi{part}",), part, mig_share(profile, name), None, profile, pods[part])
+            for part, profile in self.profiles.items()
+        )
 
     def ambiguous(self) -> list[str]:
         """Return the quantities that have series which disagree."""
@@ -54,19 +79,25 @@ class ExporterSource:
             quantity: (each.name, each.scale) for quantity, each in settings.metrics.items()
         }
         self._paced: dict[tuple[str, str], tuple[float, float]] = {}
+        self._xids: dict[str, set[int]] = {}
         self._lane: Lane | None = None
 
     async def read(self, deadline: float) -> Report:
         """Return the devices as they are now, or the reason why not, within `deadline`."""
         self._lane = self._lane or Lane("exporter")
         try:
-            return Report({0: await self._lane.call_within(deadline, self._scrape, deadline)}, {})
+            snapshots, codes = await self._lane.call_within(deadline, self._scrape, deadline)
         except TimeoutError:
             return Report({}, {}, SourceError("the exporter does not answer", "stalled"))
         except fetch.FetchError as error:
             return Report({}, {}, SourceError(f"{error}; check that the exporter runs"))
         except SourceError as error:
             return Report({}, {}, error)
+        moment = int(time.time() * 1000)
+        new = {device: found - self._xids.get(device, set()) for device, found in codes.items()}
+        self._xids = codes
+        xids = [Xid(moment, device, code) for device, found in new.items() for code in found]
+        return Report({0: snapshots}, {}, xids=xids)
 
     async def release(self) -> bool:
         """End the thread. No device is held."""
@@ -75,17 +106,21 @@ class ExporterSource:
         self._lane = None
         return True
 
-    def _scrape(self, deadline: float) -> list[Snapshot]:
+    def _scrape(self, deadline: float) -> tuple[list[Snapshot], dict[str, set[int]]]:
         page = fetch.get(self._settings.url, timeout=deadline).decode(errors="replace")
         devices: dict[str, _Series] = defaultdict(_Series)
         quantities = defaultdict(list)
         for quantity, (name, scale) in self._metrics.items():
             quantities[name].append((quantity, scale))
-        for point in parse(page, tuple(quantities)):
-            if point.name in quantities and (key := point.labels.get(self._id_label)):
+        for point in parse(page, (*quantities, _XID)):
+            if (point.name in quantities or point.name == _XID) and (
+                key := point.labels.get(self._id_label)
+            ):
                 series, part = devices[key], point.labels.get(SLICE_LABEL, "")
-                series.labels |= point.labels
-                for quantity, scale in quantities[point.name]:
+                series.add_labels(part, point.labels)
+                if point.name == _XID and 0 < point.value < 2**16:
+                    series.xids.add(int(point.value))
+                for quantity, scale in quantities.get(point.name, ()):
                     series.values[quantity][part].add(point.value * scale)
         if self._name_label and any(self._name_label not in s.labels for s in devices.values()):
             # Some exporters name a device once, in an info series.
@@ -101,7 +136,8 @@ class ExporterSource:
         snapshots = [self._snapshot(n, key, devices[key]) for n, key in enumerate(sorted(devices))]
         ids = {snapshot.id for snapshot in snapshots}
         self._paced = {key: value for key, value in self._paced.items() if key[0] in ids}
-        return snapshots
+        keys = zip(snapshots, sorted(devices), strict=True)
+        return snapshots, {snapshot.id: devices[key].xids for snapshot, key in keys}
 
     def _snapshot(self, position: int, key: str, series: _Series) -> Snapshot:
         get = series.get
@@ -133,6 +169,7 @@ class ExporterSource:
             remapped_rows=get("remapped_rows"),
             remap_failed=None if failed is None else failed == 1,
             counters=Counters(**counters),
+            parts=series.parts(name),
             problem=self._problem(series),
         )
 

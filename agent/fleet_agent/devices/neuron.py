@@ -14,7 +14,8 @@ from fleet_agent.devices.documents import dig, items, number, text
 from fleet_agent.devices.records import (
     Counters,
     Glance,
-    Holder,
+    Occupant,
+    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -99,16 +100,20 @@ def _devices(report: Any) -> list[Snapshot]:
 
 
 def _with_use(device: Snapshot, cores: dict[int, list[_CoreUse]], complete: bool) -> Snapshot:
+    parts = {core: Part((f"neuroncore-{core}",), f"core-{core}", 1 / len(cores)) for core in cores}
     # A process that gave no report may be on any core that no other process holds.
     if not complete and not all(cores.values()):
         problem = "neuron-monitor cannot read a process; see its output for the error"
-        return device._replace(status="unmeasured", problem=problem)
+        return device._replace(status="unmeasured", problem=problem, parts=tuple(parts.values()))
     busy = {core: min(1.0, sum(use.utilization for use in uses)) for core, uses in cores.items()}
     return device._replace(
         utilization=sum(busy.values()) / len(cores),
         memory_used_bytes=sum(use.memory_bytes for uses in cores.values() for use in uses),
+        parts=tuple(part._replace(utilization=busy[core]) for core, part in parts.items()),
         holders=tuple(
-            Holder(use.pid, int(use.memory_bytes), f"core-{core}", 1 / len(cores), busy[core])
+            Occupant(
+                use.pid, int(use.memory_bytes), parts[core].slice, parts[core].share, busy[core]
+            )
             for core, uses in cores.items()
             for use in uses
         ),

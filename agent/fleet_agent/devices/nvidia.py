@@ -13,7 +13,8 @@ from fleet_agent.devices.records import (
     NO_MIG_UTILIZATION,
     Counters,
     Glance,
-    Holder,
+    Occupant,
+    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -106,13 +107,13 @@ def _memory(handle: Any) -> tuple[int | None, int | None]:
     return (memory.used, memory.total) if memory else (None, None)
 
 
-def _holders(handle: Any) -> tuple[Holder, ...] | None:
+def _holders(handle: Any) -> tuple[Occupant, ...] | None:
     direct, clients = (_ask_first((name, f"{name}_v2"), handle) for name in _PROCESS_LISTS)
     if direct is None:
         return None
     # Some drivers put a client on both lists.
     sizes = {process.pid: process.usedGpuMemory for process in [*(clients or ()), *direct]}
-    return tuple(Holder(pid, size) for pid, size in sizes.items())
+    return tuple(Occupant(pid, size) for pid, size in sizes.items())
 
 
 def _temperature(handle: Any) -> float | None:
@@ -158,7 +159,7 @@ class _Gpu(Slot):
     def __init__(self, index: int) -> None:
         self._index = index
         self._handle: Any = None
-        self._uuid = self._name = ""
+        self._uuid = self._name = self._file = ""
         self._events: Any = None
         self._has_gpm = False
         self._slowdowns: tuple[int, ...] = ()
@@ -199,6 +200,8 @@ class _Gpu(Slot):
             raise SourceError(failure.text, "lost" if lost else failure.status) from None
         self._name = _ask(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
         self._slowdowns = _slowdown_fields()
+        minor = _ask(nvml.nvmlDeviceGetMinorNumber, handle)
+        self._file = f"nvidia{self._index if minor is None else minor}"
         support = _ask(nvml.nvmlGpmQueryDeviceSupport, handle)
         self._has_gpm = bool(support and support.isSupportedDevice)
         self._keep_meters(set())
@@ -246,7 +249,7 @@ class _Gpu(Slot):
             raise SourceError(_ADVICE[nvml.NVML_ERROR_UNKNOWN])
         self._keep_meters({None})
         snapshot = _with_activity(snapshot, self._activity(None))
-        return snapshot._replace(holders=_holders(handle))
+        return snapshot._replace(holders=_holders(handle), parts=(Part((self._file,)),))
 
     def _with_slices(self, card: Snapshot) -> Snapshot:
         """Add up a card's MIG slices. Power and price stay with the card."""
@@ -261,15 +264,17 @@ class _Gpu(Slot):
         if not slices and _holders(self._handle) != ():
             return card._replace(problem=_NO_SLICES)
         activity = {instance: self._activity(instance) for instance in instances}
-        holders: list[Holder] | None = []
+        holders: list[Occupant] | None = []
+        parts = [Part((self._file,))]
         for each in slices:
+            busy, share = activity[each.instance].graphics, each.size / positions
+            names = each.uuid, f"{self._file}/gi{each.instance}"
+            parts.append(Part(names, each.uuid, share, busy, each.profile))
             found = _holders(each.handle)
             if found is None or holders is None:
                 holders = None
                 continue
-            busy = activity[each.instance].graphics
-            share = each.size / positions
-            holders += [Holder(h.pid, h.memory_bytes, each.uuid, share, busy) for h in found]
+            holders += [Occupant(h.pid, h.memory_bytes, each.uuid, share, busy) for h in found]
         whole = Activity.weighted([(activity[key], share) for key, share in instances.items()])
         if card.memory_used_bytes is None:  # the card's own figure needs privilege
             used = {each.instance: _memory(each.handle)[0] for each in slices}.values()
@@ -279,6 +284,7 @@ class _Gpu(Slot):
             utilization=whole.graphics,
             averaged=True,
             holders=None if holders is None else tuple(holders),
+            parts=tuple(parts),
             problem=problem if self._has_gpm else NO_MIG_UTILIZATION,
         )
 
@@ -310,6 +316,7 @@ class _Slice:
         self.instance: int = nvml.nvmlDeviceGetGpuInstanceId(handle)
         self.instance_size: int = attributes.gpuInstanceSliceCount
         self.size: int = attributes.computeInstanceSliceCount
+        self.profile: str = (_ask(nvml.nvmlDeviceGetName, handle) or "").partition(" MIG ")[2]
 
 
 def _slice(card: Any, position: int) -> _Slice | None:

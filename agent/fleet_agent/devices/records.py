@@ -16,7 +16,7 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Holder(NamedTuple):
+class Occupant(NamedTuple):
     """A process that holds a device, or a slice of one."""
 
     pid: int
@@ -24,6 +24,17 @@ class Holder(NamedTuple):
     slice: str = ""  # empty for the whole device; holders of one slice divide its share
     share: float = 1.0
     utilization: float | None = None  # of the slice
+
+
+class Part(NamedTuple):
+    """What a scheduler can give out: a whole device, or a slice, die or core of one."""
+
+    names: tuple[str, ...]  # that schedulers know it by
+    slice: str = ""  # empty for the whole device; otherwise as its occupants have it
+    share: float = 1.0
+    utilization: float | None = None  # of the slice
+    profile: str = ""  # of a MIG slice
+    pods: tuple[tuple[str, str], ...] = ()  # namespace and name, where an exporter gives them
 
 
 class Glance(NamedTuple):
@@ -66,7 +77,8 @@ class Snapshot(NamedTuple):
     remap_pending: bool | None = None
     remap_failed: bool | None = None
     counters: Counters = Counters()
-    holders: tuple[Holder, ...] | None = None
+    holders: tuple[Occupant, ...] | None = None
+    parts: tuple[Part, ...] = ()  # empty where they could not be read
     glances: tuple[Glance, ...] = ()  # since the previous snapshot
     problem: str = ""  # what could not be read, and the fix
 

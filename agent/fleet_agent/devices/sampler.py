@@ -9,7 +9,7 @@ import msgspec
 
 from fleet_agent.devices.amounts import Baseline, Tracker, possible_holders
 from fleet_agent.devices.exporter import ExporterSource
-from fleet_agent.devices.records import Holder, Report, Snapshot, SourceError, now
+from fleet_agent.devices.records import Occupant, Part, Report, Snapshot, SourceError, now
 from fleet_agent.devices.settings import DeviceSettings
 from fleet_agent.devices.sources import DRIVERS, ONE_CARD_A_SLOT, assignment, wanted
 from fleet_agent.devices.supervisor import WorkerSource
@@ -40,7 +40,8 @@ class DeviceReading:
     """One interval. A device whose holders cannot be seen has no key in `holders`."""
 
     devices: list[Device] = field(default_factory=list)
-    holders: dict[str, tuple[Holder, ...]] = field(default_factory=dict)
+    holders: dict[str, tuple[Occupant, ...]] = field(default_factory=dict)
+    parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)  # as last seen
     events: list[Event] = field(default_factory=list)
     meters: list[Meter] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
@@ -65,6 +66,7 @@ class _Known(msgspec.Struct, array_like=True):
     number: int
     name: str
     baseline: Baseline | None = None
+    parts: tuple[Part, ...] = ()
 
 
 class _State(msgspec.Struct):
@@ -194,7 +196,14 @@ class DeviceSampler:
         known = self._known.get(key)
         if known and known.source != source and known.source in self._sources:
             return None  # an exporter and a driver describe the same card
-        self._known[key] = _Known(source, slot, snapshot.number, snapshot.name[:MAX_LABEL_LENGTH])
+        parts = tuple(part._replace(utilization=None) for part in snapshot.parts)
+        self._known[key] = _Known(
+            source,
+            slot,
+            snapshot.number,
+            snapshot.name[:MAX_LABEL_LENGTH],
+            parts=parts or (known.parts if known else ()),
+        )
         if key not in self._trackers:
             self._trackers[key] = Tracker(self._longest_gap)
         return self._trackers[key]
@@ -214,6 +223,7 @@ class DeviceSampler:
                     continue
                 device = tracker.advance(snapshot, since)
                 devices[device.id] = device
+                into.parts[device.id] = snapshot.parts or self._known[device.id].parts
                 if (holders := possible_holders(snapshot)) is not None:
                     into.holders[device.id] = holders
                 vanished = tracker.vanished(device)
@@ -227,6 +237,7 @@ class DeviceSampler:
                 if failure is _GONE:
                     problems.append(f"{key}: {failure.text}")
                 self._trackers[key].interrupt()
+                into.parts[key] = known.parts
                 devices[key] = Device(key, known.number, known.name, failure.status)
         devices |= {each.id: each for each in self._never_read(source, report, [*devices.values()])}
         into.devices += sorted(devices.values(), key=lambda device: device.index)

@@ -7,9 +7,12 @@ seen, is "unmeasured". TPUs report no watts.
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleet_agent.devices.records import Holder, Slot, Snapshot, SourceError, now
+from fleet_agent.attribution.network import listeners, reach
+from fleet_agent.attribution.procfs import Proc
+from fleet_agent.devices.records import Occupant, Part, Slot, Snapshot, SourceError, now
 from fleet_agent.devices.sysfs import entries, pci_devices, read_text
 
 try:
@@ -88,6 +91,27 @@ def _open_files(folder: str) -> list[str]:
     return targets
 
 
+def _container_services(proc: Proc, pid: int, ports: Sequence[int]) -> tuple[str, ...]:
+    """Return where a process that has a network of its own, as in a pod, serves its metrics."""
+    asked = re.findall("[0-9]{1,5}", proc.environment(pid).get("TPU_RUNTIME_METRICS_PORTS", ""))
+    own = listeners(proc)
+    theirs = {each.port: each for each in listeners(proc, pid) if each not in own}
+    return tuple(
+        f"{host}:{port}"
+        for port in dict.fromkeys(map(int, asked or ports))
+        if port in theirs and (host := reach(proc, pid, theirs[port]))
+    )
+
+
+def _parts(number: int, chip: _Chip) -> tuple[Part, ...]:
+    """Name each of a chip's PCI functions by its place among them all, and by its file."""
+    count = len(chip.files)
+    return tuple(
+        Part((f"tpu-{number * count + at}", file), file if count > 1 else "", 1 / count)
+        for at, file in enumerate(chip.files)
+    )
+
+
 class _Runtime:
     """One workload's metrics service."""
 
@@ -161,13 +185,14 @@ class _Tpus(Slot):
         self._sys_root = sys_root
         self._proc_root = proc_root
         self._addresses = addresses
-        self._runtimes = [_Runtime(address, timeout) for address in addresses]
+        self._timeout = timeout
+        self._runtimes: dict[str, _Runtime] = {}
 
     def slots(self) -> Sequence[Slot]:
         return [self]
 
     def close(self) -> None:
-        for runtime in self._runtimes:
+        for runtime in self._runtimes.values():
             runtime.close()
 
     def read(self) -> Sequence[Snapshot]:
@@ -177,17 +202,35 @@ class _Tpus(Slot):
         owners, complete = _find_owners(self._proc_root)
         pids = [{pid for file in chip.files for pid in owners.get(file, ())} for chip in chips]
         cores = chips[0].kind.value.devices_per_chip
-        usages = [usage for runtime in self._runtimes for usage in runtime.usage(cores)]
-        # The service's ids are the slice's, not this host's, so chips are matched by order.
-        held = [number for number, holders in enumerate(pids) if holders]
-        measured = list(range(len(chips))) if len(usages) == len(chips) else held
-        matched = dict(zip(measured, usages, strict=True)) if len(measured) == len(usages) else {}
-        # Metrics that match no visible holder show that some holder is hidden.
-        complete = complete and len(usages) <= max(len(held), len(matched))
+        matched: dict[int, _Usage] = {}
+        for addresses, held in self._services(pids).items():
+            usages = [usage for each in addresses for usage in self._runtimes[each].usage(cores)]
+            # The service's ids are the slice's, not this host's, so chips are matched by order.
+            measured = range(len(chips)) if len(usages) == len(chips) else held
+            if len(measured) == len(usages):
+                matched |= zip(measured, usages, strict=True)
+            elif len(usages) > len(held):
+                complete = False  # metrics that match no visible holder show that one is hidden
         return [
             self._snapshot(number, chip, matched.get(number), pids[number], complete)
             for number, chip in enumerate(chips)
         ]
+
+    def _services(self, pids: Sequence[set[int]]) -> dict[tuple[str, ...], list[int]]:
+        """Return the held chips by the addresses of their metrics, and keep a client for each."""
+        proc = Proc(Path(self._proc_root))
+        ports = [int(address.rpartition(":")[2]) for address in self._addresses]
+        services: dict[tuple[str, ...], list[int]] = {tuple(self._addresses): []}
+        for number, holders in enumerate(pids):
+            if holders:
+                addresses = _container_services(proc, min(holders), ports) or tuple(self._addresses)
+                services.setdefault(addresses, []).append(number)
+        wanted = {address for addresses in services for address in addresses}
+        for address in self._runtimes.keys() - wanted:
+            self._runtimes.pop(address).close()
+        for address in wanted - self._runtimes.keys():
+            self._runtimes[address] = _Runtime(address, self._timeout)
+        return services
 
     def _snapshot(
         self, number: int, chip: _Chip, usage: _Usage | None, pids: set[int], complete: bool
@@ -197,7 +240,8 @@ class _Tpus(Slot):
             number=number,
             name=str(chip.kind).removesuffix(" chip"),
             time=now(),
-            holders=tuple(map(Holder, sorted(pids))) if pids or complete else None,
+            holders=tuple(map(Occupant, sorted(pids))) if pids or complete else None,
+            parts=_parts(number, chip),
         )
         if usage:
             snapshot = snapshot._replace(**usage._asdict())

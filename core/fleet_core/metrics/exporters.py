@@ -60,6 +60,12 @@ def _number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def mig_share(profile: str, card: str) -> float:
+    """Return how much of a card a MIG profile such as `3g.40gb` is."""
+    size = re.search(r"(\d)g\.", profile)
+    return int(size[1] if size else 1) / (4 if re.search(r"A30\b|RTX PRO 6000", card) else 7)
+
+
 def _nvidia(preset: Preset) -> Callable[[SeriesLabels, LabelMap], list[Unit]]:
     def units(labels: SeriesLabels, names: LabelMap) -> list[Unit]:
         uuid = names.get(labels, "device", preset.id_label)
@@ -68,9 +74,7 @@ def _nvidia(preset: Preset) -> Callable[[SeriesLabels, LabelMap], list[Unit]]:
         name = names.get(labels, "accelerator", preset.name_label)
         if not (part := labels.get(SLICE_LABEL)):
             return [Unit(uuid, index, name)]
-        size = re.search(r"(\d)g\.", labels.get("GPU_I_PROFILE", ""))
-        positions = 4 if re.search(r"A30\b|RTX PRO 6000", name) else 7
-        return [Unit(uuid, index, name, part, int(size[1] if size else 1) / positions)]
+        return [Unit(uuid, index, name, part, mig_share(labels.get("GPU_I_PROFILE", ""), name))]
 
     return units
 

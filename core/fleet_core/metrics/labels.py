@@ -29,16 +29,20 @@ MEANINGS: Mapping[str, tuple[str, ...]] = {
 
 # Kubernetes makes its suffixes of these characters, so that they spell no word.
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_POD_SUFFIX = re.compile(rf"((-{_RANDOM}{{8,10}})?-{_RANDOM}{{5}})?$")
-_POD_ORDINAL = re.compile(r"(-(master|worker|head|launcher))?(-\d+)*$")
+_ROLE = "(-(master|worker|head|launcher))?"
+_POD_SUFFIX = re.compile(
+    rf"(-(?![0-9]{{8}}-){_RANDOM}{{8,10}}-{_RANDOM}{{5}}"  # of a Deployment
+    rf"|{_ROLE}(-\d+)*-{_RANDOM}{{5}}"  # of a Job, with its index or its CronJob's minute
+    rf"|{_ROLE}(-\d+)?)$"  # of a StatefulSet
+)
 _LONGEST_POD_NAME = 253
 _EXPORTER = re.compile(r"dcgm|(gpu|nvidia|metrics|smi|tpu).?exporter|device-plugin|neuron-monitor")
 _NOT_A_HOST = re.compile(r"[0-9a-f]{12}|localhost")  # a container's id, or its view of itself
 
 
 def workload_of_pod(pod: str) -> str:
-    """Return what all the runs and replicas of a pod are called."""
-    return _POD_ORDINAL.sub("", _POD_SUFFIX.sub("", pod[:_LONGEST_POD_NAME])) or "pod"
+    """Return what all the runs and replicas of a pod are called, as far as its name tells."""
+    return _POD_SUFFIX.sub("", pod[:_LONGEST_POD_NAME], count=1) or "pod"
 
 
 def names_an_exporter(pod: str) -> bool:

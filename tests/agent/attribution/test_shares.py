@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fleet_agent.attribution.owners import Owner
 from fleet_agent.attribution.shares import Attribution
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from fleet_agent.engines.discovery import Lineage
 from fleet_agent.host import HostSampler
 from fleet_core.messages import Device
@@ -148,6 +148,6 @@ async def test_a_lost_device_stays_with_its_owner_while_that_lives(host):
 def test_the_shares_of_a_held_device_add_up_to_one(held):
     lineages = {pid: Lineage((), "/", Owner(str(pid % 3), str(pid % 3))) for pid in range(5)}
     device = Device("a", 0, "gpu")
-    Attribution({}, {"a": [Holder(*each) for each in held]}, lineages, ()).assign([device])
+    Attribution({}, {"a": [Occupant(*each) for each in held]}, lineages, ()).assign([device])
     assert sum(owner.share for owner in device.owners) == pytest.approx(1)
     assert len(device.owners) == len({pid % 3 for pid, _ in held})

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from tests.agent.devices.conftest import MIB, fields, read, statuses
 from tests.support.processes import shared
 from tests.support.tpu import add_pci_device
@@ -46,7 +46,7 @@ async def test_sysfs_gives_readings_and_holders(start, tmp_path):
     fields(device, name="AMD Instinct MI300X", utilization=0.8, temperature_celsius=71)
     fields(device, power_watts=612, power_limit_watts=750, energy_method="integrated")
     fields(device, memory_used_bytes=10 * MIB, ecc_corrected=2, ecc_uncorrected=1)
-    assert reading.holders == {"amd-0000:c1:00.0": (Holder(900, 4096),)}
+    assert reading.holders == {"amd-0000:c1:00.0": (Occupant(900, 4096),)}
 
 
 async def test_power_is_found_under_either_name_and_counted_per_package(start, tmp_path):

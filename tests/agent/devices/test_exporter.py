@@ -156,3 +156,12 @@ async def test_devices_beyond_the_limit_are_counted(scrape):
 def test_an_incomplete_mapping_is_refused(keys):
     with pytest.raises(ValidationError):
         ExporterSettings(**keys)
+
+
+async def test_an_xid_on_the_page_is_one_event(scrape, site):
+    sampler = await scrape(dcgm(DEV_GPU_UTIL=5, DEV_XID_ERRORS=79))
+    seen = []
+    for code in (79, 79, 0, 48):
+        site.pages["/metrics"] = dcgm(DEV_GPU_UTIL=5, DEV_XID_ERRORS=code)
+        seen.append([(event.device, event.code) for event in (await read(sampler)).events])
+    assert seen == [[("GPU-a", 79)], [], [], [("GPU-a", 48)]]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from tests.agent.devices.conftest import fields, read, read_until, statuses
 from tests.support.processes import shared, wait_for
 
@@ -79,7 +79,7 @@ async def test_processes_are_summed_by_core_and_hold_shares(start, tool, tmp_pat
     first, second = reading.devices
     fields(first, name="AWS Trainium2", utilization=0.35, memory_used_bytes=322, processes=2)
     fields(second, utilization=0, memory_total_bytes=96 * 2**30)
-    assert reading.holders[first.id][0] == Holder(7, 107, "core-0", 0.25, 0.8)
+    assert reading.holders[first.id][0] == Occupant(7, 107, "core-0", 0.25, 0.8)
 
 
 async def test_ecc_events_of_each_report_count_once(start, tool, tmp_path):

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from tests.agent.devices.conftest import MIB, fields, read, read_until, statuses
 from tests.support import nvml as double
 from tests.support.nvml import H100_IDLE, H100_LOADED
@@ -40,7 +40,7 @@ async def test_a_loaded_h100_is_found_and_read(gpus, start):
         processes=2,
     )
     assert device.energy_joules > 90
-    assert reading.holders == {gpu.id: (Holder(11345, 15690 * MIB), Holder(11327, None))}
+    assert reading.holders == {gpu.id: (Occupant(11345, 15690 * MIB), Occupant(11327, None))}
     assert reading.problems == reading.dropped == {}
 
 
@@ -121,7 +121,7 @@ async def test_driver_470_gives_throttled_time_and_the_clients_of_mps(start, mon
     monkeypatch.setenv("LD_LIBRARY_PATH", str(double.build("nvml_basic.c", "DRIVER_470")))
     before = time.monotonic()
     reading = await read(await start(), 0.2)
-    assert sorted(reading.holders["GPU-0"]) == [Holder(pid, pid * MIB) for pid in (10, 11, 12)]
+    assert sorted(reading.holders["GPU-0"]) == [Occupant(pid, pid * MIB) for pid in (10, 11, 12)]
     assert 0.1 <= reading.devices[0].power_throttled_seconds <= (time.monotonic() - before) / 2
     assert reading.devices[0].thermal_throttled_seconds == 0
 
@@ -142,7 +142,7 @@ async def test_impossible_pids_are_discarded(gpus, start):
     first.set(processes=[(0, 1), (2**32 - 1, 1), (77, 1)])
     second.set(processes=[(0, 1)])
     reading = await read(await start())
-    assert reading.holders == {first.id: (Holder(77, MIB),)}
+    assert reading.holders == {first.id: (Occupant(77, MIB),)}
     assert [device.processes for device in reading.devices] == [1, None]
 
 
@@ -193,9 +193,9 @@ async def test_mig_slices_are_shares_of_one_card(gpus, start, unprivileged):
     fields(card, utilization=(3 + 2 * 0.35) / 7, observed_seconds=None, remapped_rows=None)
     fields(card, power_watts=629.45, memory_used_bytes=11117 * MIB, processes=3)
     assert reading.holders[card.id] == (
-        Holder(10, 5 * MIB, "MIG-0-0", 3 / 7, 1.0),
-        Holder(11, 6 * MIB, "MIG-0-0", 3 / 7, 1.0),
-        Holder(12, 7 * MIB, "MIG-0-1", 2 / 7, 0.35),
+        Occupant(10, 5 * MIB, "MIG-0-0", 3 / 7, 1.0),
+        Occupant(11, 6 * MIB, "MIG-0-0", 3 / 7, 1.0),
+        Occupant(12, 7 * MIB, "MIG-0-1", 2 / 7, 0.35),
     )
 
 

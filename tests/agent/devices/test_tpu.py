@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
-from fleet_agent.devices.records import Holder
+from fleet_agent.devices.records import Occupant
 from tests.agent.devices.conftest import fields, read, read_until, statuses
+from tests.agent.support import FakeProc
+from tests.support.processes import free_port
 from tests.support.tpu import GIB, OWNER, Tpu, add_pci_device
 
 
@@ -39,7 +41,7 @@ async def test_every_generation_is_counted_in_chips(start, tmp_path, kind, name,
     for device in reading.devices:
         fields(device, name=name, memory_total_bytes=gib * GIB, memory_used_bytes=gib * GIB // 2)
         fields(device, status="ok", power_watts=None, energy_joules=None)
-        assert reading.holders[device.id] == (Holder(OWNER),)
+        assert reading.holders[device.id] == (Occupant(OWNER),)
 
 
 async def test_idle_unmeasured_and_unseen_are_told_apart(start, tmp_path):
@@ -95,3 +97,23 @@ async def test_a_chip_that_leaves_the_bus_is_lost(start, tmp_path):
 async def test_a_google_network_card_is_no_tpu(start, tmp_path):
     add_pci_device(tmp_path / "sys", "0000:00:03.0", vendor="0x1ae0", device="0x0042")
     assert (await read(await start())).problems == {}
+
+
+async def test_each_pod_is_measured_at_its_own_address(start, tmp_path):
+    with Tpu(tmp_path / "a", chips=4) as tpu, Tpu(tmp_path / "b", chips=2) as other:
+        tpu.release()
+        proc = FakeProc(tmp_path / "a")
+        # The one address that passes for a pod's and still leads to loopback.
+        proc.network("net", routes=[("0.0.0.0", "255.255.255.255", "0.0.0.0")])
+        for pid, service, chips in ((10, tpu, [0, 2]), (20, other, [1])):
+            port = int(service.address.rpartition(":")[2])
+            proc.add(pid, env={"TPU_RUNTIME_METRICS_PORTS": port})
+            tpu.hold(pid, chips)
+            proc.network(f"{pid}/net", ["0.0.0.0"])
+            proc.listen(pid, port)
+            service.ids = service.ids[: len(chips)]
+        tpu.duty, other.duty = [10, 30], [20]
+        sampler = await start(**tpu.settings | {"tpu": {"addresses": [f"127.0.0.1:{free_port()}"]}})
+        await measured(sampler, [0.1, 0.2, 0.3, 0])
+        other.stop_service()
+        await read_until(sampler, lambda r: statuses(r) == ["ok", "unmeasured", "ok", "ok"])
