@@ -31,7 +31,7 @@ def encode_within_limits(sample: Sample) -> bytes:
     sample.devices = tuple({device.id: device for device in sample.devices}.values())
     if len(encode(sample)) > _LARGEST:
         for workload in sample.workloads:
-            workload.ttft_seconds = workload.itl_seconds = None
+            workload.ttft_seconds = workload.itl_seconds = workload.tpot_seconds = None
     return _checked(sample)
 
 

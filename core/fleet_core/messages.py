@@ -116,6 +116,7 @@ class Workload(Struct, omit_defaults=True, gc=False):
     unit: Label = ""  # what `units` counts, such as "images"
     ttft_seconds: Histogram | None = None
     itl_seconds: Histogram | None = None
+    tpot_seconds: Histogram | None = None  # each request's mean time per output token
     queue_depth: Amount | None = None
     kv_cache_fraction: Fraction | None = None
     labels: dict[str, str] = {}  # its own, which beat the host's; bounded as the host's are
@@ -309,7 +310,7 @@ def _inconsistency(sample: Sample) -> str | None:
         if held > 1.000001:
             return f"the shares of device {device.id} add up to more than one"
     for workload in sample.workloads:
-        for histogram in (workload.ttft_seconds, workload.itl_seconds):
+        for histogram in (workload.ttft_seconds, workload.itl_seconds, workload.tpot_seconds):
             if histogram and (
                 len(histogram.counts) != len(histogram.bounds) + 1
                 or list(histogram.bounds) != sorted(histogram.bounds)

@@ -43,10 +43,11 @@ def forget_implausible(sample: Sample) -> list[str]:
     for job in sample.workloads:
         if sum(filter(None, _counts(job))) > count:
             found += _forget(job, count, *_COUNTS)
-        ttft, itl = job.ttft_seconds, job.itl_seconds
-        if (ttft and sum(ttft.counts) > count) or (itl and sum(itl.counts) > count):
-            found.append("ttft_seconds or itl_seconds counts")
-            job.ttft_seconds = job.itl_seconds = None
+        for histogram in (job.ttft_seconds, job.itl_seconds, job.tpot_seconds):
+            if histogram and sum(histogram.counts) > count:
+                found.append("ttft_seconds, itl_seconds or tpot_seconds counts")
+                job.ttft_seconds = job.itl_seconds = job.tpot_seconds = None
+                break
     for meter in sample.meters:
         if (meter.watts or 0.0) > MAX_METER_WATTS[meter.scope]:
             found += _forget(meter, 0, "watts")

@@ -1,6 +1,7 @@
 """Turning an engine's running totals into what happened since the last good scrape."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,10 @@ WAIT = 3
 _MOST = 10**13  # that the wire format allows in a bucket
 _MOST_SOURCES = 512
 _STARTUP_SECONDS = 60
+_TIMED: tuple[Figure, ...] = ("output", "output_ms")
+# llama.cpp prints six digits, so a smaller rise than this part of a total may be 10% out.
+_ROUNDING = 1e-4
+_TOKEN_BOUNDS = tuple(float(f"{0.001 * 1.12**n:.3g}") for n in range(MAX_HISTOGRAM_BOUNDS))
 
 
 @dataclass
@@ -132,7 +137,18 @@ class Counters(msgspec.Struct):
                     work[model].counts[figure] = rises[0]
             elif histogram := _histogram(rises):
                 work[model].histograms[figure] = histogram
+        for model, done in work.items():
+            totals = {f: grouped[model, f][0].value for f in _TIMED if f in done.counts}
+            if len(totals) > 1 and all(done.counts[f] > _ROUNDING * totals[f] for f in totals):
+                done.histograms["tpot"] = _mean_time(done.counts)
         return work
+
+
+def _mean_time(counts: Mapping[Figure, int]) -> Histogram:
+    """Return an interval's tokens, all in the bucket of their mean time."""
+    bucket = bisect_left(_TOKEN_BOUNDS, counts["output_ms"] / counts["output"] / 1000)
+    buckets = range(len(_TOKEN_BOUNDS) + 1)
+    return Histogram(_TOKEN_BOUNDS, tuple(counts["output"] * (n == bucket) for n in buckets))
 
 
 def _merge(earlier: Values, page: Page) -> Values:

@@ -202,6 +202,9 @@ class Engine:
             unit=unit,
             ttft_seconds=work.histograms.get("ttft"),
             itl_seconds=work.histograms.get("itl"),
+            tpot_seconds=work.histograms.get(
+                "itl" if kind and KINDS[kind].itl_by_request else "tpot"
+            ),
             queue_depth=gauges.get("queue"),
             kv_cache_fraction=gauges.get("kv"),
         )

@@ -25,6 +25,7 @@ class LatencyMetric(IntEnum):
     ITL = 1
     FRONTEND_TTFT = 2
     FRONTEND_ITL = 3
+    TPOT = 4  # each request's mean time per output token, which only advice reads
 
 
 # Period, account id, metric, bounds id, packed counts.

@@ -161,11 +161,11 @@ def latencies(
     with ledger.reading():
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
         for table, low, high in _parts(ledger, since, until, "latency", "latency_daily"):
-            query = f"SELECT * FROM {table} WHERE period >= ? AND period < ?"
-            for row in ledger.db.execute(query, (low, high)):
+            query = f"SELECT * FROM {table} WHERE period >= ? AND period < ? AND metric != ?"
+            for row in ledger.db.execute(query, (low, high, LatencyMetric.TPOT)):
                 sums[row[1:4]] += int.from_bytes(row[4], "little")
         for entry in latency.journal(ledger):
-            if since <= entry[0] < until:
+            if since <= entry[0] < until and entry[2] != LatencyMetric.TPOT:
                 sums[entry[1:4]] += int.from_bytes(entry[4], "little")
         bounds = latency.all_bounds(ledger)
         accounts = {number: ledger.accounts[number] for number, _, _ in sums}

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from fleet_core.settings import ConfigPath, Duration, Section
+from fleet_core.settings import ConfigPath, Duration, Percentage, Section
 from fleet_core.units import DAY, HOUR
 from fleet_cost.advice.policy import Policy
 
@@ -36,11 +36,16 @@ class BakeoffSettings(Section):
     """Your own benchmark results."""
 
     path: ConfigPath = Field(
-        description="A vLLM or SGLang result file, a CSV, or a folder of them."
+        description="A benchmark tool's result file, a CSV, or a folder of them."
     )
     accelerator: str | None = Field(None, description="The chip, where the files do not say.")
     chips: int | None = Field(None, ge=1, description="Chips used, where the files do not say.")
     model: str | None = Field(None, description="The model, in place of the files' name for it.")
+    cached: Percentage | None = Field(
+        None,
+        le=1,
+        description="The part of each prompt that was cached, where the files do not say.",
+    )
 
 
 class AdvisorSettings(Policy):

@@ -7,11 +7,14 @@ from typing import Literal
 EngineName = Literal[
     "vllm", "sglang", "tgi", "triton", "trtllm", "nim", "dynamo", "jetstream", "llamacpp", "ollama"
 ]
+# `itl` is each gap between tokens, and `tpot` each request's mean of them. `output_ms` is the time
+# that requests spent making their output, from an engine that has no histogram of either.
 Figure = Literal[
-    "input", "cached", "output", "requests", "failed", "units", "ttft", "itl", "queue", "kv"
-]
+    "input", "cached", "output", "output_ms", "requests", "failed", "units",
+    "ttft", "itl", "tpot", "queue", "kv",
+]  # fmt: skip
 
-HISTOGRAMS = ("ttft", "itl")
+HISTOGRAMS = ("ttft", "itl", "tpot")
 GAUGES = ("queue", "kv")
 
 
@@ -35,6 +38,7 @@ class Kind:
     keeps_counts: bool = False  # a reused PROMETHEUS_MULTIPROC_DIR carries them over a restart
     input_excludes_cached: bool = False
     proxied: bool = False  # another process of its container listens for it
+    itl_by_request: bool = False  # its `itl` is already each request's mean
 
 
 _COMMON: Mapping[Figure, tuple[str, ...]] = {
@@ -101,6 +105,7 @@ KINDS: Mapping[EngineName, Kind] = {
                 "prefix_cache_hits_total",
                 "gpu_prefix_cache_hits_total",
             ),
+            "tpot": ("request_time_per_output_token_seconds",),
         },
         keeps_counts=True,
     ),
@@ -133,6 +138,7 @@ KINDS: Mapping[EngineName, Kind] = {
             "itl": ("request_mean_time_per_token_duration",),
             "queue": ("queue_size",),
         },
+        itl_by_request=True,
         lazy=True,
     ),
     "jetstream": Kind(
@@ -149,6 +155,7 @@ KINDS: Mapping[EngineName, Kind] = {
             "itl": ("time_per_output_token",),
             "queue": ("prefill_backlog_size",),
         },
+        itl_by_request=True,
         lazy=True,
     ),
     "llamacpp": Kind(
@@ -162,6 +169,7 @@ KINDS: Mapping[EngineName, Kind] = {
             "input": ("prompt_tokens_total",),
             "cached": ("prompt_tokens_cached_total",),
             "output": ("tokens_predicted_total",),
+            "output_ms": ("tokens_predicted_seconds_total",),
             "queue": ("requests_deferred",),
         },
         input_excludes_cached=True,
@@ -181,6 +189,7 @@ KINDS: Mapping[EngineName, Kind] = {
             "cached": ("prompt_cached_tokens_total",),
             "kv": ("kv_cache_utilization",),
         },
+        itl_by_request=True,
         keeps_counts=True,
     ),
     "nim": Kind(

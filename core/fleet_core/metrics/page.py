@@ -187,8 +187,9 @@ def _fill(page: Page, index: Mapping[str, _Name], points: list[MetricLine]) -> N
                 (model, *(labels.get(k, "") for k in ("engine", "WorkerId", "version")))
             )
             figure = "failed" if name.figure == "requests" and _failed(labels) else name.figure
+            value = point.value * 1000 if figure == "output_ms" else point.value
             page.series.append(
-                MetricSeries(point.key, source, model, figure, name.choice, bound, point.value)
+                MetricSeries(point.key, source, model, figure, name.choice, bound, value)
             )
     for (model, figure), found in gauges.items():
         page.gauges.setdefault(model, {})[figure] = _combine(figure, found)

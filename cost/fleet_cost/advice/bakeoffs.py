@@ -1,22 +1,25 @@
-"""Reading the user's own benchmarks: vLLM's and SGLang's result files, or a CSV."""
+"""Reading the user's own benchmarks: the result files of benchmark tools, or a CSV."""
 
 import json
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet_core.decoding import read_text
 from fleet_core.errors import InputError
+from fleet_cost.advice.tool_results import ToolResult, read_results
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.sheets import Column, Row, read_rows
 
+# With fewer, a sweep measures the burst in which it starts, and capacity reads up to 41% low.
+PROMPTS_PER_SLOT = 40
+
 _SUFFIXES = (".json", ".jsonl", ".csv")
+# These tools keep a summary among other files, in a folder for each run.
+_SUMMARIES = ("*_aiperf.json", "*_genai_perf.json", "benchmarks.json")
 _MAX_FILES = 1000
 _MILLISECONDS = {"ms": 1, "s": 1000}
-# The nearest thing to a p95 that a result has. A p99 is stricter, and a median laxer.
-_STATISTICS = ("p95", "p99", "p90", "median", "mean")
 _COLUMNS = (
     Column("model"),
     Column("accelerator"),
@@ -25,8 +28,10 @@ _COLUMNS = (
     Column("output_tokens_per_second", "number", required=True, aliases=("output_throughput",)),
     Column("input_tokens", "number", required=True),
     Column("output_tokens", "number", required=True),
+    Column("cached_tokens", "number"),
     Column("ttft_ms", "number", aliases=("p95_ttft_ms",), units=_MILLISECONDS),
     Column("tpot_ms", "number", aliases=("p95_tpot_ms",), units=_MILLISECONDS),
+    Column("itl_ms", "number", aliases=("p95_itl_ms",), units=_MILLISECONDS),
 )
 
 
@@ -36,6 +41,7 @@ class Stated(NamedTuple):
     model: str | None = None
     accelerator: str | None = None
     chips: int | None = None
+    cached: float | None = None
 
 
 class BakeoffRun(NamedTuple):
@@ -48,8 +54,12 @@ class BakeoffRun(NamedTuple):
     input_tokens: float
     output_tokens: float
     ttft: float | None
-    tpot: float | None
+    tpot: float | None  # of each request's mean
     file: str
+    itl: float | None = None  # of single gaps
+    cached: float = 0.0  # the part of the input
+    short: bool = False  # it sent too few requests to reach a steady state
+    counts_failures: bool = True
 
 
 def read_runs(
@@ -58,7 +68,7 @@ def read_runs(
     """Return the runs in a file, or in a folder's files."""
     files = [path]
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES)
+        files = _results_in(path)
         if len(files) > _MAX_FILES:
             raise InputError(f"{path}: more than {_MAX_FILES} result files; keep the current ones")
         if not files:
@@ -74,11 +84,20 @@ def read_runs(
     return runs
 
 
+def _results_in(folder: Path) -> list[Path]:
+    """Return the tools' summaries, two levels deep, and the files of a folder that has none."""
+    patterns = (depth + name for depth in ("", "*/", "*/*/") for name in _SUMMARIES)
+    files = [file for pattern in patterns for file in folder.glob(pattern)]
+    if not any(file.parent == folder for file in files):
+        files += [file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES]
+    return sorted(files)
+
+
 def _identify(found: Stated, stated: Stated, catalogue: Catalogue) -> tuple[str, str, int]:
     # A result may name its model by a local path, so there the configuration wins.
     model = stated.model or found.model
     name, chips = found.accelerator or stated.accelerator, found.chips or stated.chips
-    for key, value in zip(Stated._fields, (model, name, chips), strict=True):
+    for key, value in zip(Stated._fields, (model, name, chips), strict=False):
         if not value:
             raise InputError(f"the result has no {key}; set `{key}` in its [[advisor.bakeoffs]]")
     printable = str(model).encode(errors="replace").decode()  # JSON can escape half a character
@@ -96,20 +115,23 @@ def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> BakeoffRun:
         identity = _identify(found, stated, catalogue)
     except InputError as error:
         raise row.error(str(error)) from None
-    ttft, tpot = positive("ttft_ms"), positive("tpot_ms")
+    ttft, tpot, itl = (positive(f"{name}_ms") for name in ("ttft", "tpot", "itl"))
+    tokens_in = row.need("input_tokens", positive)
     return BakeoffRun(
         *identity,
         row.need("output_tokens_per_second", positive),
-        row.need("input_tokens", positive),
+        tokens_in,
         row.need("output_tokens", positive),
         ttft and ttft / 1000,
         tpot and tpot / 1000,
         row.sheet.path.name,
+        itl and itl / 1000,
+        _cached(row.number("cached_tokens", low=0), tokens_in, stated),
     )
 
 
 def _documents(file: Path) -> Iterator[tuple[int, Any]]:
-    """Yield each result with its line. Both tools append one result after another."""
+    """Yield each result with its line. vLLM and SGLang append one result after another."""
     text, decoder, at = read_text(file), json.JSONDecoder(), 0
     while start := re.compile(r"\S").search(text, at):
         try:
@@ -126,57 +148,41 @@ def _read_json(
     file: Path, stated: Stated, catalogue: Catalogue, warnings: list[str]
 ) -> list[BakeoffRun]:
     runs = []
-    for line, result in _documents(file):
+    for line, document in _documents(file):
         try:
-            if not isinstance(result, dict) or "output_throughput" not in result:
-                raise InputError("not a result of `vllm bench serve` or `sglang.bench_serving`")
-            done, asked = _number(result, "completed"), _number(result, "num_prompts")
-            # Failed requests make the rest look fast.
-            if not done or done < 0.95 * (asked or done + (_number(result, "failed") or 0)):
-                warnings.append(f"{file}: line {line}: left out, since over 5% of requests failed")
-            else:
-                runs.append(_json_run(result, done, stated, catalogue, file.name))
+            for result in read_results(document):
+                # Failed requests make the rest look fast.
+                if result.completed and result.completed >= 0.95 * (result.asked or 0):
+                    runs.append(_json_run(result, stated, catalogue, file.name))
+                else:
+                    warnings.append(
+                        f"{file}: line {line}: left out, since over 5% of requests failed"
+                    )
         except InputError as error:
             raise InputError(f"{file}: line {line}: {error}") from None
+    if any(run.short for run in runs):
+        warnings.append(
+            f"{file}: under {PROMPTS_PER_SLOT} requests were sent for each one at a time, so it "
+            "measures its own start and reads low"
+        )
     return runs
 
 
-def _number(result: Mapping[str, Any], key: str) -> float | None:
-    """Return a figure, which `--metadata` stores as text. Zero means that it was not measured."""
-    if (value := result.get(key)) is None:
-        return None
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise InputError(f"{key} is not a positive number")
-    return number or None
-
-
-def _json_run(
-    result: Mapping[str, Any], done: float, stated: Stated, catalogue: Catalogue, file: str
-) -> BakeoffRun:
-    def required(key: str) -> float:
-        if (value := _number(result, key)) is None:
-            raise InputError(f"{key} is missing or zero")
-        return value
-
-    def seconds(*metrics: str) -> float | None:
-        keys = (f"{statistic}_{metric}_ms" for statistic in _STATISTICS for metric in metrics)
-        return next((value / 1000 for key in keys if (value := _number(result, key))), None)
-
-    # SGLang describes its server, but its parallel sizes count cores on some chips, so are unused.
-    server = result.get("server_info")
-    model = server.get("model_path") if isinstance(server, dict) else None
-    chips = int(_number(result, "chips") or 0)
-    found = Stated(result.get("model_id") or model, result.get("accelerator"), chips)
+def _json_run(result: ToolResult, stated: Stated, catalogue: Catalogue, file: str) -> BakeoffRun:
     return BakeoffRun(
-        *_identify(found, stated, catalogue),
-        required("output_throughput"),
-        required("total_input_tokens") / done,
-        required("total_output_tokens") / done,
-        seconds("ttft"),
-        seconds("tpot", "itl"),
+        *_identify(Stated(result.model, result.accelerator, result.chips), stated, catalogue),
+        result.output_per_second,
+        result.input_tokens,
+        result.output_tokens,
+        result.ttft,
+        result.tpot,
         file,
+        result.itl,
+        _cached(result.cached_tokens, result.input_tokens, stated),
+        short=(result.asked or result.completed) < PROMPTS_PER_SLOT * (result.concurrency or 0),
+        counts_failures=result.asked is not None,
     )
+
+
+def _cached(cached_tokens: float | None, input_tokens: float, stated: Stated) -> float:
+    return min(cached_tokens / input_tokens, 1) if cached_tokens else stated.cached or 0.0

@@ -8,6 +8,7 @@ from fleet_agent.engines.counters import Counters
 from fleet_agent.host import HostSampler
 from fleet_core.messages import Histogram
 from fleet_core.metrics.page import read_page
+from fleet_cost.latency import quantile
 from tests.agent.support import agent_settings, vllm_page
 from tests.support.pages import Pages
 from tests.support.processes import shared
@@ -57,6 +58,20 @@ async def test_two_captures_of_one_process_give_their_difference(tmp_path):
     (workload,) = (await read(tmp_path, after, before)).workloads
     assert counts(workload) == (49, 0, 571, 5)
     assert (sum(workload.ttft_seconds.counts), sum(workload.itl_seconds.counts)) == (5, 571 - 5)
+    assert sum(workload.tpot_seconds.counts) == 5  # one mean for each request
+
+
+@pytest.mark.parametrize(("earlier", "known"), [(0, True), (100_000, False)])
+async def test_llama_cpp_gives_a_time_per_token_while_six_digits_show_it(tmp_path, earlier, known):
+    def page(tokens, seconds):
+        return lines(
+            "llamacpp:", "", tokens_predicted_total=tokens, tokens_predicted_seconds_total=seconds
+        )
+
+    (workload,) = (await read(tmp_path, page(300, earlier + 5), page(100, earlier))).workloads
+    times = workload.tpot_seconds
+    median = times and quantile({times.bounds: times.counts}, 0.5)
+    assert median == (pytest.approx(0.025, rel=0.06) if known else None)
 
 
 M = 'model_name="m"'

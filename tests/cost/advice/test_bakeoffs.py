@@ -20,7 +20,7 @@ VLLM = TOTALS | {
     "accelerator": "tpu v6e",
     "chips": "8",
     "request_rate": "inf",
-    "max_concurrency": 64,
+    "max_concurrency": 16,
     "output_throughput": 2500.5,
     "median_ttft_ms": 200.0,
     "p95_ttft_ms": 450.0,
@@ -37,7 +37,36 @@ SGLANG = TOTALS | {
     "median_ttft_ms": 100,
     "p99_ttft_ms": 900,
     "p99_tpot_ms": 40,
+    "errors": [""] * 640,
 }
+GENAI_PERF = {
+    "request_count": {"unit": "count", "avg": 640},
+    "output_token_throughput": {"unit": "tokens/sec", "avg": 1800},
+    "input_sequence_length": {"unit": "tokens", "avg": 1000},
+    "output_sequence_length": {"unit": "tokens", "avg": 250},
+    "time_to_first_token": {"unit": "ms", "avg": 300, "p95": 900},
+    "inter_token_latency": {"unit": "ms", "avg": 20, "p95": 40},
+    "input_config": {"model_names": [LLAMA], "perf_analyzer": {"stimulus": {"concurrency": 16}}},
+}
+AIPERF = GENAI_PERF | {
+    "aiperf_version": "0.13.0",
+    "inter_chunk_latency": {"unit": "ms", "p95": 90},
+    "usage_prompt_cache_read_tokens": {"unit": "tokens", "avg": 600},
+    "input_config": {"models": {"items": [{"name": LLAMA}]}, "phases": [{"concurrency": 16}]},
+}
+
+
+def guidellm(errored=0):
+    means = {"output_tokens_per_second": 1800, "prompt_token_count": 1000}
+    means |= {"output_token_count": 250, "request_concurrency": 15.8}
+    tails = {"time_to_first_token_ms": 900, "inter_token_latency_ms": 40}
+    tails |= {"time_per_output_token_ms": 44}
+    metrics = {name: {"successful": {"mean": mean}} for name, mean in means.items()}
+    metrics |= {name: {"successful": {"percentiles": {"p95": ms}}} for name, ms in tails.items()}
+    metrics["request_totals"] = {"successful": 640, "incomplete": 64, "errored": errored}
+    return {"benchmarks": [{"config": {"backend": {"model": LLAMA}}, "metrics": metrics}]}
+
+
 HEADER = "model,accelerator,chips,concurrency,output_tokens_per_second,input_tokens,output_tokens"
 
 
@@ -49,7 +78,7 @@ def read(path, text, **stated):
 
 def test_vllm_results_carry_their_own_chip(tmp_path):
     runs, _ = read(tmp_path / "r.json", json.dumps(VLLM, indent=2))
-    assert runs == [BakeoffRun(LLAMA, TPU, 8, 2500.5, 1000, 250, 0.45, 0.031, "r.json")]
+    assert runs == [BakeoffRun(LLAMA, TPU, 8, 2500.5, 1000, 250, 0.45, 0.031, "r.json", 0.09)]
 
 
 def test_sglang_appends_results_and_needs_to_be_told_the_chip(tmp_path):
@@ -66,8 +95,41 @@ def test_a_csv_reads_however_it_was_saved(tmp_path):
     assert runs == [BakeoffRun(LLAMA, TPU, 8, 2500.5, 1000, 250, None, 0.031, "r.csv")]
 
 
-def test_a_run_whose_requests_failed_is_left_out_and_named(tmp_path):
-    runs, warnings = read(tmp_path / "r.json", json.dumps(VLLM | {"completed": 100}))
+@pytest.mark.parametrize(
+    ("name", "result", "more"),
+    [
+        ("c16/profile_export_aiperf.json", AIPERF, {"itl": 0.09, "cached": 0.6}),
+        ("c16/profile_export_genai_perf.json", GENAI_PERF, {"counts_failures": False}),
+        ("benchmarks.json", guidellm(), {}),
+    ],
+)
+def test_other_tools_summaries_are_found_among_their_other_files(tmp_path, name, result, more):
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(result))
+    file.with_name("inputs.json").write_text("{}")
+    file.with_suffix(".csv").write_text("Metric,avg\n")
+    runs = read_runs(tmp_path, Stated(None, H100, 2), load_catalogue(), [])
+    assert runs == [BakeoffRun(LLAMA, H100, 2, 1800, 1000, 250, 0.9, 0.04, file.name, **more)]
+
+
+def test_a_run_too_short_to_settle_is_named(tmp_path):
+    (run,), warnings = read(tmp_path / "r.json", json.dumps(VLLM | {"max_concurrency": 64}))
+    assert run.short
+    assert "reads low" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        VLLM | {"completed": 100},
+        SGLANG | {"errors": [""] * 640 + ["timed out"] * 40},
+        SGLANG | {"errors": None, "gsp_num_groups": 1, "gsp_prompts_per_group": 680},
+        AIPERF | {"error_request_count": {"avg": 40}},
+        guidellm(errored=40),
+    ],
+)
+def test_a_run_whose_requests_failed_is_left_out_and_named(tmp_path, result):
+    runs, warnings = read(tmp_path / "r.json", json.dumps(result))
     assert runs == []
     assert "r.json: line 1: left out" in warnings[0]
 

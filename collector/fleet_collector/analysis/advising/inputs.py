@@ -30,6 +30,9 @@ def load_runs(
         run
         for entry in settings.bakeoffs
         for run in read_runs(
-            entry.path, Stated(entry.model, entry.accelerator, entry.chips), catalogue, warnings
+            entry.path,
+            Stated(entry.model, entry.accelerator, entry.chips, entry.cached),
+            catalogue,
+            warnings,
         )
     ]

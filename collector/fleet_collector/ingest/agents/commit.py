@@ -176,6 +176,8 @@ class Commit:
             self._latency.add(time, account, shift + LatencyMetric.TTFT, workload.ttft_seconds)
         if workload.itl_seconds and workload.role != "prefill":
             self._latency.add(time, account, shift + LatencyMetric.ITL, workload.itl_seconds)
+        if workload.tpot_seconds and workload.role in ("", "decode"):
+            self._latency.add(time, account, LatencyMetric.TPOT, workload.tpot_seconds)
 
 
 def _uptime_at_start(sample: Sample) -> float | None:
