@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from fleet_collector.ledger.alerts import history, store
+from fleet_cost.power_plans import PowerPlan
 from fleet_cost.tables import Tables
 from fleet_rules.kinds.rack_power import SAFE_LOAD
 
@@ -30,6 +31,8 @@ class RackReport(Struct, kw_only=True):
     host_watts: float | None = None  # what another host is taken to draw
     hosts_that_fit: int | None = None  # with the peak still under 80% of the budget
     fits_another_host: bool | None = None
+    target_watts: float | None = None  # that the plans keep the peak under
+    plans: list[PowerPlan] | None = None  # where they were asked for
 
 
 class Racks(Struct):

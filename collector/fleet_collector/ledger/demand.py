@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from fleet_collector.ledger import books, periods
@@ -60,6 +60,29 @@ class Demand:
             "host = '' AND workload = ''",
             (),
         )
+
+    def of_rack(
+        self, site: str, rack: str, fields: Sequence[str]
+    ) -> dict[Account, dict[int, Sequence[float]]]:
+        """Return some amounts of each account of a rack's hosts, by the start of the period."""
+        ledger = self._ledger
+        query = (
+            f"SELECT account, period, {', '.join(fields)} FROM books WHERE period {_IN} "
+            "AND account IN (SELECT id FROM accounts WHERE site = ? AND rack = ? AND host != '')"
+        )
+        found: dict[Account, dict[int, Sequence[float]]] = defaultdict(dict)
+        for number, start, *values in ledger.db.execute(query, (self._settled, site, rack)):
+            found[ledger.accounts[number]][start] = values
+        for account, by_period in self._unsettled.items():
+            if account.host and (account.site, account.rack) == (site, rack):
+                for start, amounts in by_period.items():
+                    found[account][start] = [getattr(amounts, field) for field in fields]
+        return found
+
+    def host_devices(self, hosts: Iterable[str]) -> dict[str, int]:
+        """Return how many devices each of some hosts had when it last reported new labels."""
+        query = f"SELECT host, host_devices FROM series WHERE host {_IN} ORDER BY id"
+        return defaultdict(int, self._ledger.db.execute(query, (json.dumps(list(hosts)),)))
 
     def peaks(self, key: WorkloadKey) -> dict[int, Peak]:
         """Return a workload's peak by the start of the period."""

@@ -6,13 +6,17 @@ from msgspec import Meta, field
 
 from fleet_collector.alerting import silences
 from fleet_collector.alerting.queries import Alerts, alert_history, current_alerts
+from fleet_collector.alerting.rack_plans import add_plans
 from fleet_collector.alerting.racks import Racks, racks
 from fleet_collector.alerting.rules import known_labels
+from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, Question
 from fleet_core.errors import InputError
 from fleet_core.units import parse_duration, parse_range, parse_time
+from fleet_rules.kinds.rack_power import SAFE_LOAD
 from fleet_rules.muting import Silence
+from fleet_rules.ruleset import load_rules
 
 
 class AskAlerts(Question[Alerts], kw_only=True):
@@ -54,11 +58,28 @@ class AskRacks(Question[Racks], kw_only=True):
     since: str = "7d"
     until: str | None = None
     host_watts: Annotated[float, Meta(ge=1)] | None = None
+    plan: bool = False
+    rack: tuple[str, ...] = ()  # to plan for
+    target: Annotated[float, Meta(gt=0, le=1)] = SAFE_LOAD
 
     def answer(self, settings: CollectorSettings, now: float) -> Racks:
         """Return the racks, fullest first."""
         start, end = parse_range(self.since, self.until, now=now)
-        found = racks(settings.state_dir, settings.tables(), start, end, self.host_watts)
+        found = racks(settings.state_dir, tables := settings.tables(), start, end, self.host_watts)
+        if self.plan or self.rack:
+            with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
+                add_plans(
+                    found,
+                    settings.state_dir,
+                    ledger,
+                    tables.catalogue,
+                    (start, end),
+                    names=self.rack,
+                    target=self.target,
+                    device_share=load_rules(
+                        settings.rules, settings.rules_encoding
+                    ).options.device_share,
+                )
         return Racks(start, end, found)
 
 

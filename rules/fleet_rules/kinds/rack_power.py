@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fleet_core import text
 from fleet_core.settings import Percentage
+from fleet_cost.power_plans import LOWEST_CAP
 from fleet_rules.alerts import Alert, Finding
 from fleet_rules.rule import Rule
 from fleet_rules.subjects import Host, Rack
@@ -14,7 +15,6 @@ from fleet_rules.subjects import Host, Rack
 SAFE_LOAD = 0.8
 
 _NOTICEABLE = 0.05  # the part of device time from which throttling is worth a word
-_LOWEST_CAP = 0.4  # of a device's present limit; drivers refuse much less
 _TOP = 3
 _NO_REMEDY = "No power cap or other rack is known to fit; shed load."
 _SOURCES = {
@@ -177,4 +177,4 @@ def _cap(hosts: list[Host], excess: float) -> float | None:
     each = (sum(h.device_watts for h in capped) - excess) / sum(h.device_count for h in capped)
     cap = each // 5 * 5
     limit = max(host.limit_watts or 0 for host in capped)
-    return cap if _LOWEST_CAP * limit <= cap < limit else None
+    return cap if LOWEST_CAP * limit <= cap < limit else None

@@ -183,6 +183,23 @@ def rack_summaries(db: AlertsDb, since: float, until: float) -> dict[int, RackMi
     return {number: RackMinute(*row) for number, *row in db.execute(query, (since, until))}
 
 
+def rack_peaks(
+    db: AlertsDb, since: float, until: float, step: int
+) -> dict[tuple[str, str], dict[int, float]]:
+    """Return each rack's highest reading by the start of a step, by its site and name."""
+    racks = {n: (at.get("site", ""), at["rack"]) for n, (_, at) in subjects(db, "rack").items()}
+    # A row ends at its time, a moment after the sample that it was taken from.
+    query = (
+        "SELECT subject, CAST((time - 30) / ?3 AS INTEGER) * ?3, max(peak_watts) FROM rack_minutes "
+        "WHERE time > ?1 AND time <= ?2 GROUP BY 1, 2"
+    )
+    found: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    for number, start, watts in db.execute(query, (since, until, step)):
+        if number in racks:
+            found[racks[number]][start] = watts
+    return found
+
+
 def workload_minutes(
     db: AlertsDb, since: float, until: float
 ) -> Iterator[tuple[float, int, tuple[float, Totals]]]:
