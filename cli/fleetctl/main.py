@@ -17,6 +17,7 @@ COMMANDS = {
     "agent": "Sample this host's accelerators and serving engines.",
     "collector": "Book samples, write InfluxDB and run the rules.",
     "report": "Show what the fleet cost and what it wasted.",
+    "jobs": "List jobs and pods with their cost, or sum up one for a Slurm epilog.",
     "import": "Book history from a telemetry CSV or an nvidia-smi log.",
     "imports": "List imports, or take one back.",
     "prices": "Show which price each device gets, and why.",

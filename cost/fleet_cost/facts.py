@@ -40,6 +40,7 @@ class Fact(Struct, array_like=True, omit_defaults=True, gc=False):
     metered: float = 1.0  # the part that power_watts stands for
     throttled: float = 0.0  # the part in which a power limit held the device back
     peak_memory_fraction: float | None = None  # where memory_fraction is a mean of readings
+    job: int | None = None  # the ledger's id for the pod or the batch job that held the device
 
 
 def add_up(facts: Iterable[Fact]) -> Usage:
@@ -126,6 +127,7 @@ def coarsened(facts: Iterable[Fact], step_ms: int) -> list[Fact]:
         unknown = [value is None for value in astuple(fact)]
         kind = (
             fact.device,
+            fact.job,
             fact.start_ms // step_ms,
             round(fact.seconds / _length(fact), 6),
             unknown,

@@ -22,6 +22,16 @@ def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series
     yield series._replace(accelerator=known, labels=(), workload_labels=())
 
 
+def without_job_name(series: Series) -> Series:
+    """Return the series of a job whose name the books do not keep. Who pays stays as it is."""
+
+    def unnamed(labels: Labels) -> Labels:
+        return tuple((key, OTHER if key == "job" else value) for key, value in labels)
+
+    labels, own = unnamed(series.labels), unnamed(series.workload_labels)
+    return _folded(series, "workload")._replace(labels=labels, workload_labels=own)
+
+
 def _folded(series: Series, *fields: str) -> Series:
     pairs = zip(Series._fields, series, strict=True)
     return Series._make(value and OTHER if field in fields else value for field, value in pairs)

@@ -77,6 +77,18 @@ def _dark_channels(alert: Alert) -> Channels:
     return nested[depth : depth + 1] if alert.delivery == "page" else [], nested[:depth]
 
 
+def _holder_channels(alert: Alert) -> Channels:
+    """An alert that names a holder covers those about its workload's utilization."""
+    if alert.kind not in ("held_idle", "low_utilization") or alert.details.get("cause") == "hang":
+        return [], []
+    place = tuple(map(alert.labels.get, ("site", "team", "workload", "namespace")))
+    if alert.kind == "low_utilization":
+        return [], [(place, alert.delivery)]
+    # A digest covers no page, unless the holder is allowed to idle.
+    covered = "page" if alert.details["exempt_until"] else alert.delivery
+    return [(place, way) for way in dict.fromkeys((covered, "digest"))], []
+
+
 class Muter:
     """Knows which firing alerts are muted. Each change costs only the alerts that it affects."""
 
@@ -110,6 +122,8 @@ class Muter:
         for silence in silences:
             if silence.mutes(episode.alert, now):
                 return f"silence {silence.id}"
+        if until := episode.alert.details.get("exempt_until"):
+            return f"its exemption until {until}"
         for channel in self._channels[episode][1]:
             for source in self._emitters.get(channel, ()):
                 return f"{source.alert.rule} on {source.alert.subject}"
@@ -122,7 +136,8 @@ class Muter:
         alert = episode.alert
         if alert.delivery == "heartbeat":
             return [], []
-        emits, hears = _dark_channels(alert)
+        dark, holder = _dark_channels(alert), _holder_channels(alert)
+        emits, hears = dark[0] + holder[0], dark[1] + holder[1]
         # A graver alert about the same thing covers a lesser one, but a digest covers no page.
         covered = dict.fromkeys((alert.delivery, "digest"))
         lesser = SEVERITIES[: SEVERITIES.index(alert.severity)]

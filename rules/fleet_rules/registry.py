@@ -10,6 +10,7 @@ from fleet_rules.kinds.cost_regression import CostRegression
 from fleet_rules.kinds.device_lost import DeviceLost
 from fleet_rules.kinds.hardware_error import HardwareError
 from fleet_rules.kinds.heartbeat import Heartbeat
+from fleet_rules.kinds.held_idle import HeldIdle
 from fleet_rules.kinds.hosts_dark import HostsDark
 from fleet_rules.kinds.latency_target import LatencyTarget
 from fleet_rules.kinds.low_utilization import LowUtilization
@@ -22,6 +23,7 @@ from fleet_rules.rule import Rule
 
 _CLASSES: tuple[type[Rule[Any]], ...] = (
     LowUtilization,
+    HeldIdle,
     UnusedCapacity,
     RackPower,
     CheaperAccelerator,

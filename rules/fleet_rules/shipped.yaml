@@ -15,6 +15,11 @@ rules:
     causes: [nothing_running, memory_held, low_traffic, bursty, kv_cache_full]
     severity: info
 
+  # Its window is the shortest, so that it comes first and holds back the two above.
+  - name: HeldButIdle
+    kind: held_idle
+    window: 45m
+
   - name: CapacityUnused
     kind: unused_capacity
     above: 10%

@@ -20,6 +20,35 @@ tests:
               Before giving any up
       - {at: 2h10m, alerts: []}
 
+  - name: A job that holds devices and runs nothing is named, once, with the way to free them
+    interval: 5m
+    prices: {H100-SXM: 4}
+    hosts:
+      - host: gpu-1
+        team: vision
+        workload: debug
+        holder: {scheduler: slurm, id: 4711, labels: {user: ann}}
+        series: {utilization: 90%x20m 0x2h 80%}
+      - host: gpu-2
+        devices: 1
+        workload: notebook
+        holder: {scheduler: kubernetes, id: notebook-0, kind: StatefulSet, labels: {namespace: lab}}
+        series: {utilization: 0}
+    expect:
+      - {at: 40m, alerts: []}
+      - at: 1h20m
+        alerts:
+          - rule: HeldButIdle
+            labels: {team: vision, user: ann}
+            summary: >-
+              Slurm job 4711 (debug) of ann has held 8 H100-SXM for 1h with no work: 8 device-hours,
+              or $32.00, and $23,360 a month if it goes on. To free them: scancel 4711
+          - rule: HeldButIdle
+            summary: kubectl --namespace=lab scale statefulset/notebook --replicas=0
+          - {rule: WorkloadIdle, subject: debug, muted: true}
+          - {rule: WorkloadIdle, subject: notebook, muted: true}
+      - {at: 2h30m, rule: HeldButIdle, alerts: [{rule: HeldButIdle, labels: {namespace: lab}}]}
+
   - name: Unknown utilization is not idle
     interval: 5m
     hosts:

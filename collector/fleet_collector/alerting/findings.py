@@ -18,6 +18,7 @@ from fleet_cost.usage import Account, Amounts, total
 from fleet_rules import idle
 from fleet_rules.alerts import Alert, by_stake
 from fleet_rules.fleet import WorkloadKey
+from fleet_rules.kinds.held_idle import HeldIdle
 from fleet_rules.kinds.low_utilization import LowUtilization
 from fleet_rules.kinds.unused_capacity import UnusedCapacity
 from fleet_rules.machine import Episode, alert_of
@@ -52,7 +53,7 @@ def findings(
         episodes = queries.fired_in(settings.state_dir, "since", since, until)
     episodes = [e for each in episodes for e in idling.as_booked(each) if keeps(e.alert.labels)]
     stored = queries.findings(settings.state_dir, since, until, idling.restater(episodes), episodes)
-    found = [alert for alert in stored if alert.kind != UnusedCapacity.kind]
+    found = _each_waste_once([alert for alert in stored if alert.kind != UnusedCapacity.kind])
     unused: dict[str, Alert] = {}
     currency = tables.terms.currency
     for rule in ruleset.rules if end > since else ():
@@ -65,6 +66,24 @@ def findings(
                     alert = alert_of(rule, each, rule.describe(each, currency), currency, end)
                     unused.setdefault(each.key, replace(alert, state="firing", fired_at=end))
     return sorted((*found, *(a for a in unused.values() if keeps(a.labels))), key=by_stake)
+
+
+def _each_waste_once(alerts: list[Alert]) -> list[Alert]:
+    """Add who holds a workload's idle devices to its finding, which has the money."""
+
+    def place(alert: Alert) -> tuple[str | None, ...]:
+        return tuple(map(alert.labels.get, ("site", "team", "workload", "namespace")))
+
+    held = [a for a in alerts if a.kind == HeldIdle.kind and a.state == "firing"]
+    holders = {place(alert): alert for alert in held}
+    told = {place(alert) for alert in alerts if _is_idle(alert)}
+    return [alert for alert in held if place(alert) not in told] + [
+        replace(alert, summary=f"{alert.summary} {holder.details['remedy']}")
+        if _is_idle(alert) and (holder := holders.get(place(alert)))
+        else alert
+        for alert in alerts
+        if alert.kind != HeldIdle.kind
+    ]
 
 
 def _is_idle(alert: Alert) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
+from fleet_collector.alerting.holders import idle_holders
 from fleet_collector.alerting.points import InfluxPoint
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import forecast
@@ -167,11 +168,16 @@ def _unreported(question: SlowQuery) -> SlowResult:
     )
 
 
+def _idle_holders(question: SlowQuery) -> SlowResult:
+    return SlowResult(idle_holders(question.rule, question.ledger, question.until))
+
+
 _SOURCES: dict[str, Callable[[SlowQuery], SlowResult]] = {
     "cheaper_accelerator": _advice,
     "cost_regression": _spends,
     "budget_overrun": _outlooks,
     "unused_capacity": _unused,
+    "held_idle": _idle_holders,
     "never_reported": _unreported,
 }
 

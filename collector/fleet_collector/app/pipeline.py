@@ -14,7 +14,7 @@ from fleet_collector.app import backlog
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.readings import Reading
-from fleet_collector.ledger import books, hosts, outbox, periods
+from fleet_collector.ledger import books, hosts, jobs, outbox, periods
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
@@ -155,6 +155,7 @@ class Pipeline:
                     if host.state == "silent" and not host.prepaid:
                         log.info("host retired", host=host.host)
                         hosts.retire(ledger, host.host)
+                jobs.prune(ledger, now - limits.keep_jobs)
                 if self.settings.influxdb:
                     outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
             ledger.release_space()

@@ -8,7 +8,17 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from fleet_core.errors import suggest
-from fleet_core.messages import VERSION, Device, Event, Histogram, Meter, Owner, Sample, Workload
+from fleet_core.messages import (
+    VERSION,
+    Device,
+    Event,
+    Histogram,
+    Holder,
+    Meter,
+    Owner,
+    Sample,
+    Workload,
+)
 from fleet_core.settings import Duration, Section
 from fleet_core.units import DAY, parse_duration
 from fleet_rules.alerts import Severity
@@ -83,6 +93,15 @@ def _only(known: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(check)
 
 
+class CaseHolder(Section):
+    """The pod or the Slurm job that holds a host's devices for its workload."""
+
+    scheduler: Literal["kubernetes", "slurm"]
+    id: str = Field(min_length=1)
+    kind: str = ""
+    labels: dict[str, str] = Field({})
+
+
 class CaseHost(Section):
     """A host whose devices all read the same. `status`, `xid` and ECC are its first device's."""
 
@@ -94,6 +113,7 @@ class CaseHost(Section):
     devices: int = Field(8, ge=0, le=128)
     workload: str = ""
     model: str = ""
+    holder: CaseHolder | None = None
     series: Annotated[dict[str, str], _only(_HOST_SERIES)] = Field({})
 
     def sample(self, values: dict[str, Value], seq: int, start: float, seconds: float) -> Sample:
@@ -145,6 +165,10 @@ class CaseHost(Section):
 
     def _workload(self, numbers: dict[str, float], seconds: float) -> Workload:
         workload = Workload(self.workload, self.model)
+        if holder := self.holder:
+            name = holder.id if holder.scheduler == "kubernetes" else self.workload
+            workload.holder = Holder(holder.scheduler, holder.id, name, holder.kind)
+            workload.labels = holder.labels
         workload.queue_depth = numbers.get("queue_depth")
         workload.kv_cache_fraction = numbers.get("kv_cache_fraction")
         for name in _RATES:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fleet_collector.ledger import batches, coverage, facts, peaks, periods, usage
+from fleet_collector.ledger import batches, coverage, facts, jobs, peaks, periods, usage
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.schema import AGENTS
@@ -11,6 +11,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.ranges import Ranges
 from fleet_cost.facts import Fact, Peak, add_up, busiest, cut, outside
+from fleet_cost.jobs import JobUse, use_of
 from fleet_cost.usage import Series, Usage, add
 
 
@@ -36,6 +37,7 @@ class Booking:
             raise InputError(f"batch {batch} was undone meanwhile, so nothing is booked")
         self._sums: dict[tuple[int, int], Usage] = {}
         self._peaks: dict[tuple[int, int], Peak] = {}
+        self._jobs: dict[tuple[int, int, int], JobUse] = {}
         self._latest: dict[int, float] = {}
 
     def book(
@@ -63,10 +65,12 @@ class Booking:
         """Write what was gathered, and mark its periods for pricing."""
         usage.add(self._ledger, self._sums)
         peaks.add(self._ledger, self._peaks)
+        if self._jobs:
+            jobs.add(self._ledger, sorted(self._jobs.items()))
         if self._batch.state == "booked":
             terms = None if self._batch.id == AGENTS else self._batch.terms
             periods.touch(self._ledger, self._latest, imported_under=terms)
-        self._sums, self._peaks, self._latest = {}, {}, {}
+        self._sums, self._peaks, self._jobs, self._latest = {}, {}, {}, {}
 
     def _claim(self, host: str, labelled: Labelled, claim: Claim) -> tuple[Labelled, float, float]:
         """Record coverage. Return the facts that are new from this source, and the score."""
@@ -106,12 +110,16 @@ class Booking:
                 seconds = (end_ms - start_ms) / 1000
                 peak = Peak(whole.busy_s / seconds, seconds) if whole.billed_s else None
                 self._add((start, number), whole, peak)
+                if job := given[0].job:
+                    self._add_job((start, job, number), use_of(given, whole))
                 self._reach(start, end_ms)
                 return whole
         for (start, end), touching in self._by_period(given).items():
             edges = Ranges([(start * 1000, end * 1000)])
-            part = add_up(p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms)))
-            self._add((start, number), part, busiest(touching))
+            inside = [p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms))]
+            self._add((start, number), part := add_up(inside), busiest(touching))
+            if job := given[0].job:
+                self._add_job((start, job, number), use_of(inside, part))
         return whole
 
     def _add(self, key: tuple[int, int], part: Usage, peak: Peak | None) -> None:
@@ -119,6 +127,9 @@ class Booking:
         if peak:
             held = self._peaks.get(key)
             self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
+
+    def _add_job(self, key: tuple[int, int, int], use: JobUse) -> None:
+        self._jobs[key] = self._jobs[key].plus(use) if key in self._jobs else use
 
     def _reach(self, period: int, end_ms: int) -> None:
         if end_ms / 1000 > self._latest.get(period, 0):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from fleet_collector.ledger import latency, peaks, periods, schema, usage
+from fleet_collector.ledger import jobs, latency, peaks, periods, schema, usage
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -114,6 +114,7 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     # With its imports undone, a period goes back to not being stored.
     emptied = period.live is None and period.latest <= period.start
     peaks.forget_facts(ledger, period)
+    jobs.forget_facts(ledger, period.start)
     new = {} if emptied else price(ledger, period, tariffs, prune=True)
     old = stored(ledger, period.start)
     changed = changes(new, old)

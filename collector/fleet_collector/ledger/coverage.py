@@ -126,6 +126,16 @@ def extents(ledger: Ledger, since: float, until: float) -> dict[str, tuple[float
     return found
 
 
+def reach_ms(ledger: Ledger, host: str) -> int:
+    """Return when a host's last reading ended, from any source."""
+    query = (
+        "SELECT max((SELECT end_ms FROM coverage WHERE device = devices.id AND NOT gap "
+        "ORDER BY end_ms DESC LIMIT 1)) FROM devices WHERE host = ? COLLATE NOCASE"
+    )
+    stored = ledger.db.execute(query, (host,)).fetchone()[0] or 0
+    return max([stored, *(stream.last_ms for stream in streams.load(ledger, host))])
+
+
 def imported_fleet(ledger: Ledger) -> list[tuple[Series, int]]:
     """Return the series that imports have used, oldest first, each with its host's like devices."""
     query = """

@@ -175,7 +175,22 @@ CREATE VIEW series_in_use AS SELECT * FROM series WHERE NOT imported OR EXISTS (
 CREATE TABLE reconciliations (month TEXT PRIMARY KEY, json BLOB);
 CREATE TABLE invoices (
     id INTEGER PRIMARY KEY, month TEXT, since INTEGER, until INTEGER, replaced_by INTEGER,
-    digest BLOB, source TEXT, json BLOB)
+    digest BLOB, source TEXT, json BLOB);
+
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY, scheduler TEXT, job_id TEXT, name TEXT, workload TEXT, namespace TEXT,
+    user TEXT, kind TEXT, slice TEXT, exempt_until_ms INTEGER, alias TEXT, outcome TEXT);
+CREATE INDEX jobs_by_id ON jobs (job_id);
+CREATE INDEX pods_by_name ON jobs (name) WHERE +scheduler = 'kubernetes';
+CREATE INDEX jobs_by_alias ON jobs (alias) WHERE alias != '';
+CREATE TABLE job_usage (
+    period INTEGER, of_facts INTEGER, job INTEGER, series INTEGER, first_ms INTEGER,
+    {_USAGE.partition(", input_tokens")[0]}, peak_memory_fraction REAL, last_ms INTEGER,
+    worked_ms INTEGER, held REAL, active REAL, busiest REAL, estimated INTEGER,
+    PRIMARY KEY (period, of_facts, job, series)) WITHOUT ROWID;
+CREATE INDEX usage_by_job ON job_usage (job);
+CREATE TABLE job_names (name TEXT PRIMARY KEY, day INTEGER) WITHOUT ROWID;
+CREATE INDEX job_names_by_day ON job_names (day)
 """
 
 STEPS = [_VERSION_1, _VERSION_2]

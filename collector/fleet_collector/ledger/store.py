@@ -14,27 +14,36 @@ from fleet_collector.ledger import files, schema
 from fleet_collector.ledger.devices import Devices
 from fleet_collector.ledger.upgrade import lock_for_upgrade, upgrade
 from fleet_core import database
+from fleet_cost.jobs import Job
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import Account, Labels, Series
 
-LabelsT = TypeVar("LabelsT", Series, Account)
+LabelsT = TypeVar("LabelsT", Series, Account, Job)
 
 _MAX_CACHED_LABELS = 500_000
+_MAX_CACHED_JOBS = 50_000
 _MAX_CACHED_TERMS = 8
 _MAX_MODELS = 100_000
 
 _decode_labels = msgspec.json.Decoder(Labels).decode
 
 
-def _columns(labels: Series | Account) -> list[object]:
+def _columns(labels: Series | Account | Job) -> list[object]:
     return [msgspec.json.encode(v).decode() if isinstance(v, tuple) else v for v in labels]
 
 
 class Interned(Generic[LabelsT]):
     """A table that numbers sets of labels. Rows never change, so they are cached."""
 
-    def __init__(self, db: sqlite3.Connection, table: str, kind: type[LabelsT]) -> None:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        table: str,
+        kind: type[LabelsT],
+        cached: int = _MAX_CACHED_LABELS,
+    ) -> None:
+        self._cached = cached
         self._db = db
         self._table = table
         self._kind: type[LabelsT] = kind
@@ -74,7 +83,7 @@ class Interned(Generic[LabelsT]):
         self._rows.clear()
 
     def _remember(self, number: int, labels: LabelsT) -> int:
-        if len(self._ids) >= _MAX_CACHED_LABELS:
+        if len(self._ids) >= self._cached:
             self.forget()
         self._ids[labels] = number
         self._rows[number] = labels
@@ -89,6 +98,7 @@ class Ledger:
         self.clock = clock
         self.series = Interned(db, "series", Series)
         self.accounts = Interned(db, "accounts", Account)
+        self.jobs = Interned(db, "jobs", Job, _MAX_CACHED_JOBS)
         self.devices = Devices(db)
         self._tariffs: dict[int, Tariffs] = {}
         self._models: dict[str, str] = {}
@@ -178,6 +188,7 @@ class Ledger:
             # Ids that were handed out inside the transaction are gone with it.
             self.series.forget()
             self.accounts.forget()
+            self.jobs.forget()
             self.devices.forget()
             self._tariffs.clear()
             self._models.clear()

@@ -1,11 +1,15 @@
 """What was used in a period: agents' sums, and the stored facts that count."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
-from fleet_collector.ledger import facts, first_release, peaks, schema
+from fleet_collector.ledger import facts, first_release, jobs, peaks, schema
+from fleet_collector.ledger.facts import Labelled
+from fleet_collector.ledger.jobs import JobPart
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
-from fleet_cost.facts import add_up
+from fleet_cost.facts import Fact, add_up
+from fleet_cost.jobs import use_of
 from fleet_cost.usage import Series, Usage, merge
 
 _ADD = schema.adding("usage", 2, Usage._fields)
@@ -17,13 +21,36 @@ def add(ledger: Ledger, sums: Mapping[tuple[int, int], Usage]) -> None:
 
 
 def of(ledger: Ledger, period: Period, *, prune: bool = False) -> list[tuple[Series, Usage]]:
-    """Return all of a period's usage. `prune` is as for `facts.within`, and stores their peaks."""
+    """Return all of a period's usage.
+
+    `prune` is as for `facts.within`, and stores their peaks and their jobs.
+    """
+    parts: list[JobPart] = []
+    rows = _read(ledger, period, parts if prune else None, prune=prune)
+    if parts:
+        uses = (((period.start, job, ledger.series.id(s)), use) for job, s, use in parts)
+        jobs.add(ledger, uses, of_facts=True)
+    return rows
+
+
+def of_jobs(ledger: Ledger, period: Period) -> list[JobPart]:
+    """Return the jobs' parts of a period's stored facts, as settling it will store them."""
+    parts: list[JobPart] = []
+    _read(ledger, period, parts)
+    return parts
+
+
+def _read(
+    ledger: Ledger, period: Period, parts: list[JobPart] | None, *, prune: bool = False
+) -> list[tuple[Series, Usage]]:
     stored = ledger.db.execute("SELECT * FROM usage WHERE period = ?", (period.start,))
     summed = [(ledger.series[row[1]], Usage._make(row[2:])) for row in stored]
     summed = first_release.displace(ledger, period, summed)
     rows, sizes = [], {}
     for each in facts.within(ledger, period, prune=prune):
         rows += [(series, add_up(own)) for series, own in each.labelled]
+        if parts is not None:
+            parts += _by_job(each.labelled)
         if prune:
             peaks.add_facts(ledger, period, each)
         if each.live_devices:
@@ -35,3 +62,12 @@ def of(ledger: Ledger, period: Period, *, prune: bool = False) -> list[tuple[Ser
         rows.append((series._replace(host_devices=size), usage))
     # One row whatever the source, since a commitment divides each row's counts by rounding.
     return list(merge((s._replace(imported=False), usage) for s, usage in rows).items())
+
+
+def _by_job(labelled: Labelled) -> Iterator[JobPart]:
+    for series, own in labelled:
+        by_job: dict[int, list[Fact]] = defaultdict(list)
+        for fact in own:
+            if fact.job:
+                by_job[fact.job].append(fact)
+        yield from ((job, series, use_of(same, add_up(same))) for job, same in by_job.items())

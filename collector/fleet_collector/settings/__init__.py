@@ -117,6 +117,17 @@ class LedgerSettings(Section):
         description="New sets of labels that one host may add for an hour of samples. "
         "The rest are booked as `other`.",
     )
+    short_job_names: int = Field(
+        1000,
+        ge=0,
+        description="Names of short jobs that the books take in a day, or from one file. Past "
+        "it they are booked as `other`, and only `fleetctl jobs` tells them apart.",
+    )
+    keep_jobs: Duration = Field(
+        400 * DAY,
+        ge=DAY,
+        description="How long `fleetctl jobs` lists what agents reported. The money stays.",
+    )
     retire_after: Duration = Field(
         DAY, gt=0, description="A host that is silent this long retires, unless it is prepaid."
     )

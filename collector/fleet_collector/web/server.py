@@ -17,7 +17,7 @@ from aiohttp.typedefs import Handler
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings, split_address
 from fleet_collector.settings.http import check_token
-from fleet_collector.web import access, alert_questions, parameters, questions
+from fleet_collector.web import access, alert_questions, job_questions, parameters, questions
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
@@ -36,6 +36,9 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     questions.AskHosts,
     questions.AskStatus,
     questions.AskTop,
+    job_questions.AskJobs,
+    job_questions.AskJob,
+    job_questions.AskJobText,
     alert_questions.AskAlerts,
     alert_questions.AskAlertHistory,
     alert_questions.AskRacks,

@@ -7,6 +7,7 @@ from pydantic import Field
 from fleet_core import text
 from fleet_core.settings import Percentage
 from fleet_core.units import HOUR, HOURS_PER_MONTH, format_duration
+from fleet_cost.jobs import AT_REST, MEMORY_HELD
 from fleet_rules.alerts import Alert, Delivery, Finding
 from fleet_rules.rule import WindowRule
 from fleet_rules.subjects import TrackedWorkload
@@ -15,8 +16,6 @@ from fleet_rules.windows import Totals, WindowTotals
 Cause = Literal["nothing_running", "memory_held", "low_traffic", "bursty", "kv_cache_full", "hang"]
 
 _MIN_OBSERVED = 0.5  # of the device time; below it, utilization is unknown
-_AT_REST = 0.01  # utilization that a monitor or an idle engine causes by itself
-_MEMORY_HELD = 0.05  # more than a driver reserves
 _KV_CACHE_FULL = 0.9
 _PINNED = 0.95
 _BURST = 3  # peak over mean
@@ -84,8 +83,8 @@ class LowUtilization(WindowRule):
             return "hang"
         if (_ratio(totals.kv_cache, totals.kv_cache_s) or 0) >= _KV_CACHE_FULL:
             return "kv_cache_full"
-        if utilization < _AT_REST and totals.work <= 0:
-            held = (_ratio(totals.memory, totals.memory_s) or 0) >= _MEMORY_HELD
+        if utilization < AT_REST and totals.work <= 0:
+            held = (_ratio(totals.memory, totals.memory_s) or 0) >= MEMORY_HELD
             return "memory_held" if held else "nothing_running"
         devices = totals.device_s / totals.seconds
         bursty = span.peak >= devices * max(_BURST * utilization, 0.5)

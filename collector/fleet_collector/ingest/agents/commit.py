@@ -1,5 +1,6 @@
 """Booking valid samples inside one transaction."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -7,14 +8,18 @@ from fleet_collector.ingest.agents.roster import HostState
 from fleet_collector.ingest.agents.slicing import SamplePart, series_of, slice_sample
 from fleet_collector.ingest.booking import Booked, Booking
 from fleet_collector.ingest.readings import Reading, Slice
-from fleet_collector.ledger import coverage, streams
+from fleet_collector.ledger import coverage, jobs, streams
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.latency import LatencyMetric, Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Run, Stream
-from fleet_core.messages import MAX_INTERVAL_SECONDS, Sample, Workload
+from fleet_collector.settings import LedgerSettings
+from fleet_core.messages import MAX_INTERVAL_SECONDS, Holder, Sample, Workload
 from fleet_core.topics import Origin
+from fleet_core.units import HOUR
 from fleet_cost.facts import Fact
+from fleet_cost.folding import without_job_name
+from fleet_cost.jobs import Job
 from fleet_cost.usage import Account, Series, Usage
 
 
@@ -26,13 +31,13 @@ class Commit:
         ledger: Ledger,
         latency: Recorder,
         hosts: Callable[[str], HostState],
-        series_limit: int,
+        limits: LedgerSettings,
         now: float,
     ) -> None:
         self._ledger = ledger
         self._latency = latency
         self._hosts = hosts
-        self._series_limit = series_limit
+        self._limits = limits
         self._now = now
         self._booking = Booking(ledger)
         self._tariffs = ledger.tariffs()
@@ -47,6 +52,8 @@ class Commit:
         devices = host.device_ids(origin.site, sample)
         parts = slice_sample(origin, sample, devices, ledger.spelling)
         for at, part in enumerate(parts):
+            if part.workload and part.workload.holder and part.devices:
+                parts[at] = part = self._held(part, part.workload, part.workload.holder, sample)
             if ledger.series.find(part.series) is None:
                 parts[at] = part._replace(series=self._admit(host, part.series, sample))
 
@@ -76,8 +83,31 @@ class Commit:
         streams.save(self._ledger, kept)
         self._ledger.count(self.counts)
 
+    def _held(
+        self, part: SamplePart, workload: Workload, holder: Holder, sample: Sample
+    ) -> SamplePart:
+        """Mark a part as its job's. The books take only so many names of short jobs a day."""
+        ledger, labels = self._ledger, workload.labels
+        job = Job(
+            holder.scheduler, holder.id, holder.name, workload.name, labels.get("namespace", ""),
+            labels.get("user", ""), holder.kind, holder.slice, holder.exempt_until_ms or 0,
+        )  # fmt: skip
+        number = ledger.jobs.id(job)
+        for fact in part.facts:
+            fact.job = number
+        if ledger.series.find(part.series) is not None:
+            return part
+        started = holder.started_ms or jobs.first_seen_ms(ledger, number) or sample.start_ms
+        short = sample.end_ms - started < HOUR * 1000 and not workload.model
+        name = f"{workload.name}\n{labels.get('job', '')}"
+        limit = self._limits.short_job_names if short else math.inf
+        if jobs.admit_name(ledger, name, sample.start_ms / 1000, limit):
+            return part
+        self.counts["folded_job_names"] += 1
+        return part._replace(series=without_job_name(part.series))
+
     def _admit(self, host: HostState, series: Series, sample: Sample) -> Series:
-        return host.admit(series, self._series_limit, sample, self._now)
+        return host.admit(series, self._limits.new_series_per_hour, sample, self._now)
 
     def _advance(self, origin: Origin, host: HostState, stream: Stream, sample: Sample) -> None:
         if sample.start_ms <= stream.first_ms or not stream.last_ms:

@@ -97,8 +97,8 @@ class Intake:
         self._booked, self._answers = [], []
         try:
             with ledger.writing():
-                limit, states = self._limits.new_series_per_hour, partial(self._host, now=now)
-                commit = Commit(ledger, self._latency, states, limit, now)
+                states = partial(self._host, now=now)
+                commit = Commit(ledger, self._latency, states, self._limits, now)
                 for topic, payload in payloads:
                     origin, kind = topics.parse(topic) or (None, "")
                     if origin and refusal:

@@ -1,0 +1,147 @@
+"""Reading jobs: their use on each host, priced as the books price it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+from typing import Literal
+
+from fleet_collector.ledger import books, coverage, hosts, jobs, usage
+from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.store import Ledger
+from fleet_cost.jobs import Job, JobUse
+from fleet_cost.pricing import charge
+from fleet_cost.usage import NOTHING, Account, Amounts, add, total
+
+JobState = Literal["running", "finished", "unknown"]
+
+_RAGGED_MS = 2000  # a host's devices are read one after another
+_OF_HOST = """
+SELECT * FROM books WHERE period = ? AND account IN (
+    SELECT id FROM accounts WHERE host = ? AND workload = ? AND accelerator = ?)"""
+
+
+@dataclass(slots=True)
+class JobRecord:
+    """One job. It is named as it last was, and `account` has those names."""
+
+    job: Job
+    account: Account
+    booked_as: Account
+    last_ms: int = 0
+    amounts: Amounts = NOTHING
+    hosts: dict[str, JobUse] = field(default_factory=dict)
+    numbers: set[int] = field(default_factory=set)  # its ids in the ledger
+    state: JobState = "finished"
+
+    @property
+    def first_ms(self) -> int:
+        """When it was first seen."""
+        return min(use.first_ms for use in self.hosts.values())
+
+    @property
+    def devices(self) -> float:
+        """The most that it held."""
+        return sum(use.held for use in self.hosts.values())
+
+
+def read(
+    ledger: Ledger, wanted: Sequence[Period], among: Collection[int] | None = None
+) -> list[JobRecord]:
+    """Return the jobs in some periods, oldest first, or only those with some ids in the ledger."""
+    found: dict[tuple[str, ...], JobRecord] = {}
+    for number, account, use, amounts in _priced(ledger, wanted, among):
+        job = ledger.jobs[number]
+        # Each Slurm cluster counts from 1, and a file may name its jobs as it likes.
+        key = (account.site, job.scheduler, job.job_id, job.namespace)
+        if (record := found.get(key)) is None:
+            record = found[key] = JobRecord(job, account, account, use.last_ms, amounts)
+        else:
+            record.amounts = add(record.amounts, amounts)
+            if use.last_ms > record.last_ms:
+                record.job, record.booked_as, record.last_ms = job, account, use.last_ms
+        before = record.hosts.get(account.host)
+        record.hosts[account.host] = before.plus(use) if before else use
+        record.numbers.add(number)
+    state_on = _HostStates(ledger).of
+    for record in found.values():
+        job = record.job
+        record.account = record.booked_as._replace(workload=job.workload)
+        if not job.outcome:
+            states = {state_on(host, use.last_ms) for host, use in record.hosts.items()}
+            record.state = next((s for s in ("unknown", "running") if s in states), "finished")
+    return list(found.values())
+
+
+def _priced(
+    ledger: Ledger, wanted: Sequence[Period], among: Collection[int] | None
+) -> Iterator[tuple[int, Account, JobUse, Amounts]]:
+    if not wanted:
+        return
+
+    def turn(period: Period) -> tuple[int, int]:
+        """Return what the periods have in common in which each series keeps one rate."""
+        tariffs = ledger.tariffs(period.terms)
+        alone = tariffs.pools(period.start)
+        return period.terms, -period.start if alone else len(tariffs.edges(0, period.start + 1))
+
+    for (terms, _), same in groupby(wanted, turn):
+        stretch, tariffs = list(same), ledger.tariffs(terms)
+        parts = list(jobs.summed(ledger, {p.start: not p.dirty for p in stretch}, among))
+        for period in stretch:
+            fresh = usage.of_jobs(ledger, period) if period.dirty else ()
+            parts += [part for part in fresh if among is None or part[0] in among]
+        booked = _Booked(ledger, stretch[0])
+        for number, series, use in parts:
+            tariff = tariffs.of(series, stretch[0].start)
+            amounts = charge(tariff, use.usage)
+            if tariff.pools:
+                amounts = _part_of(booked.of(tariff.account), amounts)
+            yield number, tariff.account, use, amounts
+
+
+class _Booked:
+    """A period's books for each workload on each host. They show how it drew on commitments."""
+
+    def __init__(self, ledger: Ledger, period: Period) -> None:
+        self._ledger, self._period = ledger, period
+        self._fresh: dict[tuple[str, ...], list[Amounts]] = defaultdict(list)
+
+    def of(self, account: Account) -> Amounts:
+        key = (account.host, account.workload, account.accelerator)
+        if not self._period.dirty:
+            rows = self._ledger.db.execute(_OF_HOST, (self._period.start, *key))
+            return total(Amounts._make(row[2:]) for row in rows)
+        if not self._fresh:
+            for each, amounts in books.current(self._ledger, self._period).items():
+                self._fresh[each.host, each.workload, each.accelerator].append(amounts)
+        return total(self._fresh[key])
+
+
+def _part_of(booked: Amounts, own: Amounts) -> Amounts:
+    """Return a job's amounts at the rate of the books that it is part of."""
+    if booked.billed_s <= 0:
+        return own
+    rate, part = booked.cost / booked.billed_s, own.billed_s / booked.billed_s
+    return own._replace(
+        busy_cost=rate * own.busy_s,
+        idle_cost=rate * own.idle_s,
+        unobserved_cost=rate * own.unobserved_s,
+        prepaid_cost=booked.prepaid_cost * part,
+        unpriced_s=booked.unpriced_s * part,
+        list_priced_s=booked.list_priced_s * part,
+    )
+
+
+class _HostStates:
+    def __init__(self, ledger: Ledger) -> None:
+        self._listed = cache(lambda: {each.host: each.state for each in hosts.listing(ledger)})
+        self._reach_ms = cache(lambda host: coverage.reach_ms(ledger, host))
+
+    def of(self, host: str, last_ms: int) -> JobState:
+        """A job has ended once its host has reported without it, or has left."""
+        if self._reach_ms(host) > last_ms + _RAGGED_MS:
+            return "finished"
+        state = self._listed().get(host, "silent")
+        return "finished" if state == "retired" else "unknown" if state == "silent" else "running"
