@@ -57,6 +57,10 @@ if [ "${1:-}" = cluster ]; then
       [ -e "$cache/slurm/usr/sbin/$name" ] || ln -s $name-wlm "$cache/slurm/usr/sbin/$name"
     done
   fi
+  if [ ! -x "$cache/focus/bin/focus-validator" ]; then # it needs a later Python than we do
+    from_conda_forge "$cache/focus" python=3.12 pip
+    "$cache/focus/bin/pip" install -q focus-validator==2.2.1 pyarrow==21.0.0 # later ones refuse its NumPy
+  fi
   exit
 fi
 

@@ -35,7 +35,7 @@ def program(*names):
 
 
 def cluster_folder(name):
-    """Return where `make test-cluster` put `kubernetes` or `slurm`. Its absence is a failure."""
+    """Return where `make test-cluster` put a program, such as `slurm`. Its absence is a failure."""
     assert (_CACHE / name).is_dir(), f"{name} is missing; run `make test-cluster`"
     return _CACHE / name
 

@@ -145,6 +145,9 @@ class ReportSettings(Section):
     billing_account: str = Field(
         "fleetctl", min_length=1, description="The billing account that FOCUS exports name."
     )
+    focus_strict: bool = Field(
+        False, description="Keep FOCUS exports to the letter of version 1.2. Columns move."
+    )
 
 
 class CollectorSettings(settings.Settings):

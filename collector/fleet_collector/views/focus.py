@@ -21,10 +21,12 @@ from fleet_core.units import format_time
 from fleet_cost.terms import Terms
 
 _COSTS = ("BilledCost", "EffectiveCost", "ContractedCost")
-# The last two take the place of ProviderName and PublisherName after version 1.2.
-_PROVIDERS = (
-    *("InvoiceIssuerName", "ProviderName", "PublisherName"),
-    *("ServiceProviderName", "HostProviderName"),
+# These take the place of ProviderName and PublisherName after version 1.2.
+_LATER = ("ServiceProviderName", "HostProviderName")
+_PROVIDERS = ("InvoiceIssuerName", "ProviderName", "PublisherName", *_LATER)
+_COMMITMENT = tuple(
+    f"CommitmentDiscount{part}"
+    for part in ("Category", "Id", "Name", "Quantity", "Status", "Type", "Unit")
 )
 _FIGURES = {
     "x_BusyCost": "busy_cost",
@@ -43,6 +45,7 @@ _IDLE_PARTS = {
     "x_AllocatedIdleCost": "allocated_idle_cost",
     "x_UnallocatedCost": "unallocated_cost",
 }
+# Scripts may read columns by their place, so newer ones go last.
 COLUMNS = (
     *sorted(
         (
@@ -59,6 +62,12 @@ COLUMNS = (
     *_FIGURES,
     "x_Simulated",
     *_IDLE_PARTS,
+    *(*_COMMITMENT, "InvoiceId", "ServiceSubcategory"),
+)
+# Version 1.2 wants every other column to start with x_, and to follow its own.
+STRICT_COLUMNS = (
+    *sorted(name for name in COLUMNS if name not in _LATER and not name.startswith("x_")),
+    *(name for name in COLUMNS if name.startswith("x_")),
 )
 
 _UNIT = "Device-Hours"
@@ -78,8 +87,16 @@ def write_focus(
     entries = source.entries(*bounds(source, request), spend_only=True)
     folding = Folding(entries, own, request.where, settings.max_label_values)
     rows = _rows(source, terms, request, settings.billing_account, folding.key)
-    write_rows(out, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+    columns = STRICT_COLUMNS if settings.focus_strict else COLUMNS
+    rows = map(_strict, rows) if settings.focus_strict else rows
+    write_rows(out, columns, ([row[name] for name in columns] for row in rows))
     return folding.notes
+
+
+def _strict(row: Figures) -> Figures:
+    """Version 1.2 has nothing consumed of an unused commitment."""
+    unused = row["CommitmentDiscountStatus"] == "Unused"
+    return row | dict.fromkeys(("ConsumedQuantity", "ConsumedUnit") if unused else ())
 
 
 def _rows(
@@ -91,12 +108,11 @@ def _rows(
     by = source.dimensions()
     simulated = simulated_share(source, since, source.entries(since, until)) != 0
     constant = _constant(account, source.currency(since, until), simulated=simulated)
-    unknown = {} if "plan" in by else {"PricingCategory": None}
     for start, end, found in sums_between(source, request, edges, by, key=shown):
         shared = constant | _period(start, end)
         for key, sums in sorted(found.items()):
             labels = {name: label for name, label in zip(by, key, strict=True) if label}
-            yield shared | _resource(labels, terms) | _charge(labels, figures(sums, 0)) | unknown
+            yield shared | _resource(labels, terms) | _charge(labels, figures(sums, 0))
 
 
 def _constant(account: str, currency: str, *, simulated: bool) -> dict[str, Cell]:
@@ -108,9 +124,11 @@ def _constant(account: str, currency: str, *, simulated: bool) -> dict[str, Cell
         "ChargeClass": None,
         "ChargeFrequency": "Usage-Based",
         "ConsumedUnit": _UNIT,
+        "InvoiceId": None,
         "PricingUnit": _UNIT,
         "ServiceCategory": "Compute",
         "ServiceName": "AI accelerators",
+        "ServiceSubcategory": "Virtual Machines",
         "x_Simulated": simulated,
     }
 
@@ -157,4 +175,21 @@ def _charge(labels: dict[str, str], row: Figures) -> dict[str, Cell]:
         "PricingQuantity": priced,
         "PricingCategory": _CATEGORIES.get(plan, "Other"),
         **{column: row[key] for column, key in (_FIGURES | _IDLE_PARTS).items()},
+        **(_commitment(labels, row) if plan == "committed" else dict.fromkeys(_COMMITMENT)),
     }
+
+
+def _commitment(labels: dict[str, str], row: Figures) -> dict[str, Cell]:
+    """The books do not say which row of capacity.csv was drawn on, so a site's are one."""
+    site, accelerator = (labels.get(name, UNASSIGNED) for name in ("site", "accelerator"))
+    used = "host" in labels and row["unused_capacity_device_hours"] < row["device_hours"]
+    values = (
+        "Usage",
+        f"{quote(site, safe='')}/{quote(accelerator, safe='')}",
+        f"{accelerator} at {site}",
+        row["device_hours"],
+        "Used" if used else "Unused",
+        "Committed capacity",
+        _UNIT,
+    )
+    return dict(zip(_COMMITMENT, values, strict=True))

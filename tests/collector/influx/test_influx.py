@@ -140,7 +140,7 @@ def test_an_export_from_influxdb_finds_a_respelt_label_and_invents_no_plan(
     export = question.answer(load_collector_settings(books.config), NOW).body.decode()
     rows = list(csv.DictReader(export.splitlines()))
     assert sum(float(row["BilledCost"]) for row in rows) == approx(2)
-    assert {row["PricingCategory"] for row in rows} == {""}
+    assert {row["PricingCategory"] for row in rows} == {"Other"}
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_focus_follows_the_column_rules(books):
     header = list(rows[0])
     assert len(MANDATORY.split()) == 21
     assert {*MANDATORY.split(), "ServiceProviderName", "HostProviderName"} <= {*header}
-    assert header == sorted(header, key=lambda name: name.startswith("x_"))
+    assert (header.index("Tags"), header.index("x_Simulated")) == (34, 46)  # as released
     assert len({(row["ChargePeriodStart"], row["ResourceId"]) for row in rows}) == len(rows)
     for row in rows:
         assert [name for name in MANDATORY.split() if not row[name]] == ["ChargeClass"]
@@ -139,6 +139,24 @@ def test_focus_follows_the_column_rules(books):
         "committed": "Committed",
         "unpriced": "Other",
     }
+
+
+def test_focus_names_the_commitment_of_each_committed_row(books):
+    for row in rows_of(books, "focus"):
+        named = [row[f"CommitmentDiscount{part}"] for part in ("Id", "Status", "Quantity")]
+        if row["PricingCategory"] == "Committed":
+            assert named == ["unassigned/L4", "Unused", row["ConsumedQuantity"]]
+        else:
+            assert named == ["", "", ""]
+
+
+def test_strict_focus_has_no_later_columns_and_its_own_last(open_books):
+    strict = open_books(prices=ONE_DOLLAR, toml="[report]\nfocus_strict = true\n")
+    strict.send(Host().sample())
+    header = list(rows_of(strict, "focus")[0])
+    assert header == sorted(header, key=lambda name: name.startswith("x_"))
+    assert {*MANDATORY.split(), "InvoiceId", "ServiceSubcategory"} <= {*header}
+    assert not {"ServiceProviderName", "HostProviderName"} & {*header}
 
 
 def test_focus_does_not_pass_unpriced_hours_off_as_free(books):
