@@ -13,14 +13,15 @@ from fleet_agent import control
 from fleet_agent.delivery.publisher import Publisher
 from fleet_agent.delivery.spool import Spool
 from fleet_agent.delivery.store import Entry, Key
-from fleet_agent.host import LIMITS, HostSampler, HostState
+from fleet_agent.host import HostSampler, HostState
 from fleet_agent.limits import encode_within_limits
 from fleet_agent.settings import AgentSettings
 from fleet_agent.threads import Lane
 from fleet_agent.timeline import Timeline, read_anchor, write_anchor
-from fleet_core import topics
+from fleet_core import __version__, topics
 from fleet_core.logs import Throttle, get_logger
 from fleet_core.messages import VERSION, Presence, RefusedError, Sample, encode
+from fleet_core.problems import LIMITS
 from fleet_core.service import lock_state, notify
 from fleet_core.transport import Link
 
@@ -28,6 +29,7 @@ log = get_logger(__name__)
 
 _LAST_ACK_SECONDS = 3
 _CLOSING_SECONDS = 5
+_LAST_MS = 10**14  # that a sample can hold; a certificate without an end names the year 9999
 
 
 class _Saved(msgspec.Struct):
@@ -129,7 +131,11 @@ class Agent:
         own = {"spool": spool.problem, "collector": self._publisher.problem}
         sample.problems = {name: text for name, text in own.items() if text} | sample.problems
         sample.dropped = dict(spool.dropped + Counter(sample.dropped))
-        sample.backlog = len(spool)
+        sample.backlog, sample.version = len(spool), __version__
+        if (
+            ends := self._settings.mqtt.certificates()
+        ):  # read again, since a renewal needs no restart
+            sample.certificate_ends_ms = min(round(min(ends.values()) * 1000), _LAST_MS)
         self._log_changes(sample.problems)
         try:
             payload = encode_within_limits(sample)

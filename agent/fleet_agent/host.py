@@ -16,9 +16,7 @@ from fleet_agent.settings import AgentSettings
 from fleet_agent.threads import Lane
 from fleet_agent.timeline import Now, Timeline, boot_id
 from fleet_core.messages import VERSION, Sample
-
-# Starts the name of a problem that is a lasting limit of an engine, and no fault.
-LIMITS = "limits of "
+from fleet_core.problems import LIMITS
 
 _BLIND = ("stalled", "lost", "paused", "error")
 

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from fleet_collector.ledger.hosts import ListedHost
 from fleet_core.text import UNKNOWN
+from fleet_core.tls import WARNING_SECONDS, ending
 from fleet_core.units import format_duration
 from fleetctl.terminal import console, plain, table
 
@@ -15,7 +16,7 @@ NEVER_REPORTED = "in hosts.csv, but never reported"
 
 _MAX_NAMES = 3
 # Where room is short these columns go, in this order, so that no row wraps.
-_DISPENSABLE = ("labels", "team", "site", "rack", "devices")
+_DISPENSABLE = ("labels", "team", "site", "rack", "devices", "agent")
 
 
 def print_hosts(found: list[ListedHost], never_reported: list[str], now: float) -> None:
@@ -44,6 +45,8 @@ def host_table(found: list[ListedHost], now: float, width: int) -> Table:
     sizes = {name: 2 + max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     if not any(host.backlog for host in found):
         del sizes[">backlog"]
+    if not any(host.version for host in found):
+        del sizes["agent"]
     if not any(host.labels for host in found):
         del sizes["labels"]
     for name in _DISPENSABLE:
@@ -62,6 +65,7 @@ def _cells(host: ListedHost, now: float) -> dict[str, str]:
         "team": host.team or UNKNOWN,
         "labels": ", ".join(map("=".join, host.labels.items())) or UNKNOWN,
         "devices": devices or UNKNOWN,
+        "agent": host.version or UNKNOWN,
         "state": f"silent ({host.presence})" if left else host.state,
         ">heard": f"{format_duration(max(0, now - host.heard))} ago" if host.heard else "never",
         ">backlog": f"{host.backlog:,}",
@@ -72,5 +76,7 @@ def _problems(host: ListedHost, now: float) -> Iterator[str]:
     yield from (f"{source}: {text}" for source, text in host.problems.items())
     yield from (f"dropped {count:,} ({cause})" for cause, count in host.dropped.items() if count)
     yield from (notice.text for notice in host.notices.values())
+    if (ends := host.certificate_ends) and ends - now < WARNING_SECONDS:
+        yield f"its certificate {ending(ends, now)}"
     if host.refused_at:
         yield f"refused {format_duration(max(0, now - host.refused_at))} ago, {host.refusal}"

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fleet_core import __version__
 from fleet_core.errors import InputError
 
 # Each name's module in fleetctl.commands has an `app`, a Typer with one command or several.
@@ -42,9 +43,7 @@ COMMANDS = {
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"fleetctl {version('fleetctl')}")
+        print(f"fleetctl {__version__}")
         raise typer.Exit
 
 

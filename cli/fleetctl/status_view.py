@@ -9,6 +9,7 @@ from fleet_collector.ledger.alerts.receivers import ReceiverStatus
 from fleet_collector.views.status import RecentCoverage, Status
 from fleet_core.messages import refusals
 from fleet_core.text import count, percent, plural
+from fleet_core.tls import WARNING_SECONDS, ending
 from fleet_core.units import format_duration
 from fleetctl.hosts_view import NEVER_REPORTED, host_problem, host_table
 from fleetctl.terminal import console, plain
@@ -47,6 +48,12 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
         yield "", host_problem(status.never_reported, NEVER_REPORTED)
     if any(status.devices.values()):
         yield "Devices", tally(status.devices, "")
+    if status.version:
+        agents = ", ".join(f"{n:,} on {name}" for name, n in status.agent_versions.items())
+        yield "Versions", plain(f"collector {status.version}" + (agents and f"; agents: {agents}"))
+    for name, ends in status.certificates.items():
+        if ends - status.now < WARNING_SECONDS:
+            yield "Certificate", plain(f"That of {name} {ending(ends, status.now)}", "yellow")
     yield "Last 24h", _coverage(status.coverage)
     if server := status.prometheus:
         until = server.booked_until

@@ -131,6 +131,7 @@ class Daemon:
             self._down_since,
             self._writer.failure if self._writer else None,
             self._follower.failure if self._follower else None,
+            self._link.certificate_ends if isinstance(self._link, MqttLink) else None,
         )
         service.notify("WATCHDOG=1")
 

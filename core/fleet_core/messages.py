@@ -172,6 +172,13 @@ class Sample(Struct, omit_defaults=True, kw_only=True, gc=False):
     # The agent's lifetime counts of what it dropped, by cause.
     dropped: Annotated[dict[Label, Count], Meta(max_length=32)] = {}
     backlog: Count = 0  # earlier samples that await acknowledgement
+    version: Annotated[str, Meta(max_length=64)] = ""  # of fleetctl, on the host
+    certificate_ends_ms: Millis | None = None  # the first end among those that it connects with
+
+    @property
+    def certificate_ends(self) -> float | None:
+        """`certificate_ends_ms` in seconds."""
+        return self.certificate_ends_ms and self.certificate_ends_ms / 1000
 
     @property
     def elapsed(self) -> float:

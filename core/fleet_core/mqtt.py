@@ -74,6 +74,7 @@ class MqttLink:
         self._will = aiomqtt.Will(*will, qos=1) if will else None
         self._client: Client | None = None
         self.last_error: str | None = None
+        self.certificate_ends: float | None = None  # the broker's, at the last connection
 
     @property
     def connected(self) -> bool:
@@ -122,6 +123,7 @@ class MqttLink:
                 if getattr(code, "is_failure", False):
                     raise aiomqtt.MqttError(f"the broker refused {wanted}; check its ACL")
             self._client, self.last_error = client, None
+            self.certificate_ends = client.peer_certificate_ends()
             try:
                 log.info("broker connected", broker=repr(self._broker))
                 listener.on_connect()

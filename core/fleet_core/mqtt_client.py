@@ -8,10 +8,13 @@ import contextlib
 import logging
 import select
 import socket
+import ssl
 from collections.abc import Callable
 from typing import Any
 
 import aiomqtt
+
+from fleet_core.tls import end_date
 
 # Mosquitto's default window. After this many packets more are probably held back, so do not rest.
 _WINDOW = 20
@@ -33,6 +36,12 @@ class Client(aiomqtt.Client):
     def send_unconfirmed(self, topic: str, payload: bytes) -> bool:
         """Queue a QoS 0 message, without waiting for it to be written."""
         return not self._client.publish(topic, payload).rc
+
+    def peer_certificate_ends(self) -> float | None:
+        """Return when the broker's certificate ends, or None without TLS."""
+        channel = self._client.socket()
+        der = channel.getpeercert(True) if isinstance(channel, ssl.SSLSocket) else None
+        return end_date(der) if der else None
 
     def _note(self, record: logging.LogRecord) -> bool:
         self._reason = f" ({record.getMessage()})"

@@ -104,6 +104,14 @@ class MqttSettings(Section):
             raise ValueError("key_file needs cert_file")
         return self
 
+    def certificates(self) -> dict[str, float]:
+        """Return when the certificates end, by key. A bundle of authorities lasts to its last."""
+        from fleet_core.tls import end_dates
+
+        own, trusted = end_dates(self.cert_file), end_dates(self.ca_file)
+        ends = {"mqtt.cert_file": min(own, default=0), "mqtt.ca_file": max(trusted, default=0)}
+        return {key: end for key, end in ends.items() if end}
+
     def broker(self) -> "Broker":
         """Return the connection details, with the password read and the certificates checked."""
         from fleet_core.mqtt import Broker

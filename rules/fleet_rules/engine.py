@@ -1,12 +1,13 @@
 """Showing each rule the subjects that are due."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from fleet_core.units import MINUTE
 from fleet_rules.fleet import Budgets, Fleet
 from fleet_rules.kinds.agent_silent import Absence
+from fleet_rules.kinds.certificate_ending import Validity
 from fleet_rules.machine import Episode, Machine
 from fleet_rules.rule import Computed, Rule, Subject, WindowRule
 from fleet_rules.ruleset import RuleSet
@@ -36,6 +37,7 @@ class Engine:
         self.timing = False  # whether any rule reads latencies
         # Since when the collector could have heard every host; None while it cannot.
         self.listening_since: float | None = None
+        self.certificates: Mapping[str, float] = {}  # when the collector's own end, by name
         self._step = float(MINUTE)
         self._swept = self._surveyed = self._absences_checked = -1e18
 
@@ -186,3 +188,11 @@ class Engine:
                     unpriced[part.identity.accelerator].append(part)
         subjects = [Computed(name, {"accelerator": name}, each) for name, each in unpriced.items()]
         self.judge_all("unpriced", subjects, now)
+        self.judge_all("certificate", list(self._certificates(now)), now)
+
+    def _certificates(self, now: float) -> Iterable[Computed[Validity]]:
+        for name, ends in self.certificates.items():
+            yield Computed(f"collector/{name}", {}, Validity(name, ends, now))
+        for name, host in self.fleet.hosts.items():
+            if host.certificate_ends:
+                yield Computed(name, host.labels, Validity(name, host.certificate_ends, now))

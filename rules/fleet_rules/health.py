@@ -1,5 +1,6 @@
 """The collector's own condition."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -14,3 +15,6 @@ class Health(NamedTuple):
     ledger_error: str = ""
     prometheus_failing_since: float | None = None
     prometheus_error: str = ""
+    certificates: Mapping[str, float] = {}  # when each that it uses ends, by name
+    reload_error: str = ""  # why the last reload left the old tables or rules in force
+    version: str = ""

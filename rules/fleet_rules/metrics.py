@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+from fleet_core.problems import faults
 from fleet_rules.subjects import Host, Part
 
 Metric = Callable[[Any], list[float | None]]
@@ -54,7 +55,7 @@ def _backlog(host: Host) -> list[float | None]:
 def _problems(host: Host) -> list[float | None]:
     """Count what the agent cannot read, less its permanent notes on what an engine lacks."""
     sample = host.sample
-    return [sum(not each.startswith("limits of ") for each in sample.problems) if sample else None]
+    return [len(faults(sample.problems)) if sample else None]
 
 
 HOST_METRICS: dict[str, Metric] = {

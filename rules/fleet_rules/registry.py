@@ -4,6 +4,7 @@ from typing import Any
 
 from fleet_rules.kinds.agent_silent import AgentSilent
 from fleet_rules.kinds.budget_overrun import BudgetOverrun
+from fleet_rules.kinds.certificate_ending import CertificateEnding
 from fleet_rules.kinds.cheaper_accelerator import CheaperAccelerator
 from fleet_rules.kinds.collector_trouble import CollectorTrouble
 from fleet_rules.kinds.cost_regression import CostRegression
@@ -16,6 +17,7 @@ from fleet_rules.kinds.latency_target import LatencyTarget
 from fleet_rules.kinds.low_utilization import LowUtilization
 from fleet_rules.kinds.never_reported import NeverReported
 from fleet_rules.kinds.rack_power import RackPower
+from fleet_rules.kinds.source_unreadable import SourceUnreadable
 from fleet_rules.kinds.threshold import Threshold
 from fleet_rules.kinds.unpriced_devices import UnpricedDevices
 from fleet_rules.kinds.unused_capacity import UnusedCapacity
@@ -30,6 +32,8 @@ _CLASSES: tuple[type[Rule[Any]], ...] = (
     AgentSilent,
     HostsDark,
     NeverReported,
+    SourceUnreadable,
+    CertificateEnding,
     DeviceLost,
     HardwareError,
     LatencyTarget,

@@ -106,6 +106,23 @@ rules:
   - {name: SiteDark, kind: hosts_dark, per: site, when: [lost, timeout]}
   - {name: FleetDark, kind: hosts_dark, per: fleet, when: [lost, timeout]}
 
+  # An agent that reports, but not everything. Only blindness to devices pages.
+  - name: DevicesUnreadable
+    kind: source_unreadable
+    loses: [devices]
+    for: 2m
+    keep_firing_for: 2m
+
+  - name: SourceUnreadable
+    kind: source_unreadable
+    loses: [readings, engines, power, owners, delivery]
+    for: 10m
+    keep_firing_for: 10m
+    delivery: digest
+
+  - {name: CertificateEnding, kind: certificate_ending, within: 30d, severity: info, delivery: digest}
+  - {name: CertificateEndsThisWeek, kind: certificate_ending, within: 7d}
+
   # The collector itself.
   - name: CollectorBlind
     kind: collector_trouble

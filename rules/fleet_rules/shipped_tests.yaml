@@ -148,6 +148,29 @@ tests:
       - {at: 2m, alerts: [{rule: DeviceLost, summary: device 0 (gpu-1-0) is lost}]}
       - {at: 9m, alerts: []}
 
+  - name: A dead exporter pages with the devices that go unwatched, and a dead engine waits for the digest
+    prices: {H100-SXM: 4}
+    hosts:
+      - {host: gpu-1, series: {unreadable: nonex2m exporterx20m none}}
+      - {host: gpu-2, series: {unreadable: enginex22m none}}
+    expect:
+      - {at: 4m, alerts: []}
+      - at: 5m
+        alerts: [{rule: DevicesUnreadable, subject: gpu-1, summary: "8 devices, at $23,360 a month"}]
+      - at: 11m
+        alerts: [{rule: DevicesUnreadable, subject: gpu-1}, {rule: SourceUnreadable, subject: gpu-2}]
+      - {at: 35m, alerts: []}
+
+  - name: A certificate is raised a month before its end, and pages in its last week
+    hosts:
+      - {host: gpu-1, series: {certificate_days: 31x5 29x5 6x5 800}}
+    expect:
+      - {at: 5m, alerts: []}
+      - {at: 10m, alerts: [{rule: CertificateEnding, subject: gpu-1, summary: ends on 2026-06-30}]}
+      - at: 15m
+        alerts: [{rule: CertificateEnding, muted: true}, {rule: CertificateEndsThisWeek, muted: false}]
+      - {at: 25m, alerts: []}
+
   - name: A serious Xid or an uncorrectable error pages for an hour, and an application's Xid does not
     interval: 5m
     hosts:

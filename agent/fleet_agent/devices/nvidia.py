@@ -10,7 +10,6 @@ import pynvml as nvml
 from fleet_agent.devices.documents import first, total
 from fleet_agent.devices.nvidia_gpm import Activity, ActivityMeter
 from fleet_agent.devices.records import (
-    NO_MIG_UTILIZATION,
     Counters,
     Glance,
     Occupant,
@@ -22,6 +21,7 @@ from fleet_agent.devices.records import (
     now,
 )
 from fleet_agent.devices.sysfs import entries, read_text
+from fleet_core.problems import NO_MIG_UTILIZATION
 
 _PERMISSIONS = "check that the service may open /dev/nvidia* (no PrivateDevices or DeviceAllow)"
 _ADVICE = {

@@ -7,9 +7,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-# The one problem of a source that nothing can fix.
-NO_MIG_UTILIZATION = "MIG slices have no utilization before Hopper"
-
 
 def now() -> float:
     """Return seconds since boot, which every process and every restart agrees on."""

@@ -2,15 +2,21 @@
 
 from collections import Counter
 
-from fleet_agent.devices.records import NO_MIG_UTILIZATION
 from fleet_agent.host import sample_once
 from fleet_agent.settings import AgentSettings
 from fleet_core.errors import InputError
 from fleet_core.messages import Sample
 from fleet_core.metrics.devices import PRESETS, Quantity
+from fleet_core.problems import LIMITS, NO_MIG_UTILIZATION
 from fleet_core.text import watts
 from fleetctl.doctor.broker import check_link
-from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
+from fleetctl.doctor.checks import (
+    READABLE,
+    Check,
+    check_certificates,
+    check_state_dir,
+    from_message,
+)
 
 _WATCH_SECONDS = 1.0
 _NOT_BY_DEFAULT: dict[Quantity, str] = {
@@ -20,7 +26,7 @@ _NOT_BY_DEFAULT: dict[Quantity, str] = {
     "ecc_uncorrected": "uncorrected memory errors",
 }
 # These leave the totals right, and some of the detail unknown.
-_WARNINGS = ("limits of ", "attribution")
+_WARNINGS = (LIMITS, "attribution")
 _ENGINE_FIX = "start the engine, or correct its url under [[engines]]"
 
 
@@ -41,7 +47,8 @@ async def check_agent(settings: AgentSettings, timeout: float) -> list[Check]:
         f"and that the broker's ACL lets this client publish as {settings.host}",
     )
     link = await check_link(settings.mqtt, settings.origin, timeout, silence)
-    return [check_state_dir(settings.state_dir), *host, *link]
+    certificates = check_certificates(settings.mqtt.certificates())
+    return [check_state_dir(settings.state_dir), *host, *certificates, *link]
 
 
 def _judge(sample: Sample) -> list[Check]:

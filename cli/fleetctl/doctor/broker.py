@@ -13,7 +13,7 @@ from fleet_core.mqtt import MqttLink
 from fleet_core.settings import MqttSettings
 from fleet_core.topics import Origin
 from fleet_core.units import format_duration
-from fleetctl.doctor.checks import READABLE, Check, from_message
+from fleetctl.doctor.checks import READABLE, Check, check_certificates, from_message
 
 _RESEND_SECONDS = 2
 _SKEW_WARNING_SECONDS = 2
@@ -67,7 +67,12 @@ async def check_link(
             fix = next(fix for word, fix in _FIXES.items() if word in cause.lower())
             return _without_broker(Check("broker", "failed", f"{broker}: {cause}", fix))
         trip = await _round_trip(link, prober, origin, timeout)
-        return [Check("broker", "ok", str(broker)), *(trip or [silence, _skipped("clock")])]
+        ends = {"the broker's": link.certificate_ends} if link.certificate_ends else {}
+        return [
+            Check("broker", "ok", str(broker)),
+            *check_certificates(ends),
+            *(trip or [silence, _skipped("clock")]),
+        ]
     finally:
         running.cancel()
         await asyncio.wait([running], timeout=timeout)

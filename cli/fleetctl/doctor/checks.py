@@ -2,10 +2,14 @@
 
 import os
 import shutil
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+
+from fleet_core.tls import WARNING_SECONDS, ending
 
 Status = Literal["ok", "warning", "failed", "skipped"]
 
@@ -28,6 +32,18 @@ def from_message(name: str, status: Status, message: str, fallback: str) -> Chec
     """Return a check from a message of the form 'cause; fix'."""
     detail, _, fix = message.partition("; ")
     return Check(name, status, detail, fix or fallback)
+
+
+def check_certificates(ends: Mapping[str, float]) -> list[Check]:
+    """Check that each certificate, given by name with its end, has a month left."""
+    now, checks = time.time(), []
+    for name, end in ends.items():
+        check = Check("certificate", "ok", f"{name} {ending(end, now)}")
+        if end - now < WARNING_SECONDS:
+            check.status = "warning" if end > now else "failed"
+            check.fix = "renew it; docs/security.md has the steps"
+        checks.append(check)
+    return checks
 
 
 def check_state_dir(folder: Path) -> Check:

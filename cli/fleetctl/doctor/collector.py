@@ -19,7 +19,13 @@ from fleet_core.text import plural
 from fleet_core.topics import Origin
 from fleet_rules.ruleset import load_rules
 from fleetctl.doctor.broker import check_link
-from fleetctl.doctor.checks import READABLE, Check, check_state_dir, from_message
+from fleetctl.doctor.checks import (
+    READABLE,
+    Check,
+    check_certificates,
+    check_state_dir,
+    from_message,
+)
 from fleetctl.doctor.prometheus import check_prometheus
 
 _START = "start it with `systemctl start fleetctl-collector`; if it runs, see its log"
@@ -43,6 +49,7 @@ async def check_collector(settings: CollectorSettings, timeout: float) -> list[C
         *_guarded("rules", _EDIT, lambda: _rules(settings)),
         *_guarded("notify", READABLE, lambda: _receivers(settings)),
         *_guarded("API token", READABLE, lambda: _token(settings)),
+        *check_certificates(settings.certificates()),
         *(
             await check_link(settings.mqtt, origin, timeout, silence)
             if settings.uses_broker

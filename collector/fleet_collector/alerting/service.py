@@ -78,6 +78,11 @@ class Alerting:
         """What has happened since the collector started."""
         return {**self._counts, "backlog_samples_skipped": self._watch.backlog}
 
+    @property
+    def rules_error(self) -> str:
+        """Why the rules file was refused at the last reload, or nothing."""
+        return self._troubles.rules_error
+
     def observe(self, readings: list[Reading]) -> None:
         """Take one commit's samples."""
         now, take = self._clock(), self._watch.take
@@ -98,6 +103,7 @@ class Alerting:
         """Take the collector's own condition. While it cannot hear, no host counts as silent."""
         now, engine = self._clock(), self._engine
         self._troubles.take(health, now)
+        engine.certificates = health.certificates
         if health.broker_down_since is not None or health.prometheus_error or health.ledger_error:
             engine.listening_since = None
         elif engine.listening_since is None:

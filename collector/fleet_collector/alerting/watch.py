@@ -68,6 +68,9 @@ class Watch:
         if elapsed < _SHORTEST:
             return
         self._place(place)
+        if (ends := sample.certificate_ends) != host.certificate_ends:
+            host.certificate_ends = ends
+            self._fleet.unsaved.add(host.key)
         device_watts = self._use(host, slices, elapsed, end, now, len(sample.devices))
         if rack := self._draw(host, self._wall(host, sample.meters, now), device_watts):
             _note_throttling(host, rack, sample.devices, elapsed)

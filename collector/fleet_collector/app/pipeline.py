@@ -19,6 +19,7 @@ from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
+from fleet_core import __version__
 from fleet_core.errors import InputError
 from fleet_core.logs import Throttle, get_logger
 from fleet_core.messages import refusals
@@ -45,6 +46,7 @@ class Pipeline:
         self.alerting = Alerting(settings, self.tables, self.ledger, clock)
         self.intake = Intake(self.ledger, settings.ledger, self._also_write)
         self.failures: dict[str, str] = {}  # why each action failed, until it next works
+        self._tables_error = ""
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
         self._complaints = Throttle()
@@ -65,6 +67,11 @@ class Pipeline:
     def ledger_error(self) -> str:
         """What the collector cannot do to its ledger and why, or nothing."""
         return next((f"cannot {action}: {why}" for action, why in self.failures.items()), "")
+
+    @property
+    def reload_error(self) -> str:
+        """Why the last reload left the old tables or rules in force, or nothing."""
+        return self._tables_error or self.alerting.rules_error
 
     def receive(self, topic: str, payload: bytes) -> None:
         """Take a message. It is booked by the next `commit`, which a full inbox brings forward."""
@@ -120,9 +127,12 @@ class Pipeline:
         broker_down_since: float | None,
         influx_failure: tuple[float, str] | None,
         prometheus_failure: tuple[float, str] | None = None,
+        broker_certificate_ends: float | None = None,
     ) -> None:
         """Tell the rules and `fleetctl status` how the collector is doing."""
-        ledger = self.ledger
+        ledger, certificates = self.ledger, self.settings.certificates()
+        if broker_certificate_ends:
+            certificates["the broker"] = broker_certificate_ends
         with self._surviving("record health"):
             health = Health(
                 broker_down_since=broker_down_since,
@@ -133,6 +143,9 @@ class Pipeline:
                 ledger_error=self.ledger_error,
                 prometheus_failing_since=prometheus_failure and prometheus_failure[0],
                 prometheus_error=prometheus_failure[1] if prometheus_failure else "",
+                certificates=certificates,
+                reload_error=self.reload_error,
+                version=__version__,
             )
             self.alerting.set_health(health)
             since, self._retired_until = self._retired_until, self.clock()
@@ -176,8 +189,9 @@ class Pipeline:
         """Read the tables and rules again. A bad file leaves the old ones in force."""
         with self._surviving("reload"):
             try:
-                self.tables = self._read_tables()
+                self.tables, self._tables_error = self._read_tables(), ""
             except InputError as error:
+                self._tables_error = str(error)
                 log.error("tables not reloaded", error=str(error))
             else:
                 books.adopt(self.ledger, self.tables.terms)

@@ -38,6 +38,7 @@ _METERS: dict[str, Literal["host", "rack"]] = {"host_watts": "host", "pdu_watts"
 _WORDS = {
     "agent": ("up", "down", "lost", "stopped"),
     "status": ("ok", "lost", "stalled", "paused", "error"),
+    "unreadable": ("none", "exporter", "engine", "redfish"),
     "broker": ("up", "down"),
     "influxdb": ("up", "down"),
 }
@@ -47,7 +48,7 @@ _HOST_SERIES = (
     *(f"{name}_per_second" for name in _RATES),
     *("memory_fraction", "power_throttled", "thermal_throttled", "kv_cache_fraction"),
     *("queue_depth", "ttft_seconds", "itl_seconds", "host_watts", "pdu_watts"),
-    *("remap_pending", "xid", "status", "agent"),
+    *("remap_pending", "xid", "status", "agent", "unreadable", "certificate_days"),
 )
 
 
@@ -126,7 +127,10 @@ class CaseHost(Section):
             if name in values
         ]
         code = round(numbers.get("xid", 0))
-        status = str(values.get("status") or "ok")
+        dead, days = str(values.get("unreadable") or "none"), numbers.get("certificate_days")
+        statuses = [str(values.get("status") or "ok"), *["ok"] * self.devices]
+        if dead == "exporter":
+            statuses = ["error"] * self.devices
         return Sample(
             v=VERSION,
             epoch="test",
@@ -137,16 +141,20 @@ class CaseHost(Section):
             end_ms=end_ms,
             rack=self.rack,
             team=self.team,
-            devices=tuple(self._device(i, status, numbers, seconds) for i in range(self.devices)),
+            devices=tuple(
+                self._device(i, statuses[i], numbers, seconds) for i in range(self.devices)
+            ),
             workloads=(self._workload(numbers, seconds),) if self.workload else (),
             meters=tuple(meters),
             events=(Event(end_ms, "xid", f"{self.host}-0", code),) if code else (),
+            problems={} if dead == "none" else {dead: "it does not answer"},
+            certificate_ends_ms=None if days is None else end_ms + round(days * DAY * 1000),
         )
 
     def _device(self, index: int, status: str, numbers: dict[str, float], seconds: float) -> Device:
         owners = (Owner(0),) if self.workload else ()
         device = Device(f"{self.host}-{index}", index, self.accelerator, owners=owners)
-        if index == 0 and status != "ok":
+        if status != "ok":
             device.status = status
             return device
         for name, value in numbers.items():

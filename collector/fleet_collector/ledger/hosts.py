@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fleet_collector.ledger import streams
 from fleet_collector.ledger.store import Ledger
+from fleet_core.problems import Loss
 from fleet_core.units import DAY
 from fleet_cost.names import HostNames
 from fleet_cost.terms import Placement
@@ -38,6 +39,9 @@ class Details(Struct, omit_defaults=True):
     notices: dict[str, Notice] = {}  # by the name of the counter that rose
     scraped: float | None = None  # up to when a followed Prometheus has seen it
     labels: dict[str, str] = {}
+    losses: dict[str, Loss] = {}  # by the source that cannot be read
+    version: str = ""
+    certificate_ends: float | None = None
 
     def series(self, host: str) -> Series:
         """Return the host's own labels, to look up in the tables."""
@@ -65,6 +69,9 @@ class ListedHost(Struct):
     refused_at: float | None
     notices: dict[str, Notice] = {}  # those of the last day
     labels: dict[str, str] = {}  # the user's own
+    losses: dict[str, Loss] = {}  # what each source that cannot be read leaves unknown
+    version: str | None = None  # of its agent: empty if that does not say, None without one
+    certificate_ends: float | None = None
 
 
 _decode = msgspec.json.Decoder(Details).decode
@@ -146,6 +153,9 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
                 refused_at=said.refused_at,
                 notices={k: v for k, v in said.notices.items() if abs(now - v.time) < DAY},
                 labels=dict(place.labels),
+                losses=said.losses,
+                version=said.version if state else None,
+                certificate_ends=said.certificate_ends,
             )
         )
     return found

@@ -15,6 +15,7 @@ from fleet_collector.settings.prometheus import PrometheusSettings
 from fleet_core import settings
 from fleet_core.labels import label_key
 from fleet_core.settings import ConfigPath, Duration, Encoding, HttpUrl, MqttSettings, Section, Size
+from fleet_core.tls import end_dates
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_cost.sheets import Layout
 from fleet_cost.tables import Tables, load_tables
@@ -219,6 +220,11 @@ class CollectorSettings(settings.Settings):
     def uses_broker(self) -> bool:
         """Whether agents are expected. A collector that only follows Prometheus has no `[mqtt]`."""
         return self.prometheus is None or "mqtt" in self.model_fields_set
+
+    def certificates(self) -> dict[str, float]:
+        """Return when the collector's certificates end, by key."""
+        served = end_dates(self.http.cert_file)
+        return self.mqtt.certificates() | ({"http.cert_file": min(served)} if served else {})
 
     def tables(self) -> Tables:
         """Read the user's tables and the catalogue."""

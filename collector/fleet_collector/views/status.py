@@ -1,6 +1,7 @@
 """Who reports, who is silent and what is queued."""
 
 from collections import Counter
+from typing import get_args
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.logs import redact
+from fleet_core.problems import Loss, faults
 from fleet_core.text import plural
 from fleet_core.units import DAY, HOUR, format_duration
 from fleet_cost.usage import total
@@ -77,6 +79,10 @@ class Status(Struct, kw_only=True):
     ledger_bytes: int
     prometheus: FollowedServer | None = None
     never_reported: list[str] = []  # hosts of hosts.csv
+    version: str = ""  # of the collector that last ran
+    agent_versions: dict[str, int] = {}  # hosts that are not retired, by version
+    unreadable: dict[str, int] = {}  # hosts that are heard, by what a source leaves unknown
+    certificates: dict[str, float] = {}  # when the collector's own end, and the first of the hosts'
 
 
 def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
@@ -103,12 +109,18 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     waiting = Outbox(
         int(gauges["outbox_points"]), int(gauges["outbox_bytes"]), gauges["outbox_age_seconds"]
     )
+    present = [host for host in known if host.state != "retired"]
+    heard = [host for host in present if host.state != "silent"]
+    versions = Counter(host.version or "unknown" for host in present if host.version is not None)
+    certificates = dict(beat.health.certificates) if beat else {}
+    if ends := [host.certificate_ends for host in present if host.certificate_ends]:
+        certificates["a host"] = min(ends)
     return Status(
         now=now,
         simulated="simulated_samples" in counters,
         running=running,
         last_seen=beat.time if beat else None,
-        problems=problems + _host_problems(known, now),
+        problems=problems + _host_problems(present, now),
         hosts={state: states[state] for state in HOST_STATES},
         devices={
             state: sum(sum(host.accelerators.values()) for host in known if host.state == state)
@@ -125,6 +137,12 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         if (server := settings.prometheus)
         else None,
         never_reported=[row.host for row in unseen],
+        version=beat.health.version if beat else "",
+        agent_versions=dict(sorted(versions.items())),
+        unreadable={
+            loss: sum(loss in host.losses.values() for host in heard) for loss in get_args(Loss)
+        },
+        certificates=certificates,
     )
 
 
@@ -154,15 +172,16 @@ def _problems(health: Health, now: float) -> list[str]:
         found.append(f"InfluxDB has been failing for {lasted}: {health.influx_error}")
     if health.ledger_error:
         found.append(f"The collector {health.ledger_error}")
+    if health.reload_error:
+        found.append(
+            f"The last reload failed, so the old files are in force: {health.reload_error}"
+        )
     return found
 
 
-def _host_problems(known: list[ListedHost], now: float) -> list[str]:
-    present = [host for host in known if host.state != "retired"]
+def _host_problems(present: list[ListedHost], now: float) -> list[str]:
     counts = {
-        "with a source that cannot be read": sum(
-            any(not source.startswith("limits of ") for source in host.problems) for host in present
-        ),
+        "with a source that cannot be read": sum(bool(faults(host.problems)) for host in present),
         "with samples refused in the last hour": sum(
             now - (host.refused_at or 0) < HOUR for host in present
         ),

@@ -1,9 +1,9 @@
 """Prometheus metrics. No label takes more than a fixed number of values."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from prometheus_client import generate_latest
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fleet_collector.ledger.store import Ledger
@@ -11,6 +11,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.live import FleetRates, Live, WorkloadRates, add_rates, load, read_live
 from fleet_collector.views.status import Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
+from fleet_core import __version__
 from fleet_core.messages import refusal_counter, refusals
 from fleet_core.text import UNASSIGNED
 
@@ -43,11 +44,21 @@ class AskMetrics(Question[Document]):
 
 
 def own_metrics(
-    alerting: Mapping[str, int], responses: Mapping[str, int], *, ready: bool, readable: bool
+    alerting: Mapping[str, int],
+    responses: Mapping[str, int],
+    *,
+    ready: bool,
+    readable: bool,
+    reloaded: bool,
 ) -> bytes:
     """Return the metrics that only the collector's own process has."""
     return _text(
         [
+            *PROCESS_COLLECTOR.collect(),
+            _gauges("build_info", "Always 1", "version", {__version__: 1}),
+            _gauge(
+                "last_reload_successful", "Whether the files were taken when last read", reloaded
+            ),
             _gauge("ready", "Whether /readyz succeeds", ready),
             _gauge("state_readable", "Whether the stored figures are in this scrape", readable),
             _counter("rule_events", "What the rules counted since the start", "event", alerting),
@@ -63,6 +74,12 @@ def _pipeline(status: Status) -> Iterator[Metric]:
     yield _counter("refused", "Messages refused", "reason", refused)
     yield _counter("events", "Duplicates, points written or dropped, and more", "event", counters)
     yield _gauges("hosts", "Hosts", "state", status.hosts)
+    meaning = "Hosts with a source that cannot be read"
+    yield _gauges("hosts_unreadable", meaning, "loses", status.unreadable)
+    versions = dict(Counter(status.agent_versions).most_common(MAX_LABEL_VALUES))
+    yield _gauges("agents", "Hosts, by their agent's version", "version", versions)
+    ends = {name.split()[-1]: time for name, time in status.certificates.items()}
+    yield _gauges("certificate_end_timestamp_seconds", "When it ends", "certificate", ends)
     yield _gauges("alerts_firing", "Firing alerts", "severity", status.alerts)
     yield _gauge("ledger_bytes", "The ledger's size", status.ledger_bytes)
     if outbox := status.outbox:

@@ -115,7 +115,10 @@ class _Site:
             self._complain(stored)
         body = stored.body if isinstance(stored, Document) else b""
         counters, ready = self._pipeline.alerting.counters, not self._unready()
-        body += own_metrics(counters, self._responses, ready=ready, readable=bool(body))
+        reloaded = not self._pipeline.reload_error
+        body += own_metrics(
+            counters, self._responses, ready=ready, readable=bool(body), reloaded=reloaded
+        )
         return web.Response(body=body, headers={"Content-Type": f"{MEDIA_TYPE}; charset=utf-8"})
 
     async def _answer(self, kind: type[Question[Any]], request: web.Request) -> web.Response:

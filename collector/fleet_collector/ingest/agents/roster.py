@@ -10,6 +10,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import FORK, Stream
 from fleet_core.logs import get_logger
 from fleet_core.messages import RefusedError, Sample
+from fleet_core.problems import losses
 from fleet_core.units import HOUR
 from fleet_cost.folding import foldings
 from fleet_cost.usage import Series
@@ -119,10 +120,21 @@ class HostState:
 
     def describe(self, site: str, sample: Sample) -> None:
         """Store what the newest sample says about the host, if that changed."""
-        old = self.details
-        said = (site, sample.rack, sample.team, self._accelerators, sample.problems, sample.dropped)
-        kept = (old.refusal, old.refused_at, old.notices)
-        self._save(hosts.Details(*said, *kept, labels=sample.labels))
+        said = replace(
+            self.details,
+            site=site,
+            rack=sample.rack,
+            team=sample.team,
+            labels=sample.labels,
+            accelerators=self._accelerators,
+            problems=sample.problems,
+            losses=losses(sample),
+            dropped=sample.dropped,
+            version=sample.version,
+            certificate_ends=sample.certificate_ends,
+            scraped=None,
+        )
+        self._save(said)
 
     def note_refusal(self, error: RefusedError, now: float) -> bool:
         """Keep the last refusal for operators to see. Return whether it is news."""

@@ -83,6 +83,7 @@ class _SavedHost(Struct, omit_defaults=True):
     overhead_watts: float | None = None
     peak_watts: float = 0.0
     quiet: bool = False
+    certificate_ends: float | None = None
 
 
 _PLAIN_FIELDS = _SavedHost.__struct_fields__[6:]
