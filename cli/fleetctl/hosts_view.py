@@ -58,6 +58,7 @@ def host_table(found: list[ListedHost], now: float, width: int) -> Table:
 def _cells(host: ListedHost, now: float) -> dict[str, str]:
     devices = ", ".join(f"{count} {name}" for name, count in host.accelerators.items())
     left = host.state == "silent" and host.presence in ("stopped", "lost")
+    note = "drained" if host.drained and host.state != "retired" else host.presence * left
     return {
         "host": host.host,
         "site": host.site or UNKNOWN,
@@ -66,7 +67,7 @@ def _cells(host: ListedHost, now: float) -> dict[str, str]:
         "labels": ", ".join(map("=".join, host.labels.items())) or UNKNOWN,
         "devices": devices or UNKNOWN,
         "agent": host.version or UNKNOWN,
-        "state": f"silent ({host.presence})" if left else host.state,
+        "state": f"{host.state} ({note})" if note else host.state,
         ">heard": f"{format_duration(max(0, now - host.heard))} ago" if host.heard else "never",
         ">backlog": f"{host.backlog:,}",
     }

@@ -64,6 +64,8 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
     if not server or "samples" in status.counters:
         yield "Samples", _samples(status.counters)
     yield "Outbox", _outbox(status)
+    if status.last_backup:
+        yield "Backup", plain(f"{format_duration(max(0, status.now - status.last_backup))} ago")
     yield "Alerts", tally(status.alerts, "none firing")
     yield from (("Receiver", _receiver(receiver)) for receiver in status.receivers)
 

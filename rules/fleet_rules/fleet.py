@@ -60,6 +60,7 @@ class Fleet:
         self.touched_racks: dict[Rack, None] = {}
         self.gone: list[tuple[str, str]] = []  # scope and key
         self.unsaved: set[str] = set()  # hosts that were added, changed or removed
+        self.drained: set[str] = set()  # hosts that their scheduler has taken out of service
         self.lengths: tuple[float, ...] = ()  # of the windows that rules read
         self._budgets = budgets
         self._sites: dict[str, dict[str, Rack]] = {}
@@ -147,6 +148,13 @@ class Fleet:
             self._classify(host, rack, current=False)
             rack.blind = rack.blind or rack.source != "pdu"
 
+    def drain(self, host: Host, drained: bool) -> None:
+        """Note whether a host is drained or cordoned."""
+        if drained != host.drained:
+            host.drained = drained
+            (self.drained.add if drained else self.drained.discard)(host.key)
+            self.unsaved.add(host.key)
+
     def add_part(self, host: Host, identity: Identity, start: float) -> Part:
         """Put a workload on a host, from a time."""
         site, team, name, accelerator, model, _, namespace = identity
@@ -200,6 +208,7 @@ class Fleet:
         if host := self.hosts.pop(name, None):
             for part in list(host.parts.values()):
                 self._remove_part(part)
+            self.drain(host, False)
             self.forget_feeds(host)
             self._leave_rack(host)
             self.gone += [("host", name), ("absent/host", name)]

@@ -93,6 +93,7 @@ class Muter:
     """Knows which firing alerts are muted. Each change costs only the alerts that it affects."""
 
     def __init__(self, inhibitions: Sequence[Inhibition]) -> None:
+        self.drained: frozenset[str] = frozenset()
         self._inhibitions = inhibitions
         self._channels: dict[Episode, Channels] = {}
         self._emitters: dict[Hashable, dict[Episode, None]] = defaultdict(dict)
@@ -124,6 +125,11 @@ class Muter:
                 return f"silence {silence.id}"
         if until := episode.alert.details.get("exempt_until"):
             return f"its exemption until {until}"
+        alert = episode.alert
+        # A workload that still runs there is still someone's concern.
+        about_host = alert.delivery == "page" and "workload" not in alert.labels
+        if about_host and alert.labels.get("host") in self.drained:
+            return "its host being drained"
         for channel in self._channels[episode][1]:
             for source in self._emitters.get(channel, ()):
                 return f"{source.alert.rule} on {source.alert.subject}"

@@ -1,7 +1,7 @@
 """Deciding what people hear and when: muting, grouping, reminders and closing."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -41,6 +41,11 @@ class Pager:
     def silence(self, silences: Sequence[Silence]) -> None:
         """Replace the silences."""
         self._silences, self._next_edge = silences, 0.0
+
+    def drain(self, hosts: Set[str]) -> None:
+        """Replace the hosts that are drained or cordoned."""
+        if hosts != self._muter.drained and not self._options.page_drained:
+            self._muter.drained, self._next_edge = frozenset(hosts), 0.0
 
     def closing(self) -> list[Episode]:
         """Return the resolved episodes that receivers have yet to hear of."""

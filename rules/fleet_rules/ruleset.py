@@ -34,6 +34,7 @@ class RuleOptions(Section):
     )
     disable: tuple[str, ...] = Field((), description="Shipped rules to leave out.")
     inhibit: tuple[Inhibition, ...] = Field((), description="Alerts that hold back others.")
+    page_drained: bool = Field(False, description="Whether a drained or cordoned host pages.")
     group_wait: Duration = Field(10, description="Time for a group's other alerts to arrive.")
     group_interval: Duration = Field(60, description="Least time between a group's messages.")
     repeat_interval: Duration = Field(0, description="Time between reminders; 0 sends none.")

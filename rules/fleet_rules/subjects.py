@@ -64,6 +64,7 @@ class Host:
     quiet: bool = False  # it has been found absent, and has sent no live sample since
     departure: Departure = "timeout"
     departed: float = 0.0  # when its last will or its farewell came
+    drained: bool = False
     certificate_ends: float | None = None
     most_devices: int = 0
     hourly: float | None = None

@@ -1,7 +1,9 @@
 """Backing up a running collector, and restoring it."""
 
 import shutil
+import subprocess
 import threading
+import time
 
 import pytest
 from pytest import approx
@@ -155,3 +157,56 @@ def test_agents_show_a_file_copy_without_influxdb(open_books, tmp_path, accident
     assert books.counters().get("state_rollbacks", 0) == noticed
     assert ("a had samples acknowledged" in lineage.rollback(books.ledger)) == noticed
     assert len(lineage.ancestors(books.ledger)) == (accident in ("copy", "restore"))
+
+
+@pytest.fixture
+def backup(open_books, tmp_path):
+    books = open_books()
+    books.send(work(Host()))
+    books.pipeline.check_health(None, None)
+    backups.back_up(books.settings.state_dir, tmp_path / "copy")
+    return books, tmp_path / "copy"
+
+
+@pytest.mark.parametrize("manifest", [True, False])
+def test_a_backup_that_lacks_its_alerts_is_restored_only_on_request(backup, tmp_path, manifest):
+    _, copy = backup
+    subprocess.run(["sha256sum", "--check", "--quiet", backups.MANIFEST], cwd=copy, check=True)
+    if not manifest:
+        (copy / backups.MANIFEST).unlink()
+    assert backups.verify(copy) == manifest
+    (copy / "alerts.db").unlink()
+    with pytest.raises(InputError, match=r"alerts\.db: cannot be restored: it is missing"):
+        backups.restore(copy, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+    backups.restore(copy, tmp_path / "new", with_alerts=False)
+    assert (tmp_path / "new/ledger.db").exists()
+
+
+def test_one_changed_letter_fails_the_check(backup):
+    _, copy = backup
+    ledger = copy / "ledger.db"
+    ledger.write_bytes(ledger.read_bytes().replace(b"H100", b"H200", 1))
+    with pytest.raises(InputError, match="does not match SHA256SUMS"):
+        backups.verify(copy)
+
+
+def test_no_collector_runs_on_a_backup_that_was_just_restored(backup, tmp_path):
+    books, copy = backup
+    status = read_fleet_status(books.settings, books.ledger)
+    assert status.running
+    assert status.last_backup == approx(time.time(), abs=60)
+    backups.restore(copy, tmp_path / "new")
+    with Ledger.read(tmp_path / "new", books.ledger.clock) as ledger:
+        assert not read_fleet_status(books.settings, ledger).running
+
+
+def test_only_the_older_dated_backups_are_deleted(backup, tmp_path):
+    books, _ = backup
+    old = ["20200101T000000Z", "20200102T000000Z.partial", "20200103T000000Z", "mine"]
+    for name in old:
+        (tmp_path / "all" / f"fleetctl-{name}").mkdir(parents=True)
+    fleetctl("backup", tmp_path / "all", "--keep", 2, "--config", books.config)
+    older, newest, own = sorted((tmp_path / "all").iterdir())
+    assert (older.name, own.name) == ("fleetctl-20200103T000000Z", "fleetctl-mine")
+    assert backups.verify(newest)

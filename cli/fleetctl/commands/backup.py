@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fleet_collector.app.backups import back_up
+from fleet_collector.app import backups
 from fleet_collector.settings import load_collector_settings
+from fleet_core.errors import InputError
 from fleetctl.options import ConfigOption
 
 app = typer.Typer()
@@ -15,8 +16,27 @@ app = typer.Typer()
 @app.command()
 def backup(
     folder: Annotated[Path, typer.Argument(help="A new folder to write.")],
+    keep: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Write a dated folder inside FOLDER, and keep the newest N."
+        ),
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check the backup in FOLDER, and write nothing.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Copy the ledger and the alert state, consistently, whether or not the collector runs."""
-    size = back_up(load_collector_settings(config).state_dir, folder)
-    print(f"Wrote {size / 2**20:,.1f} MiB to {folder}. Keep your configuration and tables too.")
+    if verify:
+        if keep:
+            raise InputError("--verify checks one backup; leave out --keep")
+        by_checksum = backups.verify(folder)
+        how = "match their checksums" if by_checksum else "are sound, though it has no checksums"
+        print(f"The files of {folder} {how}.")
+        return
+    target = backups.dated(folder) if keep else folder
+    size = backups.back_up(load_collector_settings(config).state_dir, target)
+    print(f"Wrote {size / 2**20:,.1f} MiB to {target}. Keep your configuration and tables too.")
+    if keep:
+        backups.prune(folder, keep)

@@ -18,11 +18,15 @@ def restore(
     replace: Annotated[
         bool, typer.Option("--replace", help="Move the present state aside first.")
     ] = False,
+    without_alerts: Annotated[
+        bool,
+        typer.Option("--without-alerts", help="Start with no alerts, silences or rule history."),
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Put a backup back. Stop the collector first."""
+    """Verify a backup and put it back. Stop the collector first."""
     state_dir = load_collector_settings(config).state_dir
-    aside = backups.restore(folder, state_dir, replace=replace)
+    aside = backups.restore(folder, state_dir, replace=replace, with_alerts=not without_alerts)
     print(f"Restored {folder} into {state_dir}.")
     if aside:
         print(f"The state that it replaced is in {aside}.")

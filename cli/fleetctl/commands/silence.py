@@ -5,10 +5,16 @@ import os
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
+from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.web.alert_questions import AddSilence, AskAlerts, AskSilences, ExpireSilence
+from fleet_collector.web.questions import AskHosts
+from fleet_core.errors import suggest
 from fleet_core.text import plural
-from fleet_rules.muting import parse_matchers
+from fleet_rules.muting import Silence, parse_matchers
+from fleet_rules.selectors import selects
+from fleet_rules.subjects import present
 from fleetctl.alerts_view import matchers, moment, print_silences
 from fleetctl.options import ConfigOption, Format, FormatOption, TokenFileOption, UrlOption
 from fleetctl.remote import inherit
@@ -74,6 +80,30 @@ def add(
     muted = sum(made.mutes(alert, made.starts_at) for alert in collector.ask(AskAlerts()).alerts)
     said = f"Silence {made.id} mutes {matchers(made)} until {moment(made.ends_at)} UTC."
     console().print(plain(f"{said} It matches {plural(muted, 'firing alert')}."))
+    console().print(_hosts_covered(made, collector.ask(AskHosts()).hosts))
+
+
+def _hosts_covered(silence: Silence, hosts: list[ListedHost]) -> Text:
+    """Say how many hosts a silence selects, since before maintenance no alert shows a slip."""
+    known = [
+        host.labels | present(host=host.host, site=host.site, rack=host.rack, team=host.team)
+        for host in hosts
+        if host.state != "retired"
+    ]
+    # A team or a label may be a workload's, which no host has.
+    place = {name: each for name, each in silence.match.items() if name in ("host", "rack", "site")}
+    if not place:
+        return plain("It names no host, rack or site, so it holds on all of them.")
+    count = sum(selects(place, labels) for labels in known)
+    said = f"It covers {count:,} of {plural(len(known), 'known host')}."
+    unknown = [
+        f" No host has {name}={value}{suggest(value, {each.get(name, '') for each in known})}"
+        for name, values in place.items()
+        for value in values
+        if not any(selects({name: (value,)}, labels) for labels in known)
+    ]
+    doubts = "".join(each if each.endswith("?") else f"{each}." for each in unknown)
+    return plain(said + doubts, "" if count and not unknown else "yellow")
 
 
 @app.command()

@@ -276,6 +276,7 @@ class Alerting:
     def _commit(self, now: float) -> None:
         """Store changes with the messages that they call for, so a crash keeps both or none."""
         changed, fleet = self._engine.machine.changed, self._engine.fleet
+        self._pager.drain(fleet.drained)
         self._pager.follow(list(changed), now)
         batches = self._pager.due(now)
         news = self._announce(changed, now)

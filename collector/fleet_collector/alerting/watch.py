@@ -65,6 +65,7 @@ class Watch:
             engine.recall(host, sample.end_ms / 1000)
             host.sample = None
             return
+        self._fleet.drain(host, sample.drained)
         if elapsed < _SHORTEST:
             return
         self._place(place)

@@ -1,5 +1,8 @@
 """How the collector is doing, as its ledger tells it."""
 
+import contextlib
+from pathlib import Path
+
 import msgspec
 from msgspec import Struct
 
@@ -8,6 +11,8 @@ from fleet_collector.ledger import outbox, streams
 from fleet_collector.ledger.store import Ledger
 from fleet_core.messages import refusals
 from fleet_rules.health import Health
+
+_BACKUP_MARK = "last-backup"
 
 
 class HealthRecord(Struct):
@@ -21,6 +26,19 @@ def heartbeat(ledger: Ledger) -> HealthRecord | None:
     """Return the collector's last word on itself."""
     stored = ledger.get("health")
     return msgspec.json.decode(stored, type=HealthRecord) if stored else None
+
+
+def note_backup(state_dir: Path) -> None:
+    """Leave word of a backup, unless this user may only read the folder."""
+    with contextlib.suppress(OSError):
+        (state_dir / _BACKUP_MARK).unlink(missing_ok=True)  # it may be another user's
+        (state_dir / _BACKUP_MARK).touch()
+
+
+def last_backup(state_dir: Path) -> float | None:
+    """Return when the state was last backed up."""
+    mark = state_dir / _BACKUP_MARK
+    return mark.stat().st_mtime if mark.exists() else None
 
 
 def gauges(ledger: Ledger) -> dict[str, float]:

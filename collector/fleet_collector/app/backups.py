@@ -1,11 +1,14 @@
 """Copying the collector's state while it runs, and putting a copy back."""
 
 import contextlib
+import hashlib
+import re
 import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger import files, lineage, schema
 from fleet_collector.ledger.alerts import store as alerts
 from fleet_collector.ledger.files import StorageError
@@ -14,6 +17,8 @@ from fleet_core import service
 from fleet_core.errors import InputError
 
 FILES = (schema.FILE, alerts.FILE)
+MANIFEST = "SHA256SUMS"  # as sha256sum writes it
+_DATED = re.compile(r"fleetctl-\d{8}T\d{6}Z(\.partial)?")
 _SIDE_FILES = ("", "-wal", "-shm")
 
 
@@ -34,20 +39,60 @@ def back_up(state_dir: Path, target: Path) -> int:
         for name in FILES:
             if (state_dir / name).exists():
                 files.copy(state_dir / name, partial / name)
+        sums = [f"{_checksum(file)}  {file.name}\n" for file in sorted(partial.iterdir())]
+        (partial / MANIFEST).write_text("".join(sums))
         partial.rename(target)
     except (OSError, StorageError) as error:
         shutil.rmtree(partial)
         raise InputError(f"cannot back up {state_dir} to {target}: {error}") from None
+    self_monitoring.note_backup(state_dir)
     return sum(file.stat().st_size for file in target.iterdir())
 
 
-def restore(backup: Path, state_dir: Path, *, replace: bool = False) -> Path | None:
-    """Put a backup in place. Return where the state that it replaced was moved to."""
+def dated(folder: Path) -> Path:
+    """Return the name of a backup that is taken now, among others in a folder."""
+    return folder / f"fleetctl-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def prune(folder: Path, keep: int) -> None:
+    """Delete what is older than the newest `keep` of a folder's dated backups."""
+    with _named_failures():
+        found = sorted(path for path in folder.iterdir() if _DATED.fullmatch(path.name))
+        kept = [path for path in found if not path.suffix][-keep:]
+        for path in found[: found.index(kept[0])]:
+            shutil.rmtree(path)
+
+
+def verify(backup: Path, names: tuple[str, ...] = FILES) -> bool:
+    """Raise InputError unless a backup has these files as they were written.
+
+    Return whether it had checksums to go by, which those of version 0.1.0 lack.
+    """
     with _named_failures():
         if not (backup / schema.FILE).is_file():
             raise InputError(
                 f"{backup}: holds no {schema.FILE}; name a folder from fleetctl backup"
             )
+        sums = _manifest(backup)
+        for file in (backup / name for name in names):
+            if file.is_file():
+                fault = _damage(file, sums)
+            else:
+                # A ledger that only imports have written to may have no alert state beside it.
+                written = file.name in sums if sums else _was_collected(backup)
+                fault = "it is missing" * written
+            if fault:
+                rest = ", or restore with --without-alerts" * (file.name == alerts.FILE)
+                raise InputError(f"{file}: cannot be restored: {fault}; use another backup{rest}")
+    return bool(sums)
+
+
+def restore(
+    backup: Path, state_dir: Path, *, replace: bool = False, with_alerts: bool = True
+) -> Path | None:
+    """Put a backup in place. Return where the state that it replaced was moved to."""
+    names = FILES if with_alerts else (schema.FILE,)
+    verify(backup, names)
     with _named_failures(), service.lock_state(state_dir, "collector"):
         current = [state_dir / (name + side) for name in FILES for side in _SIDE_FILES]
         current = [file for file in current if file.exists()]
@@ -57,7 +102,7 @@ def restore(backup: Path, state_dir: Path, *, replace: bool = False) -> Path | N
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir()
         try:
-            _stage(backup, staged)
+            _stage(backup, names, staged)
             aside = state_dir / f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
             for file in current:
                 aside.mkdir(exist_ok=True)
@@ -81,8 +126,35 @@ def _named_failures() -> Iterator[None]:
         raise InputError(f"{error.filename}: {error.strerror}{fix}") from None
 
 
-def _stage(backup: Path, staged: Path) -> None:
-    for name in FILES:
+def _checksum(file: Path) -> str:
+    with file.open("rb") as contents:
+        return hashlib.file_digest(contents, "sha256").hexdigest()
+
+
+def _manifest(backup: Path) -> dict[str, str]:
+    if not (path := backup / MANIFEST).exists():
+        return {}
+    lines = re.findall(r"(?m)^(\w{64}) [ *](\S+)", path.read_text(errors="replace"))
+    return {name: checksum for checksum, name in lines}
+
+
+def _damage(file: Path, sums: dict[str, str]) -> str:
+    if sums:
+        return f"it does not match {MANIFEST}" * (_checksum(file) != sums.get(file.name))
+    try:
+        files.check(file)
+    except StorageError as error:
+        return str(error)
+    return ""
+
+
+def _was_collected(backup: Path) -> bool:
+    with contextlib.closing(Ledger.read(backup)) as ledger:
+        return self_monitoring.heartbeat(ledger) is not None
+
+
+def _stage(backup: Path, names: tuple[str, ...], staged: Path) -> None:
+    for name in names:
         try:
             if (backup / name).exists():
                 files.copy(backup / name, staged / name)
@@ -91,3 +163,4 @@ def _stage(backup: Path, staged: Path) -> None:
     alerts.connect(staged).close()
     with Ledger.open(staged) as ledger, ledger.writing():
         lineage.renew(ledger)
+        ledger.put("health", "")  # the collector that was running then is not running here

@@ -37,5 +37,11 @@ def copy(source: Path, target: Path) -> None:
     ):
         reader.backup(writer)
         writer.execute("PRAGMA journal_mode = DELETE")
-        if (verdict := writer.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+    check(target)
+
+
+def check(path: Path) -> None:
+    """Raise StorageError if a database is damaged."""
+    with contextlib.closing(database.connect(path, read_only=True)) as db:
+        if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise StorageError(verdict)

@@ -42,6 +42,7 @@ class Details(Struct, omit_defaults=True):
     losses: dict[str, Loss] = {}  # by the source that cannot be read
     version: str = ""
     certificate_ends: float | None = None
+    drained: bool = False
 
     def series(self, host: str) -> Series:
         """Return the host's own labels, to look up in the tables."""
@@ -72,6 +73,7 @@ class ListedHost(Struct):
     losses: dict[str, Loss] = {}  # what each source that cannot be read leaves unknown
     version: str | None = None  # of its agent: empty if that does not say, None without one
     certificate_ends: float | None = None
+    drained: bool = False  # or cordoned
 
 
 _decode = msgspec.json.Decoder(Details).decode
@@ -156,6 +158,7 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
                 losses=said.losses,
                 version=said.version if state else None,
                 certificate_ends=said.certificate_ends,
+                drained=said.drained,
             )
         )
     return found

@@ -79,6 +79,7 @@ class Status(Struct, kw_only=True):
     ledger_bytes: int
     prometheus: FollowedServer | None = None
     never_reported: list[str] = []  # hosts of hosts.csv
+    last_backup: float | None = None
     version: str = ""  # of the collector that last ran
     agent_versions: dict[str, int] = {}  # hosts that are not retired, by version
     unreadable: dict[str, int] = {}  # hosts that are heard, by what a source leaves unknown
@@ -137,6 +138,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         if (server := settings.prometheus)
         else None,
         never_reported=[row.host for row in unseen],
+        last_backup=self_monitoring.last_backup(settings.state_dir),
         version=beat.health.version if beat else "",
         agent_versions=dict(sorted(versions.items())),
         unreadable={

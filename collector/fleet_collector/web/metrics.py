@@ -82,6 +82,7 @@ def _pipeline(status: Status) -> Iterator[Metric]:
     yield _gauges("certificate_end_timestamp_seconds", "When it ends", "certificate", ends)
     yield _gauges("alerts_firing", "Firing alerts", "severity", status.alerts)
     yield _gauge("ledger_bytes", "The ledger's size", status.ledger_bytes)
+    yield _gauge("last_backup_timestamp_seconds", "When it was taken", status.last_backup)
     if outbox := status.outbox:
         yield _gauge("outbox_points", "Points that wait for InfluxDB", outbox.points)
         yield _gauge("outbox_bytes", "Their size", outbox.bytes)

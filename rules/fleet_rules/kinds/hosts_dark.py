@@ -35,7 +35,9 @@ class HostsDark(AbsenceRule):
 
     def judge(self, subject: Computed[Absence], firing: Alert | None) -> bool | None:
         """Fire as soon as one of the last hosts to be heard would, so that none pages by itself."""
-        hosts = subject.value.hosts
+        hosts = [host for host in subject.value.hosts if not host.drained]
+        if not hosts:
+            return None
         newest = max(host.heard for host in hosts)
         latest = (host for host in hosts if host.heard >= newest - host.patience)
         return any(self.is_silent(host, subject.value) for host in latest) or None

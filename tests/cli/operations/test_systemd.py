@@ -49,6 +49,11 @@ def test_the_units_verify_and_are_sandboxed(name, written):
     analyze("security", "--offline=true", "--threshold=35", unit(name, written))
 
 
+def test_the_backup_timer_verifies_and_its_service_is_sandboxed(written):
+    analyze("verify", "--recursive-errors=no", *written.glob("fleetctl-backup.*"))
+    analyze("security", "--offline=true", "--threshold=35", unit("backup", written))
+
+
 def test_the_agents_sandbox_hides_neither_devices_nor_processes():
     """https://github.com/NixOS/nixpkgs/issues/331069"""
     # ProtectClock is here because it implies a DeviceAllow list.

@@ -73,3 +73,39 @@ def test_a_half_upgraded_fleet_shows_both_versions(collector):
         c.add(name, edit=saying(version=version))
     c.run("10s")
     assert gauge(c, "fleetctl_agents") == {"0.2.0": 2, "unknown": 1}
+
+
+def test_a_drained_host_pages_only_for_what_outlasts_its_maintenance(collector):
+    c = collector(interval=30)
+    c.add("serving")
+    host = c.add("a", edit=saying(drained=True), status="lost")
+    c.run("2m")
+    host.up = False
+    c.crash()
+    c.run("5m")
+    assert c.firing() == [("AgentSilent", "a"), ("DeviceLost", "a")]
+    assert c.told() == []
+    host.up = True
+    c.run("1m")
+    host.edit = None
+    c.run("1m")
+    assert [alert.rule for message in c.messages() for alert in message.alerts] == ["DeviceLost"]
+
+
+@pytest.mark.parametrize(
+    ("drained", "rules", "told"),
+    [
+        ("ab", None, []),
+        ("a", None, ["r1"]),
+        ("ab", "shipped: true\npage_drained: true", ["a", "b"]),
+    ],
+)
+def test_a_rack_that_is_all_drained_is_not_dark(collector, drained, rules, told):
+    c = collector(rules, interval=30)
+    c.add("elsewhere")
+    rack = [c.add(name, rack="r1", edit=saying(drained=name in drained)) for name in "ab"]
+    c.run("1m")
+    for host in rack:
+        host.up = False
+    c.run("5m")
+    assert [subject for _, *subjects in c.told() for subject in subjects] == told

@@ -66,6 +66,12 @@ def test_hosts_status_and_top_take_a_url(url):
 def test_a_silence_is_made_and_ended_from_elsewhere(url):
     said = run("silence", "--url", url, "add", "rack=r1", "--for", "1h").stdout
     assert "matches 2 firing alerts" in " ".join(said.split())
+    assert "It covers 1 of 3 known hosts." in " ".join(said.split())
+    run("silence", "expire", said.split()[1], "--url", url)
+    said = run("silence", "--url", url, "add", "host=aa").stdout
+    assert "covers 0 of 3 known hosts. No host has host=aa; did you mean a?" in " ".join(
+        said.split()
+    )
     run("silence", "expire", said.split()[1], "--url", url)
     assert run("silence", "--url", url, "--format", "json").stdout.count("r1") == 0
 

@@ -132,6 +132,7 @@ class HostState:
             dropped=sample.dropped,
             version=sample.version,
             certificate_ends=sample.certificate_ends,
+            drained=sample.drained,
             scraped=None,
         )
         self._save(said)

@@ -84,6 +84,7 @@ class _SavedHost(Struct, omit_defaults=True):
     peak_watts: float = 0.0
     quiet: bool = False
     certificate_ends: float | None = None
+    drained: bool = False
 
 
 _PLAIN_FIELDS = _SavedHost.__struct_fields__[6:]
@@ -224,6 +225,7 @@ def load_hosts(db: AlertsDb, fleet: Fleet, now: float) -> None:
         saved = decode(body)
         host = fleet.place(name, saved.site, saved.rack, saved.team)
         fleet.draw(host, saved.watts, metered=saved.metered)
+        fleet.drain(host, saved.drained)
         for field in _PLAIN_FIELDS:
             setattr(host, field, getattr(saved, field))
         # A will that was heard before the restart must not count from then.
