@@ -65,7 +65,10 @@ def test_jobs_add_up_to_the_report_under_a_commitment_and_after_a_reprice(open_b
     books.write_tables(prices=price_list("H100-SXM,3,device-hour"))
     repricing.apply(books.ledger, books.settings.tables().terms, T0, T0 + DAY)
     assert found(books, "9")[0].cost == approx(6 + 3.5)
-    for span in ({"until": "2026-03-02T02:00"}, {"since": "2026-03-02T00:45", "until": "2026-03-02T01:15"}):
+    for span in (
+        {"until": "2026-03-02T02:00"},
+        {"since": "2026-03-02T00:45", "until": "2026-03-02T01:15"},
+    ):
         jobs, report = listing(books, **span).total, books.total(**span)
         assert (jobs.cost, jobs.idle_cost) == approx((report["cost"], report["idle_cost"]))
 
