@@ -24,6 +24,7 @@ COMMANDS = {
     "prices": "Show which price each device gets, and why.",
     "reprice": "Apply corrected prices and tables to the past.",
     "advise": "Rank the workloads that would cost less elsewhere, with the evidence.",
+    "savings": "Follow each finding from open to done, and measure what it saved.",
     "compare": "Estimate one model's throughput on one accelerator against another.",
     "alerts": "List alerts, or send a test page.",
     "silence": "Mute alerts for a while.",

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import getpass
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +33,10 @@ UntilOption = Annotated[
 ZoneOption = Annotated[
     str, typer.Option("--tz", metavar="ZONE", help="Time zone of dates, such as Asia/Kolkata.")
 ]
+MonthZoneOption = Annotated[
+    str | None,
+    typer.Option("--tz", metavar="ZONE", help="Default: that of the closed months, else UTC."),
+]
 UrlOption = Annotated[
     str | None, typer.Option("--url", metavar="URL", help="Ask the collector at this address.")
 ]
@@ -39,3 +45,11 @@ TokenFileOption = Annotated[
     typer.Option("--token-file", metavar="FILE", help="For --url. Default: $FLEETCTL_TOKEN."),
 ]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+
+
+def current_user() -> str:
+    """Return who runs the command, for the record."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

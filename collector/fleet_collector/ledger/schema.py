@@ -190,7 +190,9 @@ CREATE TABLE job_usage (
     PRIMARY KEY (period, of_facts, job, series)) WITHOUT ROWID;
 CREATE INDEX usage_by_job ON job_usage (job);
 CREATE TABLE job_names (name TEXT PRIMARY KEY, day INTEGER) WITHOUT ROWID;
-CREATE INDEX job_names_by_day ON job_names (day)
+CREATE INDEX job_names_by_day ON job_names (day);
+
+CREATE TABLE savings (id TEXT PRIMARY KEY, json BLOB)
 """
 
 STEPS = [_VERSION_1, _VERSION_2]

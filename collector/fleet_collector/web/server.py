@@ -17,7 +17,14 @@ from aiohttp.typedefs import Handler
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.settings import CollectorSettings, split_address
 from fleet_collector.settings.http import check_token
-from fleet_collector.web import access, alert_questions, job_questions, parameters, questions
+from fleet_collector.web import (
+    access,
+    alert_questions,
+    job_questions,
+    parameters,
+    questions,
+    saving_questions,
+)
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
@@ -45,6 +52,8 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     alert_questions.AskSilences,
     alert_questions.AddSilence,
     alert_questions.ExpireSilence,
+    saving_questions.AskSavings,
+    saving_questions.ChangeSaving,
 )
 
 _PROBES = ("/healthz", "/readyz")

@@ -1,0 +1,127 @@
+"""`fleetctl savings`: its states, and the savings measured. A device costs $1 an hour."""
+
+import pytest
+from pytest import approx
+
+from fleet_collector.alerting.silences import list_silences
+from fleet_collector.ledger import savings
+from fleet_collector.web.saving_questions import AskSavings, ChangeSaving
+from fleet_core.errors import InputError
+from fleet_core.units import format_time
+from fleet_cost.savings import MoveResult, Saving, SavingScope
+from fleetctl.savings_view import print_savings
+from tests.support.books import DAY, T0, Books, price_list
+
+PRICES = price_list("H100-SXM,1,device-hour", "H200,1,device-hour")
+CHAT = SavingScope(workload="chat", accelerator="H100-SXM")
+
+
+def rows(days, host, devices, workload="chat", percent=50, tokens=1000, chip="H100-SXM"):
+    """Return rows of six hours, for hosts of one device. They share `tokens` in each row."""
+    return "".join(
+        f"{format_time(T0 + day * DAY + quarter * DAY // 4)},{host}{device},0,{chip},{percent},"
+        f"{workload},llama,{tokens // len(devices) if workload else ''}\n"
+        for day in days
+        for quarter in range(4)
+        for device in devices
+    )
+
+
+def filled(folder, days, *parts, **tables):
+    books = Books(folder, now=T0 + days * DAY, prices=PRICES, **tables)
+    header = "time,host,device,accelerator,utilization_pct,workload,model,output_tokens\n"
+    books.take(header + "".join(parts))
+    return books
+
+
+def ask(books, question):
+    return question.answer(books.settings, books.now)
+
+
+def measured(books, *days, **fields):
+    with books.ledger.writing():
+        for day in days:
+            done = {"state": "done", "done_at": T0 + day * DAY, "predicted_monthly_saving": 2000}
+            saving = Saving(
+                id=str(day), kind="move", subject="chat", summary="", scope=CHAT, **done | fields
+            )
+            savings.save(books.ledger, saving)
+    found = ask(books, AskSavings())
+    return found, [each for each in found.savings if each.state == "done"]
+
+
+def test_a_finding_goes_from_open_to_dismissed_and_back_and_then_to_done(tmp_path, capsys):
+    with filled(tmp_path, 3, rows(range(3), "a", range(8), percent=1)) as books:
+        (first,) = ask(books, AskSavings()).savings
+        assert (first.state, first.subject) == ("open", "chat")
+        with pytest.raises(InputError, match="give --reason and a date"):
+            ask(books, ChangeSaving(name="chat", state="dismissed", until="1d"))
+        ask(books, ChangeSaving(name="Chat", state="dismissed", until="1h", reason="a launch"))
+        assert [each.state for each in ask(books, AskSavings()).savings] == ["dismissed"]
+        (silence,) = list_silences(books.settings.state_dir, books.now)
+        assert (silence.match["workload"], silence.ends_at) == (("chat",), books.now + 3600)
+
+        books.now += 3600
+        (back,) = ask(books, AskSavings()).savings
+        assert (back.id, back.state, back.history[0].reason) == (first.id, "open", "a launch")
+        ask(books, ChangeSaving(name=first.id, state="accepted"))
+        ask(books, ChangeSaving(name=first.id, state="done"))
+        (done,) = ask(books, AskSavings()).savings
+        assert (done.measured, "no whole day after" in done.unmeasured) == (None, True)
+
+        books.now += 3 * DAY
+        header = "time,host,device,accelerator,utilization_pct,workload,model,output_tokens\n"
+        books.take(header + rows(range(3, 6), "a", [0], percent=8))
+        found = ask(books, AskSavings())
+        assert [(each.state, len(each.history)) for each in found.savings] == [("done", 3)]
+        assert found.measured_monthly_saving == approx(7 * 730)
+        assert found.predicted_for_measured == first.predicted_monthly_saving
+        print_savings(found)
+        assert "it cost $730.00 a month against $5,840 before" in capsys.readouterr().out
+        with pytest.raises(InputError, match="no saving is named 'caht'"):
+            ask(books, ChangeSaving(name="caht", state="done"))
+
+
+def test_a_move_is_adjusted_for_traffic_and_becomes_evidence(tmp_path):
+    before = rows(range(2), "a", range(8))
+    after = rows(range(2, 5), "b", range(4), "chat-v2", 60, 1200, "H200")
+    with filled(tmp_path, 5, before, after) as books:
+        _, (saving,) = measured(books, 2, renamed_to="chat-v2")
+    result = saving.measured
+    # A fifth more traffic would have cost a fifth of the 4 busy devices, or at most of all 8.
+    figures = (result.monthly_saving_low, result.monthly_saving, result.monthly_saving_high)
+    assert figures == approx((4 * 730, 4.8 * 730, 5.6 * 730))
+    assert result.move == MoveResult("llama", "H100-SXM", "H200", approx(2.4), approx(2))
+
+
+def test_a_fall_in_traffic_is_no_saving(tmp_path):
+    before, after = (
+        rows(range(2), "a", range(8), percent=100),
+        rows(range(2, 5), "a", range(4), percent=100, tokens=500),
+    )
+    with filled(tmp_path, 5, before, after) as books:
+        assert measured(books, 2)[0].measured_monthly_saving == approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("prepaid", [False, True])
+def test_devices_that_are_freed_but_still_paid_for_save_nothing(tmp_path, prepaid):
+    parts = [rows(range(2), "a", range(8)), rows(range(2, 5), "a", range(2))]
+    parts += [] if prepaid else [rows(range(2, 5), "a", range(2, 6), "", 0)]
+    capacity = {"capacity": "accelerator,count,from,term,price\nH100-SXM,6,2026-01-01,1y,1\n"}
+    with filled(tmp_path, 5, *parts, **capacity if prepaid else {}) as books:
+        _, (saving,) = measured(books, 2)
+    assert (saving.measured.monthly_saving, saving.measured.still_paid_for) == approx((1460, 2920))
+
+
+def test_two_changes_to_one_workload_add_up_to_the_whole_fall(tmp_path):
+    sizes = {8: range(2), 4: range(2, 5), 1: range(5, 8)}
+    with filled(tmp_path, 8, *(rows(days, "a", range(n)) for n, days in sizes.items())) as books:
+        found, done = measured(books, 2, 5)
+    assert [each.measured.monthly_saving for each in done] == approx([4 * 730, 3 * 730])
+    assert found.measured_monthly_saving == approx(7 * 730)
+
+
+def test_days_without_data_are_no_saving(tmp_path):
+    with filled(tmp_path, 6, rows([0, 1, 2, 5], "a", range(8))) as books:
+        _, (saving,) = measured(books, 2)
+    assert (saving.measured.hours_after, saving.measured.monthly_saving) == approx((24, 0))
