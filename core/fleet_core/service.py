@@ -15,7 +15,13 @@ from fleet_core.errors import InputError
 
 
 def notify(state: str) -> None:
-    """Send a line of the sd_notify protocol, if a service manager listens."""
+    """Send a line of the sd_notify protocol, if a service manager listens.
+
+    A container has none, so there the watchdog is fed by touching a file that a probe looks at.
+    """
+    if state == "WATCHDOG=1" and (file := os.environ.get("FLEETCTL_WATCHDOG_FILE")):
+        with contextlib.suppress(OSError):
+            Path(file).touch()
     if not (address := os.environ.get("NOTIFY_SOCKET")):
         return
     with (

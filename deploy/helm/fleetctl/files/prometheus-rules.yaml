@@ -1,0 +1,1 @@
+../../../../systemd/prometheus-rules.yaml
