@@ -23,6 +23,8 @@ COMMANDS = {
     "imports": "List imports, or take one back.",
     "prices": "Show which price each device gets, and why.",
     "reprice": "Apply corrected prices and tables to the past.",
+    "close": "Freeze a month, so that later changes become adjustments.",
+    "statements": "Charge a month to each team or cost centre, to the cent.",
     "advise": "Rank the workloads that would cost less elsewhere, with the evidence.",
     "savings": "Follow each finding from open to done, and measure what it saved.",
     "compare": "Estimate one model's throughput on one accelerator against another.",

@@ -26,10 +26,13 @@ def print_report(report: Report, *, limit: int = 40) -> None:
             _grid([plain(label, "bold"), plain(text)] for label, text in wording.summary(report))
         )
         _print_rows(out, spend)
+        _print_adjustments(out, report)
         if (units := tables.unit_table(report, limit)) and units.columns:
             _print_rows(out, units)
             out.print(plain(wording.unit_cost_key(report), "dim"))
         _print_forecast(out, report)
+    else:
+        _print_adjustments(out, report)
     _print_findings(out, report)
     for note in report.notes:
         out.print()
@@ -71,6 +74,12 @@ def _fitting(columns: Sequence[ReportColumn], cells: list[list[str]], width: int
     while len(keep) > 2 and sum(sizes[at] for at in keep) > width + 2:
         keep.pop()
     return sorted(keep)
+
+
+def _print_adjustments(out: Console, report: Report) -> None:
+    if rows := wording.adjustment_rows(report):
+        out.print()
+        out.print(table(["closed month", "adjustment", ">amount"], rows))
 
 
 def _print_forecast(out: Console, report: Report) -> None:

@@ -11,6 +11,8 @@ BUILT_IN = ("team", "workload", "model", "accelerator", "site", "rack", "host", 
 CALENDAR = ("day", "month")
 # Ordinary labels, which sources fill in where they can.
 WELL_KNOWN = ("namespace", "user", "job")
+PROVIDER = "provider"  # a label that the sites table fills in
+POOLED = ("site", PROVIDER, "accelerator")  # what idle capacity can be pooled by
 
 OTHER = "other"  # stands for the values that a limit has folded together
 COLUMN_PREFIX = "label_"

@@ -21,8 +21,13 @@ def money(amount: float | None, currency: str = "USD") -> str:
         return UNKNOWN
     size = abs(amount)
     digits = 0 if size >= 999.995 else 4 if 0.00005 <= size < 0.1 else 2
+    return exact_money(amount, currency, digits)
+
+
+def exact_money(amount: float, currency: str, digits: int = 2) -> str:
+    """Return '$1,234.56'."""
     sign = "-" if round(amount, digits) < 0 else ""
-    return f"{sign}{_SYMBOLS.get(currency, currency + ' ')}{size:,.{digits}f}"
+    return f"{sign}{_SYMBOLS.get(currency, currency + ' ')}{abs(amount):,.{digits}f}"
 
 
 def percent(fraction: float | None) -> str:

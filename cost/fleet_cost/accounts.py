@@ -1,9 +1,10 @@
 """Whose a series is: its labels after hosts.csv and the mapping table."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from graphlib import TopologicalSorter
 
-from fleet_core.labels import WELL_KNOWN
+from fleet_core.labels import PROVIDER, WELL_KNOWN
 from fleet_core.text import UNASSIGNED
 from fleet_cost.dated import DatedIndex
 from fleet_cost.names import HostNames
@@ -32,6 +33,7 @@ class Accounts:
 
     def __init__(self, terms: Terms) -> None:
         self._accelerator, self._families_of = terms.accelerator, terms.families_of
+        self._site = cache(terms.site)
         self.hosts = HostNames(
             [
                 *(row.host for row in terms.prices),
@@ -73,6 +75,7 @@ class Accounts:
             "accelerator": self._accelerator(series.accelerator),
             "purpose": series.purpose,
         }
+        values[PROVIDER] = values.get(PROVIDER) or self._site(values.get("site", "")).provider
         self._derive(values, {"purpose", *WELL_KNOWN, *own}, hosts, time)
         spelt = {
             key: self._spellings.get((key, value.casefold()), value)

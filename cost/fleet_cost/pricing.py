@@ -73,7 +73,7 @@ def draw_on_pools(
     uncovered = dict.fromkeys(demand, 1.0)
     covers: dict[tuple[int, ...], Cover] = {}
     unused = []
-    for number in sorted(capacity, key=lambda n: (not capacity[n].host, not capacity[n].site, n)):
+    for number in sorted(capacity, key=lambda n: (capacity[n].rank, n)):
         pool = capacity[number]
         supply = pool.count * seconds
         wanted = sum(demand[pools] * uncovered[pools] for pools in drawing[number])
@@ -129,7 +129,7 @@ def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = Non
     kwh = facility_j / JOULES_PER_KWH
 
     plan = pool.plan if pool else tariff.plan
-    rate = pool.rate if pool else tariff.rate
+    rate = tariff.rate_of(pool) if pool else tariff.rate
     hours = billed_s / HOUR
     cost = 0.0 if rate is None else tariff.all_in(rate) * hours
     if plan == "owned":
@@ -140,7 +140,7 @@ def charge(tariff: Tariff, amounts: Sequence[float], pool: Capacity | None = Non
         busy_cost=per_second * usage.busy_s,
         idle_cost=per_second * usage.idle_s,
         unobserved_cost=per_second * usage.unobserved_s,
-        prepaid_cost=(rate or 0.0) * hours if plan in ("committed", "owned") else 0.0,
+        prepaid_cost=min((rate or 0.0) * hours, cost) if plan in ("committed", "owned") else 0.0,
         list_cost=cost if tariff.list_rate is None else tariff.list_rate * hours,
         unpriced_s=billed_s if plan == "unpriced" else 0.0,
         list_priced_s=billed_s if plan == "list" else 0.0,

@@ -1,9 +1,12 @@
 """Which price a device gets at a given time, and why."""
 
 import bisect
+from calendar import monthrange, timegm
 from dataclasses import dataclass
 from functools import cache
+from time import gmtime
 
+from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.accounts import Accounts
 from fleet_cost.dated import DatedIndex
 from fleet_cost.terms import Capacity, PowerModel, Price, Scoped, Site, Terms
@@ -13,6 +16,7 @@ from fleet_cost.usage import Account, Series
 Scope = tuple[str, str, str]
 
 _MAX_CACHED = 200_000
+_YEARS = range(2000, 2100)
 
 
 @dataclass(slots=True, eq=False, frozen=True)
@@ -31,21 +35,38 @@ class Tariff:
     overhead_factor: float
     site: Site
     power_model: PowerModel | None
+    month_factor: float = 1.0  # what this month makes of a `calendar` row's hourly rate
+
+    def rate_of(self, pool: Capacity) -> float:
+        """Return a pool's rate."""
+        return pool.rate * self.month_factor if pool.calendar else pool.rate
 
     def all_in(self, rate: float) -> float:
-        """Return a rate with its overheads."""
-        return rate * self.overhead_factor + self.overhead_rate
+        """Return a rate with its overheads. Discounts and credits take it no lower than zero."""
+        return max(0.0, rate * self.overhead_factor + self.overhead_rate)
 
     @property
     def hourly(self) -> float | None:
         """The first pool's rate or else the price, with overheads but without electricity."""
-        rate = self.capacity[0].rate if self.capacity else self.rate
+        rate = self.rate_of(self.capacity[0]) if self.capacity else self.rate
         return None if rate is None else self.all_in(rate)
+
+
+@cache
+def _month_starts() -> list[int]:
+    return [timegm((year, month, 1, 0, 0, 0)) for year in _YEARS for month in range(1, 13)]
 
 
 def scope_key(row: Scoped) -> Scope:
     """Return which devices a row selects, as `Tariffs.scopes` spells it."""
     return row.host.casefold(), row.site.casefold(), row.accelerator
+
+
+def _is_owner(account: Account, pool: Capacity) -> bool:
+    owner = (("team", pool.team), *pool.labels)
+    return all(
+        not value or value.casefold() == account.value(key).casefold() for key, value in owner
+    )
 
 
 def _may_draw(price: Price | None, pool: Capacity) -> bool:
@@ -69,7 +90,10 @@ class Tariffs:
         self._overheads = sorted({row.overhead for row in terms.prices} - {""})
         self._capacity = DatedIndex(terms.capacity, scope_key)
         self._all_capacity = DatedIndex(terms.capacity, lambda _: None)
-        self._edges = sorted({at for row in terms.dated() for at in (row.since, row.until) if at})
+        edges = {at for row in terms.dated() for at in (row.since, row.until) if at}
+        if any(row.calendar for row in (*terms.prices, *terms.capacity)):
+            edges.update(_month_starts())
+        self._edges = sorted(edges)
         self._cache: dict[tuple[int, Series], Tariff] = {}
 
     def edges(self, start: float, end: float) -> list[int]:
@@ -135,13 +159,17 @@ class Tariffs:
             number: pool
             for scope in scopes
             for number, pool in self._capacity.holding(scope, time)
-            if _may_draw(price, pool)
+            if _may_draw(price, pool) and (not pool.exclusive or _is_owner(account, pool))
         }
+        pools = dict(sorted(pools.items(), key=lambda pair: not pair[1].exclusive))
         if sum(pool.count for pool in pools.values()) <= series.beyond:
             pools = {}
 
+        month_factor = HOURS_PER_MONTH / (24 * monthrange(*gmtime(time)[:2])[1])
+
         def per_device(row: Price) -> float:
-            return row.amount / (max(series.host_devices, 1) if row.per == "host-hour" else 1)
+            hourly = row.amount * month_factor if row.calendar else row.amount
+            return hourly / (max(series.host_devices, 1) if row.per == "host-hour" else 1)
 
         # Unused capacity whose hosts are unknown bears no overhead by the host.
         overheads = tuple(row for row in extras if row and (series.host or row.per != "host-hour"))
@@ -160,4 +188,5 @@ class Tariffs:
             overhead_factor=1 + sum(row.amount / 100 for row in overheads if row.per == "percent"),
             site=site,
             power_model=self.terms.power_models.get(account.accelerator),
+            month_factor=month_factor,
         )

@@ -35,10 +35,12 @@ class Scoped(Dated, frozen=True, kw_only=True):
     site: str = ""
     host: str = ""
     source: str = ""  # such as 'prices.csv line 3'
+    # Every calendar month costs the same. The row's hourly rate is then that of 730 hours.
+    calendar: bool = False
 
 
 class Price(Scoped, frozen=True, kw_only=True):
-    """A rate. With an `overhead` name it is added to the price instead of setting it."""
+    """A rate. With an `overhead` name it is added to the price, and may be negative."""
 
     amount: float
     per: Literal["device-hour", "host-hour", "percent"] = "device-hour"  # percent: overheads only
@@ -55,11 +57,17 @@ class Capacity(Scoped, frozen=True, kw_only=True):
     hosting_hourly: float = 0.0  # per device
     team: str = ""  # who pays for the part that nobody used
     labels: Labels = ()  # of that part
+    exclusive: bool = False  # only devices with that team and those labels draw on it
 
     @property
     def rate(self) -> float:
         """What a device costs an hour, with hosting."""
         return self.hourly + self.hosting_hourly
+
+    @property
+    def rank(self) -> tuple[bool, ...]:
+        """Pools are drawn on in this order: an owner's own, then the most specific."""
+        return not self.exclusive, not self.host, not self.site
 
 
 class Placement(Dated, frozen=True, kw_only=True):

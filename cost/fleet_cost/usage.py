@@ -179,6 +179,11 @@ def tidy(amounts: RowT) -> RowT:
     return amounts._make([v if v > speck else 0 for v, speck in zip(amounts, specks, strict=True)])
 
 
+def changes_anything(change: Amounts) -> bool:
+    """Tell whether signed amounts have more money or hours than subtraction leaves behind."""
+    return abs(change.cost) > 1e-7 or abs(change.billed_s) > 1e-4
+
+
 def portion(usage: Usage, begin: float, end: float) -> Usage:
     """Return the part of a Usage between two fractions of it.
 

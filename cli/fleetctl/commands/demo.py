@@ -18,7 +18,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.opened import report_from_ledger
 from fleet_core import logs
 from fleet_core.errors import InputError
-from fleet_core.labels import BUILT_IN, CALENDAR, WELL_KNOWN, check_dimensions
+from fleet_core.labels import BUILT_IN, CALENDAR, PROVIDER, WELL_KNOWN, check_dimensions
 from fleet_core.service import lock_state, run_until_stopped
 from fleetctl.options import Format, FormatOption, IrregularOption
 from fleetctl.progress import show_progress
@@ -66,7 +66,7 @@ def demo(
         raise InputError("--broker carries the live samples, so it needs --serve")
     now = time.time()
     grouping = Request.parse(now=now, by=by or ["workload"]).by
-    check_dimensions(grouping, (*BUILT_IN, *CALENDAR, *WELL_KNOWN), "--by")
+    check_dimensions(grouping, (*BUILT_IN, *CALENDAR, *WELL_KNOWN, PROVIDER), "--by")
     _keep_only_logins(influxdb=bool(influxdb))
     # The week's alerts are in the report; logging each as it fires would bury it.
     logs.configure("error")

@@ -13,7 +13,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_core.text import UNKNOWN, printable
 from fleet_core.units import format_time, parse_time
-from fleet_cost.tables.explain import Quote, rate, scope_of
+from fleet_cost.tables.explain import Quote, price_of, rate, scope_of, unit_of
 from fleet_cost.terms import Scoped
 from fleetctl import catalogue_view
 from fleetctl.options import ConfigOption, Format, FormatOption
@@ -87,8 +87,8 @@ def _show_rows(listed: PriceList) -> None:
     rows = [
         _row(
             row,
-            f"{row.amount:g}%" if row.per == "percent" else rate(row.amount, currency),
-            row.per,
+            f"{row.amount:g}%" if row.per == "percent" else price_of(row.amount, row, currency),
+            unit_of(row),
             f"overhead: {row.overhead}" if row.overhead else row.plan,
         )
         for row in listed.prices
@@ -96,9 +96,9 @@ def _show_rows(listed: PriceList) -> None:
     rows += [
         _row(
             row,
-            rate(row.hourly + row.hosting_hourly, currency),
-            "device-hour",
-            f"{row.count} {row.plan}",
+            price_of(row.rate, row, currency),
+            "device-calendar-month" if row.calendar else "device-hour",
+            f"{row.count} {row.plan}" + ", exclusive" * row.exclusive,
         )
         for row in listed.capacity
     ]

@@ -97,6 +97,10 @@ def report(
             "--spread-unassigned", help="Charge what lacks a team or label to the rest, by spend."
         ),
     ] = False,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Spread only within each site, provider or accelerator."),
+    ] = None,
     source: Annotated[
         SourceChoice, typer.Option(help="influxdb reads a fleet that has several collectors.")
     ] = SourceChoice.LEDGER,
@@ -116,7 +120,7 @@ def report(
     """Show what the fleet cost, what it wasted and what a million tokens cost."""
     names = {"by": by, "team": team, "workload": workload, "model": model, "site": site}
     names |= {"accelerator": accelerator, "rack": rack, "host": host}
-    names |= {"purpose": purpose, "plan": plan, "where": where}
+    names |= {"purpose": purpose, "plan": plan, "where": where, "pool": pool}
     options: dict[str, Any] = {name: tuple(values or ()) for name, values in names.items()}
     options |= {"since": since, "until": until, "tz": tz}
     options |= {"spread_unassigned": spread, "source": source.value}

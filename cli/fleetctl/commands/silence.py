@@ -1,7 +1,5 @@
 """`fleetctl silence`."""
 
-import getpass
-import os
 from typing import Annotated
 
 import typer
@@ -16,7 +14,14 @@ from fleet_rules.muting import Silence, parse_matchers
 from fleet_rules.selectors import selects
 from fleet_rules.subjects import present
 from fleetctl.alerts_view import matchers, moment, print_silences
-from fleetctl.options import ConfigOption, Format, FormatOption, TokenFileOption, UrlOption
+from fleetctl.options import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    TokenFileOption,
+    UrlOption,
+    current_user,
+)
 from fleetctl.remote import inherit
 from fleetctl.terminal import console, plain, print_json
 
@@ -72,7 +77,9 @@ def add(
     """Mute the alerts that match. One that was already sent is still closed when it resolves."""
     collector, match = inherit(context, config, url, token_file), parse_matchers(words)
     made = collector.ask(
-        AddSilence(match=match, duration=duration, start=start, author=_user(), comment=comment)
+        AddSilence(
+            match=match, duration=duration, start=start, author=current_user(), comment=comment
+        )
     )
     if output is Format.JSON:
         print_json(made)
@@ -119,10 +126,3 @@ def expire(
     for each in ids:
         ended = collector.ask(ExpireSilence(id=each))
         console().print(plain(f"Silence {ended.id} of {matchers(ended)} has ended."))
-
-
-def _user() -> str:
-    try:
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""

@@ -13,7 +13,7 @@ from fleet_collector.alerting.points import InfluxPoint
 from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.forecast import forecast
 from fleet_collector.analysis.sources import SPEND_FIELDS
-from fleet_collector.ledger import hosts, periods, queries
+from fleet_collector.ledger import closed, hosts, periods, queries
 from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -87,10 +87,14 @@ def _outlooks(question: SlowQuery) -> SlowResult:
 
     def spend(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
         pooled = queries.can_pool(by)
-        books = queries.by_account(ledger, since, until, fields=SPEND_FIELDS, pooled=pooled)
+        books = closed.by_account(ledger, since, until, fields=SPEND_FIELDS, pooled=pooled)
         return queries.group(books.items(), by)
 
-    month = forecast(spend, tables, UTC, held, now)
+    def adjusted(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
+        posted = closed.posted(ledger, since, until)
+        return queries.group((row for each in posted for row in each.books.items()), by)
+
+    month = forecast(spend, tables, UTC, held, now, adjusted)
     trusted = month.pace_days * DAY >= question.rule.window
     return SlowResult(
         [

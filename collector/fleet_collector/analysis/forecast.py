@@ -83,11 +83,13 @@ def forecast(
     zone: tzinfo,
     extent: tuple[float, float],
     as_of: float,
+    adjusted: Callable[[float, float, Key], Mapping[Key, Amounts]],
 ) -> Forecast:
     """Return the forecast for the month that was running just before `as_of`.
 
     `extent` is the times of the first and last data. `spend` gives a range's totals by some
-    dimensions. Names match in any letter case.
+    dimensions, and `adjusted` its adjustments, which are spent but set no pace. Names match in
+    any letter case.
     """
     begins, ends = (month_start(as_of - 1, zone, months_on) for months_on in (0, 1))
     pace_from = max(extent[0], periods.floor(as_of - _PACE_SECONDS, DAY))
@@ -101,14 +103,17 @@ def forecast(
     def totals(since: float, by: Key) -> dict[Key, Amounts]:
         return merge((_folded(key), each) for key, each in found(since, by).items())
 
+    posted = cache(lambda by: adjusted(begins, as_of, by))
+
     def standing(scope: Labels, budget: float | None) -> dict[str, Any]:
         by, key = tuple(name for name, _ in scope), _folded(value for _, value in scope)
         month, lately = (totals(since, by).get(key, NOTHING) for since in (begins, pace_from))
-        amount = month.cost + lately.cost / max(seen, 1) * (ends - as_of)
+        spent = month.cost + sum(a.cost for own, a in posted(by).items() if _folded(own) == key)
+        amount = spent + lately.cost / max(seen, 1) * (ends - as_of)
         expected = amount if known and (amount or not month.unpriced_s) else None
         over = None if expected is None or budget is None else expected - budget
         return {
-            "spent": float(month.cost),
+            "spent": float(spent),
             "forecast": expected,
             "budget": budget,
             "over_budget": None if month.unpriced_s and (over or 0) <= 0 else over,
@@ -116,6 +121,7 @@ def forecast(
         }
 
     spenders = sorted(team for at in (begins, pace_from) for (team,) in found(at, ("team",)))
+    spenders += sorted(team for (team,) in posted(("team",)))
     names = {_folded([team]): team or UNASSIGNED for team in (*tables.budgets, *spenders)}
     limits = {_folded([team]): budget for team, budget in tables.budgets.items()}
     teams = [

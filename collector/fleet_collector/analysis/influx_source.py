@@ -5,15 +5,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fleet_collector.analysis.figures import sums_of
+from fleet_collector.analysis.figures import Sums, sums_of
 from fleet_collector.analysis.request import Request
-from fleet_collector.analysis.sources import SPEND_FIELDS, Entry
-from fleet_collector.influx.entries import TAGS, select_sums
+from fleet_collector.analysis.sources import SPEND_FIELDS, Adjusted, Entry
+from fleet_collector.influx.entries import MEASUREMENTS, TAGS, select_sums
 from fleet_collector.influx.lines import tag_value
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.adjustments import Cause
+from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED
@@ -64,12 +66,23 @@ class InfluxSource:
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return the sums for each set of tags."""
-        during = f"time >= {self.snap(since)}s AND time < {self.snap(until)}s"
-        fields, groups = SPEND_FIELDS if spend_only else _FIELDS, (f'"{tag}"' for tag in self._tags)
-        rows = self._query(select_sums("cost", fields, during, *groups))
+        rows = self._sums("cost", SPEND_FIELDS if spend_only else _FIELDS, since, until)
         entries = map(self._entry, rows)
         # Labels that a correction has emptied leave entries that add up to nothing.
         return [entry for entry in entries if any(entry[1][-len(AMOUNT_FIELDS) :])]
+
+    def closings(self) -> list[Closing]:
+        """Return nothing: each collector closes its own months."""
+        return []
+
+    def adjustments(self, since: float, until: float) -> list[Adjusted]:
+        """Return all that was posted in a range as one, since entries do not name their cause."""
+        fields = (*SPEND_FIELDS, "list_cost", "busy_s", "idle_s", "unobserved_s")
+        entries = [
+            (self._account(row), Sums()._replace(**{name: row.get(name) or 0.0 for name in fields}))
+            for row in self._sums(MEASUREMENTS[ADJUSTED], fields, since, until)
+        ]
+        return [Adjusted(None, Cause("unknown", "Changes to closed months"), entries)]
 
     def latencies(
         self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
@@ -98,9 +111,19 @@ class InfluxSource:
             "peak memory or findings."
         ]
 
-    def _entry(self, row: dict[str, Any]) -> Entry:
+    def _sums(
+        self, measurement: str, fields: Sequence[str], since: float, until: float
+    ) -> list[dict[str, Any]]:
+        during = f"time >= {self.snap(since)}s AND time < {self.snap(until)}s"
+        groups = (f'"{tag}"' for tag in self._tags)
+        return self._query(select_sums(measurement, fields, during, *groups))
+
+    def _account(self, row: dict[str, Any]) -> Account:
         tags = ((tag, row.get(tag) or "") for tag in self._tags)
-        account = Account().having(pair for pair in tags if pair[1] != UNASSIGNED)
+        return Account().having(pair for pair in tags if pair[1] != UNASSIGNED)
+
+    def _entry(self, row: dict[str, Any]) -> Entry:
+        account = self._account(row)
         parts = Breakdown._make(row.get(name) or 0.0 for name in Breakdown._fields)
         amounts = tidy(Amounts._make(row.get(name) or 0.0 for name in AMOUNT_FIELDS))
         # The first release's entries lack these two, which follow from the tags.

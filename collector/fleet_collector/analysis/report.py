@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleet_collector.analysis import chargeback
+from fleet_collector.analysis.chargeback import Charged
 from fleet_collector.analysis.figures import Figures, Sums, figures, latency_figures, ratio
 from fleet_collector.analysis.forecast import Forecast, forecast
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, previous_range
-from fleet_collector.analysis.sources import Entry, ReportSource, simulated_share
+from fleet_collector.analysis.sources import Adjusted, Entry, ReportSource, simulated_share
 from fleet_collector.ledger.queries import Key, group, selector
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import ReportSettings
@@ -19,7 +19,7 @@ from fleet_core.labels import CALENDAR, check_dimensions
 from fleet_core.text import UNASSIGNED, count
 from fleet_core.units import HOUR, format_duration, format_time
 from fleet_cost.tables import Tables
-from fleet_cost.usage import Account
+from fleet_cost.usage import Account, changes_anything
 
 
 class Coverage(Struct):
@@ -30,6 +30,25 @@ class Coverage(Struct):
     list_priced_device_hours: float
     unpriced_accelerators: list[str]
     list_priced_accelerators: list[str]
+
+
+class ClosedMonth(Struct):
+    """A closed month that the range covers, or a part of."""
+
+    month: str
+    tz: str
+    closed_at: str
+
+
+class AdjustmentRow(Struct):
+    """What one cause changed in a closed month."""
+
+    month: str | None  # InfluxDB does not know it
+    kind: str
+    cause: str
+    amount: float
+    device_hours: float
+    rows: list[Figures]  # the `amount` of each of the report's groups
 
 
 class Report(Struct, kw_only=True):
@@ -54,6 +73,8 @@ class Report(Struct, kw_only=True):
     forecast: Forecast | None
     findings: list[dict[str, Any]] = []
     notes: list[str] = []
+    closed: list[ClosedMonth] = []
+    adjustments: list[AdjustmentRow] = []  # posted in the range; they are not part of any `cost`
 
 
 def build_report(
@@ -66,6 +87,10 @@ def build_report(
     return _Builder(source, request, settings).report(tables)
 
 
+def _named(by: Sequence[str], key: Key) -> Figures:
+    return {name: label or UNASSIGNED for name, label in zip(by, key, strict=True)}
+
+
 class _Builder:
     def __init__(self, source: ReportSource, request: Request, settings: ReportSettings) -> None:
         self._source = source
@@ -75,6 +100,7 @@ class _Builder:
         self._labels = [name for name in request.by if name not in CALENDAR]
         self._extent = source.extent()
         self._entries = source.entries(self._since, self._until)
+        self._charged = self._charging(self._since, self._until)
         self._folding = Folding(
             self._entries, request.own_labels, request.where, settings.max_label_values
         )
@@ -82,14 +108,15 @@ class _Builder:
     def report(self, tables: Tables) -> Report:
         source, request, since, until = self._source, self._request, self._since, self._until
         currency = source.currency(since, until)
-        entries = self._charged(self._entries, self._entries)
+        entries = self._charged.entries(since, until) if request.spread else self._entries
+        adjusted = self._charged.adjustments(since, until)
         before = self._previous_range()
         earlier = self._earlier(before, currency)
-        (total,) = self._rows(entries, earlier, (), since, until, always=True)
+        (total,) = self._rows(entries, earlier, adjusted, (), since, until, always=True)
         if unit := next((name for name in CALENDAR if name in request.by), None):
             rows = self._calendar_rows(unit)
         else:
-            rows = self._rows(entries, earlier, self._labels, since, until)
+            rows = self._rows(entries, earlier, adjusted, self._labels, since, until)
         first, last = [format_time(t, request.zone) for t in self._extent or ()] or (None, None)
         wanted = selector(request.where)
         simulated = simulated_share(source, since, (e for e in self._entries if wanted(e[0])))
@@ -118,12 +145,38 @@ class _Builder:
                 *source.notes(since, until),
                 *self._start_note(rows),
             ],
+            closed=[
+                ClosedMonth(each.month, each.tz, format_time(each.closed_at, request.zone))
+                for each in source.closings()
+                if each.since < until and each.until > since
+            ],
+            adjustments=[row for each in adjusted for row in self._adjustment(each)],
         )
 
-    def _charged(self, entries: list[Entry], weights: list[Entry]) -> list[Entry]:
-        if not self._request.spread:
-            return entries
-        return chargeback.spread(entries, weights, (*self._request.where, *self._labels))
+    def _charging(self, since: float, until: float) -> Charged:
+        dimensions = (*self._request.where, *self._labels)
+        return Charged(self._source, self._request, (since, until), dimensions)
+
+    def _changes(self, entries: Iterable[Entry], by: Sequence[str]) -> dict[Key, Sums]:
+        """Return the groups whose money or hours some adjustments change."""
+        found = group(entries, by, self._request.where, self._folding.key)
+        return {key: sums for key, sums in sorted(found.items()) if changes_anything(sums)}
+
+    def _adjustment(self, adjusted: Adjusted) -> Iterable[AdjustmentRow]:
+        """Yield its row, unless it cancels out or the filters leave nothing of it."""
+        wanted = selector(self._request.where)
+        if own := [e for e in adjusted.entries if wanted(e[0]) and changes_anything(e[1])]:
+            whole = self._changes(own, ()).get((), Sums())
+            yield AdjustmentRow(
+                adjusted.closing.month if adjusted.closing else None,
+                *adjusted.cause,
+                amount=whole.cost,
+                device_hours=whole.billed_s / HOUR,
+                rows=[
+                    _named(self._labels, key) | {"amount": sums.cost}
+                    for key, sums in self._changes(own, self._labels).items()
+                ],
+            )
 
     def _same_currency(self, since: float, until: float, currency: str) -> bool:
         try:
@@ -150,18 +203,20 @@ class _Builder:
             return None
         whole, rest = divmod(span[1], PERIOD)
         edge = whole * PERIOD
-        entries = self._source.entries(span[0], edge, spend_only=True)
+        charged = self._charging(span[0], edge + PERIOD * bool(rest))
+        entries = charged.entries(span[0], edge, spend_only=True)
         if rest:
             entries = entries + [
                 (account, Sums._make(value * rest / PERIOD for value in sums))
-                for account, sums in self._source.entries(edge, edge + PERIOD, spend_only=True)
+                for account, sums in charged.entries(edge, edge + PERIOD, spend_only=True)
             ]
-        return self._charged(entries, entries)
+        return entries
 
     def _rows(
         self,
         entries: list[Entry],
         earlier: list[Entry] | None,
+        adjusted: list[Adjusted],
         by: Sequence[str],
         since: int,
         until: int,
@@ -173,10 +228,12 @@ class _Builder:
         previous = group(earlier or (), by, where, shown)
         if entries:  # spend that has stopped is part of the change
             sums = {key: Sums() for key, before in previous.items() if before.cost} | sums
+        posted = self._changes((entry for each in adjusted for entry in each.entries), by)
+        sums = dict.fromkeys(posted, Sums()) | sums
         latencies = self._source.latencies(since, until, by, where, shown) if sums else {}
         rows = []
         for key, amounts in sorted(sums.items()):
-            row: Figures = {name: label or UNASSIGNED for name, label in zip(by, key, strict=True)}
+            row = _named(by, key)
             row |= figures(amounts, self._weight) | latency_figures(latencies.get(key))
             known = earlier is not None and row["cost"] is not None
             before = previous.get(key, Sums())
@@ -187,7 +244,7 @@ class _Builder:
             alike = bool(before.unpriced_s) == bool(amounts.unpriced_s)
             more = row["cost"] - was if was is not None and alike else None
             row |= {"previous_cost": was, "cost_change": ratio(more, was), "cost_difference": more}
-            rows.append(row)
+            rows.append(row | {"adjustment_cost": posted.get(key, Sums()).cost})
         # The order of equal rows must not hang on how their sums were rounded.
         return sorted(rows, key=lambda r: (-round(r["cost"] or 0, 8), UNASSIGNED in r.values()))
 
@@ -197,9 +254,10 @@ class _Builder:
         last = max(self._since, min(self._until, source.snap(None)))
         for date, *edges in calendar(self._since, last, request.zone, unit):
             since, until = map(source.snap, edges)
-            entries = self._charged(source.entries(since, until), self._entries)
+            entries = self._charged.entries(since, until)
+            adjusted = self._charged.adjustments(since, until)
             dates = {"day": date, "month": date[:7]}
-            for row in self._rows(entries, None, self._labels, since, until):
+            for row in self._rows(entries, None, adjusted, self._labels, since, until):
                 rows.append({name: dates.get(name) or row[name] for name in request.by} | row)
         return rows
 
@@ -228,17 +286,26 @@ class _Builder:
         if not self._extent or currency != tables.terms.currency:
             return None
 
+        def snapped(since: float, until: float) -> tuple[int, int]:
+            return source.snap(since), source.snap(None if until >= source.now else until)
+
         def spend(since: float, until: float, by: Key) -> dict[Key, Sums]:
-            end = source.snap(None) if until >= source.now else until
-            entries = source.entries(since, end, spend_only=True)
-            return group(chargeback.spread(entries, entries, by) if spread else entries, by)
+            span = snapped(since, until)
+            return group(
+                Charged(source, self._request, span, by).entries(*span, spend_only=True), by
+            )
+
+        def adjusted(since: float, until: float, by: Key) -> dict[Key, Sums]:
+            span = snapped(since, until)
+            posted = Charged(source, self._request, span, by).adjustments(*span)
+            return group((entry for each in posted for entry in each.entries), by)
 
         def asked(scope: dict[str, str]) -> bool:
             return where.keys() <= scope.keys() <= known and passes(Account().having(scope.items()))
 
-        known, passes, spread = {*source.dimensions()}, selector(where), self._request.spread
+        known, passes = {*source.dimensions()}, selector(where)
         as_of = min(self._until, source.now)
-        result = forecast(spend, tables, self._request.zone, self._extent, as_of)
+        result = forecast(spend, tables, self._request.zone, self._extent, as_of, adjusted)
         result.teams = [row for row in result.teams if asked(row.where)]
         result.labels = [row for row in result.labels if asked(row.where)]
         return result if any(row.spent for row in result.rows) else None

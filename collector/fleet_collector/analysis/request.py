@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import pairwise
 
 from fleet_core.errors import InputError
-from fleet_core.labels import BUILT_IN, CALENDAR, spell_key
+from fleet_core.labels import BUILT_IN, CALENDAR, POOLED, spell_key
 from fleet_core.text import UNASSIGNED
 from fleet_core.units import parse_range, parse_zone
 
@@ -23,6 +23,7 @@ class Request:
     by: tuple[str, ...] = ("team",)
     where: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     spread: bool = False  # charge unassigned cost to the teams
+    pools: tuple[str, ...] = ()  # but only to those with the same values of these dimensions
 
     @classmethod
     def parse(
@@ -35,23 +36,33 @@ class Request:
         by: Iterable[str] = (),
         where: Mapping[str, Iterable[str] | None] | None = None,
         spread: bool = False,
+        pools: Iterable[str] = (),
     ) -> "Request":
         """Return the request that some options or query parameters spell."""
         zone = parse_zone(tz)
         start, last = parse_range(since, until, now=now, zone=zone)
         end = None if until in (None, "now") else last
-        names = [spell_key(name) for each in by for name in each.split(",") if name.strip()]
+        names, pooling = _keys(by), _keys(pools)
+        if unfit := [name for name in pooling if name not in POOLED]:
+            raise InputError(f"--pool: {unfit[0]!r} is none of {', '.join(POOLED)}")
+        if pooling and not spread:
+            raise InputError("--pool says how to spread, so it needs --spread-unassigned")
         kept = {spell_key(name): tuple(values) for name, values in (where or {}).items() if values}
         for name, values in kept.items():
             if name in CALENDAR:
                 raise InputError(f"--where: choose a {name} with --since and --until")
             kept[name] = values + (("",) if UNASSIGNED in map(str.casefold, values) else ())
-        return cls(start, end, zone, tuple(dict.fromkeys(names)) or cls.by, kept, spread)
+        return cls(start, end, zone, names or cls.by, kept, spread, pooling)
 
     @property
     def own_labels(self) -> list[str]:
         """The dimensions that it names which are not built in."""
         return [name for name in (*self.where, *self.by) if name not in (*BUILT_IN, *CALENDAR)]
+
+
+def _keys(options: Iterable[str]) -> tuple[str, ...]:
+    names = (spell_key(name) for each in options for name in each.split(",") if name.strip())
+    return tuple(dict.fromkeys(names))
 
 
 def midnight(day: date, zone: tzinfo) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleet_collector.analysis import chargeback
+from fleet_collector.analysis.chargeback import Charged
 from fleet_collector.analysis.figures import Sums
 from fleet_collector.analysis.request import Request, calendar
 from fleet_collector.analysis.sources import ReportSource
@@ -49,11 +49,9 @@ def sums_between(
     key: KeyOf = key_of,
 ) -> Iterator[tuple[int, int, dict[Key, Sums]]]:
     """Yield the sums from each edge to the next, filtered and charged as the report's are."""
-    weights = source.entries(edges[0], edges[-1], spend_only=True) if request.spread else []
+    charged = Charged(source, request, (edges[0], edges[-1]), (*request.where, *request.by), by)
     for since, until in pairwise(edges):
-        entries = source.entries(since, until, spend_only=spend_only)
-        if weights:
-            entries = chargeback.spread(entries, weights, (*request.where, *request.by), by)
+        entries = charged.entries(since, until, spend_only=spend_only)
         yield since, until, group(entries, by, request.where, key)
 
 

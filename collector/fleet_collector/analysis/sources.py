@@ -1,10 +1,22 @@
 """Where a report's sums come from: this collector's ledger, or the InfluxDB that several share."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fleet_collector.analysis.figures import Sums, sums_of
-from fleet_collector.ledger import coverage, labels, periods, queries, repricing
+from fleet_collector.ledger import (
+    adjustments,
+    closed,
+    closings,
+    coverage,
+    labels,
+    periods,
+    queries,
+    repricing,
+)
+from fleet_collector.ledger.adjustments import Books, Cause
+from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
@@ -12,7 +24,7 @@ from fleet_core.units import format_time
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.unit_costs import breakdown
-from fleet_cost.usage import AMOUNT_FIELDS, Account
+from fleet_cost.usage import AMOUNT_FIELDS, Account, merge
 
 Entry = tuple[Account, Sums]
 
@@ -20,8 +32,16 @@ Entry = tuple[Account, Sums]
 SPEND_FIELDS = ("busy_cost", "idle_cost", "unobserved_cost", "unpriced_s")
 
 
+class Adjusted(NamedTuple):
+    """What one cause changed in a closed month. The sums are signed."""
+
+    closing: Closing | None  # InfluxDB does not know it
+    cause: Cause
+    entries: list[Entry]
+
+
 class ReportSource(Protocol):
-    """Sums by account over ranges of time."""
+    """Sums by account over ranges of time. Those of a closed month are as it was closed."""
 
     now: float
 
@@ -36,6 +56,12 @@ class ReportSource(Protocol):
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return each account's sums."""
+
+    def closings(self) -> list[Closing]:
+        """Return the closed months, in order."""
+
+    def adjustments(self, since: float, until: float) -> list[Adjusted]:
+        """Return the changes to closed months that were posted in a range."""
 
     def latencies(
         self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
@@ -93,9 +119,26 @@ class LedgerSource:
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return each account's sums."""
         fields = SPEND_FIELDS if spend_only else AMOUNT_FIELDS
-        found = queries.by_account(
+        found = closed.by_account(
             self._ledger, since, until, fields=fields, silence=self._tariffs, pooled=self._pooled
         )
+        return self._summed(found)
+
+    def closings(self) -> list[Closing]:
+        """Return the closed months, in order."""
+        return closings.in_force(self._ledger)
+
+    def adjustments(self, since: float, until: float) -> list[Adjusted]:
+        """Return the changes to closed months that were posted in a range."""
+        found: dict[tuple[Closing, Cause], list[Books]] = defaultdict(list)
+        for each in closed.posted(self._ledger, since, until):
+            found[each.closing, each.cause].append(each.books)
+        return [
+            Adjusted(*key, self._summed(merge(row for part in parts for row in part.items())))
+            for key, parts in found.items()
+        ]
+
+    def _summed(self, found: Books) -> list[Entry]:
         return [
             (account, sums_of(account, breakdown(account, amounts), amounts, self._tables))
             for account, amounts in found.items()
@@ -109,15 +152,18 @@ class LedgerSource:
 
     def currency(self, since: int, until: int) -> str:
         """Return the currency that the range was priced in, refusing a mixture."""
-        used = repricing.currencies(self._ledger, since, until)
-        if not used or self._tables.terms.capacity:
-            used.add(self._tables.terms.currency)
+        own = self._tables.terms.currency
+        used = adjustments.currencies(self._ledger, since, until)
+        for low, high, closing in closings.cut(self.closings(), since, until):
+            used |= {closing.currency} if closing else repricing.currencies(self._ledger, low, high)
+            if self._tables.terms.capacity and not closing:
+                used.add(own)
         if len(used) > 1:
             raise InputError(
                 f"this range is priced in {' and '.join(sorted(used))}; "
                 f"run fleetctl reprice --since {format_time(since)}"
             )
-        return used.pop()
+        return used.pop() if used else own
 
     def may_be_simulated(self, since: int) -> bool:
         """Tell whether a time is before the upgrade of a ledger that held simulated samples."""

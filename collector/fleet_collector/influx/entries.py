@@ -11,7 +11,7 @@ from fleet_collector.influx.label_tags import LabelTags
 from fleet_collector.ledger import outbox, periods, queries
 from fleet_collector.ledger.latency import recorded_periods
 from fleet_collector.ledger.outbox import Queue
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import InfluxSettings
 from fleet_core.labels import Labels
@@ -22,7 +22,7 @@ from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
 
 TAGS = ("site", "team", "workload", "model", "accelerator")
 FIELDS = ("cost", *AMOUNT_FIELDS[:-1], *Breakdown._fields)
-MEASUREMENTS = {PERIOD: "cost", HOUR: "cost_hourly"}
+MEASUREMENTS = {PERIOD: "cost", HOUR: "cost_hourly", ADJUSTED: "cost_adjustment"}
 # An hour or a period is closed once its last samples have had this long to come.
 GRACE_SECONDS = 60
 ROWS_AT_ONCE = 5000

@@ -58,7 +58,7 @@ def reversing_entries(
     for seconds, measurement in MEASUREMENTS.items():
         for number, condition in enumerate(conditions, 1):
             during = f"{condition} AND time <= now() + 25h"
-            query = select_sums(measurement, FIELDS, during, f"time({seconds}s)", "*")
+            query = select_sums(measurement, FIELDS, during, f"time({abs(seconds)}s)", "*")
             for row in server.query(f"{query} fill(none)"):
                 tags = {
                     key: value for key, value in row.items() if value and isinstance(value, str)

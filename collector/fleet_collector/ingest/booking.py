@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fleet_collector.ledger import batches, coverage, facts, jobs, peaks, periods, usage
+from fleet_collector.ledger import batches, books, coverage, facts, jobs, peaks, periods, usage
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
 from fleet_collector.ledger.facts import Labelled
 from fleet_collector.ledger.schema import AGENTS
@@ -63,6 +63,8 @@ class Booking:
 
     def flush(self) -> None:
         """Write what was gathered, and mark its periods for pricing."""
+        if self._sums:
+            books.settle_caused(self._ledger, self._latest)
         usage.add(self._ledger, self._sums)
         peaks.add(self._ledger, self._peaks)
         if self._jobs:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fleet_collector.ledger import books, facts, first_release, periods
+from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.coverage import Claim
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.schema import AGENTS, FIRST_IMPORTS, PERIOD
@@ -107,7 +108,9 @@ def use_current_terms(ledger: Ledger, number: int) -> None:
 
 def finish(ledger: Ledger, number: int) -> None:
     """Make all of a batch count at once. It may go on taking facts, which then count at once."""
-    with ledger.writing():
+    batch = get(ledger, number)
+    kind, verb = ("replace", "Replacing import") if batch.precedence > 0 else ("import", "Import")
+    with books.changing(ledger, Cause(kind, f"{verb} {_name(batch)}")):
         if (batch := get(ledger, number)).state == "undone":
             raise InputError(f"batch {number} was undone meanwhile, so nothing is booked")
         ledger.db.execute("UPDATE batches SET state = 'booked' WHERE id = ?", (number,))
@@ -122,7 +125,7 @@ def finish(ledger: Ledger, number: int) -> None:
 
 def undo(ledger: Ledger, number: int) -> None:
     """Take a batch off the books at once, then delete its facts. A stopped undo can run again."""
-    with ledger.writing():
+    with books.changing(ledger, Cause("undo", f"Undo of import {_name(get(ledger, number))}")):
         batch = get(ledger, number)
         ledger.db.execute("UPDATE batches SET state = 'undone' WHERE id = ?", (number,))
         if batch.state == "booked":
@@ -149,6 +152,11 @@ UPDATE periods SET latest = max(ifnull(live, 0), (
     SELECT min(start + periods.seconds, ifnull(max(end_ms) / 1e3, 0)) FROM facts
     JOIN batches ON id = batch WHERE period = start AND state = 'booked'))
 WHERE start >= ? AND start < ?"""
+
+
+def _name(batch: Batch) -> str:
+    source = batch.source
+    return f"{batch.id} ({source.rpartition('/')[2] if source.startswith('/') else source})"
 
 
 def _days(batch: Batch) -> tuple[int, int]:

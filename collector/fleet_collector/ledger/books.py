@@ -1,13 +1,24 @@
 """Pricing usage into the books, and passing each change on to the rollup and to InfluxDB."""
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
-from fleet_collector.ledger import jobs, latency, peaks, periods, schema, usage
+from fleet_collector.ledger import (
+    adjustments,
+    closings,
+    jobs,
+    latency,
+    peaks,
+    periods,
+    schema,
+    usage,
+)
+from fleet_collector.ledger.adjustments import Books, Cause
 from fleet_collector.ledger.periods import Period
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, HOUR
 from fleet_cost.pricing import price_period
@@ -129,7 +140,10 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     db.executemany(_ADD_POOLED, [(period.start, *row) for row in pooled])
     if fallen := lower_peaks(new, old):
         _correct_peaks(ledger, period.start, new, fallen)
-    if period.start >= ledger.get("exported_from", FOREVER):
+    if closing := closings.holding(ledger, period.start):
+        posted = adjustments.post(ledger, closing, period, old, changed)
+        export(ledger, posted, changed, adjustment=True)
+    elif period.start >= ledger.get("exported_from", FOREVER):
         _queue_for_export(ledger, period.start, pooled)
     # Capacity goes on costing until the period ends, whether or not samples come.
     accruing = bool(tariffs.terms.capacity) and ledger.clock() < period.end
@@ -137,6 +151,40 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     if emptied:
         db.execute("DELETE FROM periods WHERE start = ?", (period.start,))
         db.execute("DELETE FROM books_pooled WHERE period = ?", (period.start,))
+    if closing:
+        # Reports bill the capacity of a period that is not stored only while its month is open.
+        if emptied and store_silence(ledger, period.start, period.end):
+            for silent in periods.within(ledger, period.start, period.end):
+                settle_period(ledger, silent)
+        db.execute("DELETE FROM pending_causes WHERE period = ?", (period.start,))
+
+
+def settle_closed(ledger: Ledger) -> None:
+    """Post all that waits to change a closed month, inside a transaction."""
+    for closing in closings.in_force(ledger):
+        for period in periods.within(ledger, closing.since, closing.until, dirty=True):
+            settle_period(ledger, period)
+
+
+def settle_caused(ledger: Ledger, starts: Collection[int]) -> None:
+    """Post what a command changed in some closed periods, before late data changes them too."""
+    for (start,) in ledger.db.execute("SELECT period FROM pending_causes").fetchall():
+        for period in periods.within(ledger, start, start + 1) if start in starts else ():
+            settle_period(ledger, period)
+
+
+@contextlib.contextmanager
+def changing(ledger: Ledger, cause: Cause) -> Iterator[None]:
+    """Commit the block as one transaction, and name what it does to closed months."""
+    with ledger.writing():
+        settle_closed(ledger)
+        yield
+        for closing in closings.in_force(ledger):
+            ledger.db.execute(
+                "REPLACE INTO pending_causes SELECT start, ?, ? FROM periods "
+                "WHERE dirty AND start >= ? AND start < ?",
+                (*cause, closing.since, closing.until),
+            )
 
 
 def lower_peaks(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> set[Account]:
@@ -173,6 +221,16 @@ def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:
     return merge((account.pooled(), amounts) for account, amounts in entries)
 
 
+def export(ledger: Ledger, start: int, changed: Books, *, adjustment: bool = False) -> None:
+    """Pass a change on to InfluxDB, unless it has yet to get the period itself."""
+    if start >= ledger.get("exported_from", FOREVER):
+        rows = [(ledger.accounts.id(a), *amounts) for a, amounts in pool(changed.items()).items()]
+        if adjustment:
+            ledger.db.executemany(_ADD_UNSENT, [(ADJUSTED, start, *row) for row in rows])
+        else:
+            _queue_for_export(ledger, start, rows)
+
+
 def _queue_for_export(ledger: Ledger, start: int, rows: list[tuple[float, ...]]) -> None:
     """Note accounts' amounts that InfluxDB has yet to get, for the period and for its hour."""
     for span in ((PERIOD, start), (HOUR, periods.floor(start, HOUR))):
@@ -192,7 +250,13 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         for start in starts:
             rows = ledger.db.execute("SELECT * FROM books_pooled WHERE period = ?", (start,))
             _queue_for_export(ledger, start, [row[1:] for row in rows])
-        ledger.put("exported_from", starts[-1] if len(starts) == limit else 0)
+        ledger.put("exported_from", since := starts[-1] if len(starts) == limit else 0)
+        # It gets a closed month as that was closed.
+        for start in adjustments.kept_periods(ledger, since, before):
+            drift = adjustments.drift(ledger, start, stored(ledger, start))
+            export(ledger, start, adjustments.negated(drift))
+        for each in adjustments.stored(ledger, since, before):
+            export(ledger, each.posted, each.books, adjustment=True)
     return len(starts) < limit
 
 
@@ -206,11 +270,24 @@ def open_silent_periods(ledger: Ledger, since: int, limit: int = 2000) -> int:
     since = max(since, periods.floor(min((pool.since for pool in capacity), default=until)))
     until = min(until, since + limit * PERIOD)
     with ledger.writing():
-        starts = (
-            start
-            for low, high in periods.holes(ledger, since, until)
-            for start in range(low, high, PERIOD)
-            if any(pool.holds(start) for pool in capacity)
-        )
-        periods.touch(ledger, dict.fromkeys(starts, 0))
+        store_silence(ledger, since, until)
     return until
+
+
+def store_silence(ledger: Ledger, since: int, until: int, terms: int | None = None) -> bool:
+    """Store the missing periods of a range in which some terms, or the current ones, bill capacity.
+
+    Return whether there were any.
+    """
+    capacity = ledger.tariffs(terms).terms.capacity
+    starts = [
+        start
+        for low, high in (periods.holes(ledger, since, until) if capacity else ())
+        for start in range(low, high, PERIOD)
+        if any(pool.holds(start) for pool in capacity)
+    ]
+    periods.touch(ledger, dict.fromkeys(starts, 0))
+    if terms is not None:
+        update = "UPDATE periods SET terms = ? WHERE start = ?"
+        ledger.db.executemany(update, [(terms, start) for start in starts])
+    return bool(starts)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from fleet_collector.ledger.store import Ledger
-from fleet_core.labels import BUILT_IN, WELL_KNOWN
+from fleet_core.labels import BUILT_IN, PROVIDER, WELL_KNOWN
 from fleet_cost.usage import Series
 
 _KEYS = """
@@ -28,7 +28,7 @@ UNION SELECT max(id) FROM series_in_use GROUP BY
 def known(ledger: Ledger, listed: Iterable[str]) -> list[str]:
     """Return every dimension: built in, `listed` by the tables and settings, or ever seen."""
     seen = (key for (key,) in ledger.db.execute(_KEYS))
-    return [*BUILT_IN, *sorted({*WELL_KNOWN, *listed, *seen} - {*BUILT_IN})]
+    return [*BUILT_IN, *sorted({*WELL_KNOWN, PROVIDER, *listed, *seen} - {*BUILT_IN})]
 
 
 def last_account(ledger: Ledger) -> int:

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import msgspec
 
-from fleet_collector.ledger import periods
+from fleet_collector.ledger import closings, periods
 from fleet_collector.ledger.store import Ledger
 from fleet_core.messages import Histogram
 from fleet_core.units import DAY
@@ -64,7 +64,14 @@ class Recorder:
             self._entries.append((periods.floor(time), number, metric, bounds, counts))
 
     def flush(self) -> None:
-        """Append what was gathered to the journal."""
+        """Append what was gathered to the journal. What is late for a closed month waits apart."""
+        for month in (
+            closings.in_force(self._ledger, min(self._entries)[0]) if self._entries else ()
+        ):
+            if late := [e for e in self._entries if month.since <= e[0] < month.until]:
+                row = (month.since, msgspec.msgpack.encode(late))
+                self._ledger.db.execute("INSERT INTO late_latency VALUES (?, ?)", row)
+                self._entries = [e for e in self._entries if not month.since <= e[0] < month.until]
         if self._entries:
             entries = msgspec.msgpack.encode(self._entries)
             self._ledger.db.execute("INSERT INTO latency_journal VALUES (NULL, ?)", (entries,))

@@ -43,7 +43,7 @@ def take_unsent(ledger: Ledger, closed: int, limit: int) -> list[tuple[int, int,
 
     Those of an hour are left until `closed` is past its start.
     """
-    ready = f"seconds = {PERIOD} OR period < {closed}"
+    ready = f"seconds <= {PERIOD} OR period < {closed}"
     query = f"SELECT * FROM unsent WHERE {ready} ORDER BY 1, 2, 3 LIMIT {limit}"
     if rows := ledger.db.execute(query).fetchall():
         delete = "DELETE FROM unsent WHERE (seconds, period, account) <= (?, ?, ?)"

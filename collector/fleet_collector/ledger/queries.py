@@ -100,7 +100,7 @@ def by_account(
             settled = [(ledger.accounts[n], p) for n, p in ledger.db.execute(query, (since, until))]
             entries += [(a, Amounts(peak_memory_fraction=p)) for a, p in (*peaks.items(), *settled)]
         entries += silent_capacity(ledger, since, until, silence or ledger.tariffs())
-    return _tidied(books.pool(entries) if pooled else merge(entries))
+    return tidied(books.pool(entries) if pooled else merge(entries))
 
 
 def can_pool(dimensions: Iterable[str]) -> bool:
@@ -108,7 +108,7 @@ def can_pool(dimensions: Iterable[str]) -> bool:
     return not {"rack", "host"}.intersection(dimensions)
 
 
-def _tidied(totals: dict[KeyT, Amounts]) -> dict[KeyT, Amounts]:
+def tidied(totals: dict[KeyT, Amounts]) -> dict[KeyT, Amounts]:
     """Drop what corrections have cancelled."""
     cleaned = ((key, tidy(amounts)) for key, amounts in totals.items())
     return {key: amounts for key, amounts in cleaned if any(amounts[:-1])}
@@ -143,7 +143,7 @@ def by_period(
     table = "books_pooled" if can_pool((*by, *where)) else "books"
     for period in periods.within(ledger, since, until):
         totals = group(books.current(ledger, period, table).items(), by, where)
-        yield period, totals if table == "books" else _tidied(totals)
+        yield period, totals if table == "books" else tidied(totals)
 
 
 def latencies(

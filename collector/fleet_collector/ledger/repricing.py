@@ -1,12 +1,16 @@
 """Applying corrected terms to the past."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
-from fleet_collector.ledger import books, periods, queries
+from fleet_collector.ledger import books, closings, periods, queries
+from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.store import Ledger
+from fleet_core.errors import InputError
+from fleet_core.units import format_time
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import Account, Amounts, add, merge
@@ -31,13 +35,23 @@ def preview(
     return before, after
 
 
-def apply(ledger: Ledger, terms: Terms, since: int, until: int) -> None:
+def apply(ledger: Ledger, terms: Terms, since: int, until: int, cause: Cause | None = None) -> None:
     """Put a range under `terms`. All other time keeps its own, and the collector its own.
 
     The first commit decides it: reports price what is not yet settled, so stopping later is safe.
+    What it changes in a closed month becomes an adjustment, named for the `cause`.
     """
-    with ledger.writing():
+    with books.changing(ledger, cause or _cause(ledger, terms, since, until)):
         number = books.register(ledger, terms)
+        for closing in closings.in_force(ledger, since, until):
+            if closing.currency != terms.currency:
+                raise InputError(
+                    f"{closing.month} was closed in {closing.currency}, so it cannot be adjusted "
+                    f"in {terms.currency}; start after it, or reopen it"
+                )
+            books.store_silence(
+                ledger, max(since, closing.since), min(until, closing.until), number
+            )
         # For data that comes late, into a part of the range that has no period yet.
         earlier = json.loads(ledger.get("repriced", "[]"))
         ledger.put("repriced", json.dumps([(since, until, number), *earlier]))
@@ -48,8 +62,29 @@ def apply(ledger: Ledger, terms: Terms, since: int, until: int) -> None:
     books.settle(ledger)
 
 
+def _cause(ledger: Ledger, terms: Terms, since: int, until: int) -> Cause:
+    """Name a reprice, which is a relabelling if only the hosts and mappings have changed."""
+    day = format_time(ledger.clock())[:10]
+    closed = closings.in_force(ledger, since, until)
+    spans = [(max(since, each.since), min(until, each.until)) for each in closed]
+    same_prices = [
+        terms.agrees_with(replace(old, placements=terms.placements, mappings=terms.mappings), *span)
+        for span in spans
+        for old, _, _ in _used(ledger, *span)
+    ]
+    if same_prices and all(same_prices):
+        return Cause("relabel", f"Labels corrected on {day}")
+    return Cause("reprice", f"Prices corrected on {day}")
+
+
 def stale_since(ledger: Ledger, terms: Terms, since: int, until: int) -> int | None:
     """Return the first period of a range that `terms` would price differently than it was."""
+    used = _used(ledger, since, until)
+    return next((start for old, start, end in used if not terms.agrees_with(old, start, end)), None)
+
+
+def _used(ledger: Ledger, since: int, until: int) -> Iterator[tuple[Terms, int, int]]:
+    """Yield the terms that a range is priced under, each with the ends of its periods."""
     query = (
         "SELECT terms, min(start), max(start + seconds) FROM periods "
         "WHERE start >= ? AND start < ? GROUP BY terms ORDER BY 2"
@@ -57,9 +92,7 @@ def stale_since(ledger: Ledger, terms: Terms, since: int, until: int) -> int | N
     for number, start, end in ledger.db.execute(query, (since, until)).fetchall():
         # One at a time, without the tariffs' indexes: a range can have hundreds of them.
         stored = ledger.db.execute("SELECT json FROM terms WHERE id = ?", (number,)).fetchone()
-        if not terms.agrees_with(_decode(stored[0] if stored else b"{}"), start, end):
-            return int(start)
-    return None
+        yield _decode(stored[0] if stored else b"{}"), start, end
 
 
 def currencies(ledger: Ledger, since: int, until: int) -> set[str]:

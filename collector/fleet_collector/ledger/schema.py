@@ -6,6 +6,7 @@ FILE = "ledger.db"
 PERIOD = 900
 # Ids of batches: of all that agents report, and of all imports made under format 1, if any were.
 AGENTS, FIRST_IMPORTS = 0, 1
+ADJUSTED = -PERIOD  # stands for the length of a bucket that holds adjustments, in `unsent`
 LONG_MS = 86_400_000  # coverage that is longer has an index of its own
 
 _USAGE = """
@@ -112,6 +113,33 @@ DELETE FROM books WHERE (period, account) IN (SELECT period, account FROM moved)
 INSERT INTO books SELECT period, unused, {", ".join(_FIGURES)} FROM moved;
 DROP TABLE moved"""
 
+# Version 1 kept a site's provider only in the terms. It becomes a label of the site's accounts.
+_NAME_PROVIDERS = """
+WITH sites AS (
+    SELECT sites.key AS name, ifnull(json_extract(sites.value, '$.provider'), '') AS provider
+    FROM terms, json_each(CAST(terms.json AS TEXT), '$.sites') AS sites
+    WHERE terms.id = (SELECT value FROM meta WHERE key = 'terms'))
+UPDATE accounts SET labels = ifnull((
+    SELECT iif(provider = '', '[]', json_array(json_array('provider', provider))) FROM sites
+    WHERE name = site COLLATE NOCASE OR name = '' ORDER BY name DESC LIMIT 1), '[]')"""
+
+_CLOSED_MONTHS = f"""
+CREATE TABLE closings (
+    id INTEGER PRIMARY KEY, month TEXT, tz TEXT, since INTEGER, until INTEGER, currency TEXT,
+    terms INTEGER, sharing BLOB, doubts BLOB, cost REAL, closed_at REAL, closed_by TEXT,
+    reason TEXT, reopened_at REAL, reopened_by TEXT, reopening_reason TEXT);
+CREATE TABLE closed_days (period INTEGER, account INTEGER, {_AMOUNTS},
+    PRIMARY KEY (period, account)) WITHOUT ROWID;
+CREATE TABLE closed_rows (period INTEGER, account INTEGER, {_AMOUNTS},
+    PRIMARY KEY (period, account)) WITHOUT ROWID;
+CREATE TABLE adjustments (
+    id INTEGER PRIMARY KEY, posted INTEGER, closing INTEGER, kind TEXT, text TEXT, currency TEXT,
+    UNIQUE (posted, closing, kind, text, currency));
+CREATE TABLE adjusted_rows (adjustment INTEGER, account INTEGER, {_AMOUNTS},
+    PRIMARY KEY (adjustment, account)) WITHOUT ROWID;
+CREATE TABLE pending_causes (period INTEGER PRIMARY KEY, kind TEXT, text TEXT);
+CREATE TABLE late_latency (period INTEGER, entries BLOB)"""
+
 _VERSION_2 = f"""
 CREATE INDEX streams_by_epoch ON streams (epoch);
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
@@ -164,6 +192,9 @@ REPLACE INTO usage SELECT period, iif(inside, series, (
     {_COLUMNS} FROM upgraded_rows;
 DROP TABLE upgraded_rows;
 DROP TABLE upgraded_days;
+
+{_NAME_PROVIDERS};
+{_CLOSED_MONTHS};
 
 CREATE TABLE batch_series (
     series INTEGER, batch INTEGER, PRIMARY KEY (series, batch)) WITHOUT ROWID;

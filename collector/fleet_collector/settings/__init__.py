@@ -180,6 +180,8 @@ class CollectorSettings(settings.Settings):
     )
     mappings: ConfigPath | None = Field(None, description="Labels that follow from others.")
     budgets: ConfigPath | None = Field(None, description="Monthly budgets, by team or label.")
+    sharing: ConfigPath | None = Field(None, description="How statements share idle capacity.")
+    splits: ConfigPath | None = Field(None, description="Workloads that several payers share.")
     api_prices: ConfigPath | None = Field(None, description="Hosted-API prices to compare with.")
     catalogue: ConfigPath | None = Field(None, description="Accelerators to add or override.")
     rules: ConfigPath | None = Field(None, description="Alert rules. Default: the shipped ones.")
@@ -236,6 +238,8 @@ class CollectorSettings(settings.Settings):
             sites=self.sites,
             mappings=self.mappings,
             budgets=self.budgets,
+            sharing=self.sharing,
+            splits=self.splits,
             api_prices=self.api_prices,
             catalogue=self.catalogue,
             currency=self.currency,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fleet_collector.analysis.figures import Figures
 from fleet_collector.analysis.report import Report
-from fleet_collector.views.wording import change
+from fleet_collector.views.wording import change, signed
 from fleet_core.text import UNKNOWN, count, latency, money, percent
 
 
@@ -33,15 +33,12 @@ class ReportColumn(NamedTuple):
 def spend_columns(report: Report) -> list[ReportColumn]:
     """Return the columns of spend and use that have anything in them."""
     cash = partial(money, currency=report.currency)
-
-    def signed(amount: float | None) -> str:
-        cents = amount and round(amount, 2)
-        return "+" * ((cents or 0) > 0) + cash(cents)
-
+    cash_change = partial(signed, currency=report.currency)
     columns = [
         ReportColumn("spend", "cost", cash, 0),
+        ReportColumn("adjust-\nments", "adjustment_cost", cash_change, 0),
         ReportColumn("change", "cost_change", change, 7),
-        ReportColumn("change\nin spend", "cost_difference", signed, 2),
+        ReportColumn("change\nin spend", "cost_difference", cash_change, 2),
         ReportColumn("busy", "busy_cost", cash, 4),
         ReportColumn("idle", "idle_cost", cash, 1),
         ReportColumn("of which\nnot held", "unallocated_cost", cash, 5),

@@ -7,18 +7,20 @@ from urllib.parse import quote
 
 import msgspec
 
-from fleet_collector.analysis.figures import Figures, figures
+from fleet_collector.analysis.chargeback import Charged
+from fleet_collector.analysis.figures import Figures, Sums, figures
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, month_start
 from fleet_collector.analysis.slices import bounds, sums_between
-from fleet_collector.analysis.sources import ReportSource, simulated_share
-from fleet_collector.ledger.queries import KeyOf
+from fleet_collector.analysis.sources import Adjusted, ReportSource, simulated_share
+from fleet_collector.ledger.queries import KeyOf, group
 from fleet_collector.settings import ReportSettings
 from fleet_collector.views.spreadsheet import Cell, write_rows
-from fleet_core.labels import BUILT_IN
+from fleet_core.labels import BUILT_IN, PROVIDER
 from fleet_core.text import UNASSIGNED
 from fleet_core.units import format_time
 from fleet_cost.terms import Terms
+from fleet_cost.usage import changes_anything
 
 _COSTS = ("BilledCost", "EffectiveCost", "ContractedCost")
 # These take the place of ProviderName and PublisherName after version 1.2.
@@ -108,11 +110,19 @@ def _rows(
     by = source.dimensions()
     simulated = simulated_share(source, since, source.entries(since, until)) != 0
     constant = _constant(account, source.currency(since, until), simulated=simulated)
+    charged = Charged(source, request, (since, until), (*request.where, *request.by), by)
+    # InfluxDB may lack the provider. The books' own must not follow later changes to the table.
+    sites = Terms() if PROVIDER in by else terms
     for start, end, found in sums_between(source, request, edges, by, key=shown):
         shared = constant | _period(start, end)
         for key, sums in sorted(found.items()):
             labels = {name: label for name, label in zip(by, key, strict=True) if label}
-            yield shared | _resource(labels, terms) | _charge(labels, figures(sums, 0))
+            yield shared | _resource(labels, sites) | _charge(labels, figures(sums, 0))
+        for each in charged.adjustments(start, end):
+            for key, sums in sorted(group(each.entries, by, request.where, shown).items()):
+                labels = {name: label for name, label in zip(by, key, strict=True) if label}
+                if changes_anything(sums):
+                    yield shared | _resource(labels, sites) | _correction(each, sums)
 
 
 def _constant(account: str, currency: str, *, simulated: bool) -> dict[str, Cell]:
@@ -144,7 +154,7 @@ def _period(start: int, end: int) -> dict[str, Cell]:
 
 
 def _resource(labels: dict[str, str], terms: Terms) -> dict[str, Cell]:
-    provider = terms.site(labels.get("site", "")).provider or "Unspecified"
+    provider = labels.get(PROVIDER) or terms.site(labels.get("site", "")).provider or "Unspecified"
     path = (labels.get(name, UNASSIGNED) for name in ("site", "host", "accelerator", "workload"))
     return {
         **dict.fromkeys(_PROVIDERS, provider),
@@ -176,6 +186,21 @@ def _charge(labels: dict[str, str], row: Figures) -> dict[str, Cell]:
         "PricingCategory": _CATEGORIES.get(plan, "Other"),
         **{column: row[key] for column, key in (_FIGURES | _IDLE_PARTS).items()},
         **(_commitment(labels, row) if plan == "committed" else dict.fromkeys(_COMMITMENT)),
+    }
+
+
+def _correction(adjusted: Adjusted, sums: Sums) -> dict[str, Cell]:
+    """A correction is charged for the closed month and billed in the open one."""
+    closing, cause = adjusted.closing, adjusted.cause.text
+    period = _period(closing.since, closing.until) if closing else {}
+    return {
+        **dict.fromkeys((*_FIGURES, *_IDLE_PARTS, *_COMMITMENT, "PricingCategory")),
+        **dict.fromkeys(("ConsumedQuantity", "ConsumedUnit", "PricingQuantity", "PricingUnit")),
+        **dict.fromkeys(_COSTS, float(sums.cost)),
+        **{name: time for name, time in period.items() if name.startswith("Charge")},
+        "ListCost": float(sums.list_cost),
+        "ChargeClass": "Correction",
+        "ChargeDescription": f"Adjustment to {closing.month}: {cause}" if closing else cause,
     }
 
 

@@ -29,6 +29,9 @@ def _blocks(report: Report, limit: int) -> Iterator[str]:
     if spend := spend_table(report, limit):
         yield "\n".join(f"- **{name}:** {_text(line)}" for name, line in wording.summary(report))
         yield from _section(spend)
+    if adjusted := wording.adjustment_rows(report):
+        yield "## Adjustments to closed months"
+        yield _grid(["month", "cause"], ["amount"], adjusted)
     if units := unit_table(report, limit):
         yield from _section(units)
         yield _text(wording.unit_cost_key(report))

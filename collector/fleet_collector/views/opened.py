@@ -74,6 +74,7 @@ def report_from_ledger(
         report.findings = msgspec.to_builtins(found)
         slips = table_doubts(ledger, tables, until, request.by) if report.rows else []
         quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
+        report.notes += _later_changes(source, report)
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
     ]
@@ -87,6 +88,19 @@ def report_from_ledger(
     if more := slips[_MAX_DOUBTS:]:
         report.notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
     return report
+
+
+def _later_changes(source: ReportSource, report: Report) -> Iterator[str]:
+    """Point from each closed month to those of its adjustments that the report does not show."""
+    shown = {(row.month, row.cause) for row in report.adjustments}
+    posted = source.adjustments(0, source.snap(None)) if report.closed else []
+    changed = {
+        each.closing.month
+        for each in posted
+        if each.closing and (each.closing.month, each.cause.text) not in shown
+    }
+    for month in (each.month for each in report.closed if each.month in changed):
+        yield f"{month} was corrected after its close. Later months' reports have the adjustments."
 
 
 def _cached(source: ReportSource) -> ReportSource:

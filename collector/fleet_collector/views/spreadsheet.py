@@ -7,7 +7,7 @@ from typing import TextIO
 
 from fleet_collector.analysis.report import Report
 
-Cell = str | float | bool | None
+Cell = str | float | Decimal | bool | None
 
 # The last four are full-width forms, which spreadsheets in East Asian locales also run.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -18,6 +18,7 @@ _ADDED = (
     "cost_difference",
     "allocated_idle_cost",
     "unallocated_cost",
+    "adjustment_cost",
 )
 
 
@@ -30,7 +31,7 @@ def cell(value: Cell) -> str:
     if isinstance(value, str):
         runs = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n"))
         return f"'{value}" if runs else value
-    text = repr(value)
+    text = str(value)
     return format(Decimal(text), "f") if "e" in text else text
 
 

@@ -32,11 +32,19 @@ def change(fraction: float | None) -> str:
     return UNKNOWN if fraction is None else f"{fraction:+.0%}".replace("-0%", "+0%")
 
 
+def signed(amount: float | None, currency: str) -> str:
+    """Return '+$12.00'."""
+    cents = amount and round(amount, 2)
+    return "+" * ((cents or 0) > 0) + money(cents, currency)
+
+
 def summary(report: Report) -> list[tuple[str, str]]:
     """Return labelled lines. What is unknown is left out."""
     total, currency = report.total, report.currency
     lines = {
         "Spend": _spend(total, currency),
+        "Closed": [f"{m.month} ({m.tz}), on {m.closed_at[:10]}" for m in report.closed],
+        "Adjusted": _adjusted(report),
         "Idle": _idle(total, currency),
         "Unused": _unused(total, currency),
         "Purpose": _purpose(total, currency),
@@ -124,6 +132,26 @@ def _spend(total: Figures, currency: str) -> list[str]:
     if total["cost_change"] is not None:
         parts.append(f"{change(total['cost_change'])} on the previous period")
     return parts
+
+
+def _adjusted(report: Report) -> list[str]:
+    if not report.adjustments:
+        return []
+    cost, change = report.total["cost"] or 0, report.total["adjustment_cost"]
+    charged = money(cost + change, report.currency)
+    return [f"{signed(change, report.currency)} for closed months, which makes {charged} to charge"]
+
+
+def adjustment_rows(report: Report) -> list[list[str]]:
+    """Return each adjustment's month, cause and amount."""
+    rows = []
+    for each in report.adjustments:
+        amounts = [row["amount"] for row in each.rows]
+        moved = min(sum(x for x in amounts if x > 0), -sum(x for x in amounts if x < 0))
+        between = f"; moves {money(moved, report.currency)} between rows" if moved >= 0.005 else ""
+        amount = signed(each.amount, report.currency)
+        rows.append([each.month or UNKNOWN, each.cause + between, amount])
+    return rows
 
 
 def _idle(total: Figures, currency: str) -> list[str]:

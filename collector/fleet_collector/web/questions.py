@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from fleet_collector.analysis.report import Report
 from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.statements import Statements, build_statements
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -78,6 +79,7 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
     plan: Names = ()
     where: Names = ()  # each KEY=VALUE
     spread_unassigned: bool = False
+    pool: Names = ()
     source: SourceName = "ledger"
 
     def request(self, now: float) -> Request:
@@ -91,6 +93,7 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
             by=self.by,
             where=parse_filters([*named, *self.where]),
             spread=self.spread_unassigned,
+            pools=self.pool,
         )
 
 
@@ -122,6 +125,25 @@ class AskExport(ReportQuestion[Document], kw_only=True):
         with open_report(settings, self.request(now), self.source, now) as opened:
             warnings = export(out, opened, self.format, self.limit)
         return Document(_MEDIA_TYPES[self.format], body.getvalue(), warnings)
+
+
+class AskStatements(Question[Statements], kw_only=True):
+    """A month's charges, payer by payer."""
+
+    path = API + "statements"
+    returns = Statements
+    slow = True
+
+    month: str
+    by: str = "team"
+    only: str | None = None
+    tz: str | None = None
+
+    def answer(self, settings: CollectorSettings, now: float) -> Statements:
+        """Return the statements."""
+        with Ledger.read(settings.state_dir, lambda: now) as ledger:
+            result = build_statements(ledger, settings.tables(), self.month, self.by, self.tz)
+        return result if self.only is None else result.only(self.only)
 
 
 class Hosts(Struct):

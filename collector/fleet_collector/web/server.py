@@ -39,6 +39,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     AskPage,
     questions.AskReport,
     questions.AskExport,
+    questions.AskStatements,
     questions.AskAdvice,
     questions.AskHosts,
     questions.AskStatus,

@@ -9,6 +9,7 @@ from pathlib import Path
 from fleet_core.errors import InputError
 from fleet_core.labels import Labels
 from fleet_cost.catalogue import Catalogue, load_catalogue
+from fleet_cost.sharing import Sharing
 from fleet_cost.sheets import PLAIN, Layout
 from fleet_cost.tables.budgets import ApiPrice, read_api_prices, read_budgets
 from fleet_cost.tables.capacity import read_capacity
@@ -16,6 +17,7 @@ from fleet_cost.tables.mappings import read_mappings
 from fleet_cost.tables.places import read_hosts, read_racks, read_sites
 from fleet_cost.tables.prices import read_prices
 from fleet_cost.tables.reading import TableLoader
+from fleet_cost.tables.sharing import read_sharing
 from fleet_cost.terms import Terms
 
 __all__ = ["ApiPrice", "Tables", "load_tables"]
@@ -33,6 +35,7 @@ class Tables:
     label_budgets: dict[Labels, float] = field(default_factory=dict)
     label_keys: tuple[str, ...] = ()  # the labels and other dimensions that the tables name
     api_prices: dict[str, ApiPrice] = field(default_factory=dict)  # by casefolded model, or '*'
+    sharing: Sharing = field(default_factory=Sharing)
     warnings: tuple[str, ...] = ()  # doubts that did not stop the reading, each with its place
 
     @cached_property
@@ -62,6 +65,8 @@ def load_tables(
     sites: Path | None = None,
     mappings: Path | None = None,
     budgets: Path | None = None,
+    sharing: Path | None = None,
+    splits: Path | None = None,
     api_prices: Path | None = None,
     catalogue: Path | None = None,
     currency: str = "USD",
@@ -96,6 +101,7 @@ def load_tables(
         racks=read_racks(racks, reading),
         budgets={team: limits[scope] for scope, team in teams.items()},
         label_budgets={scope: amount for scope, amount in limits.items() if scope not in teams},
+        sharing=read_sharing(sharing, splits, reading),
         label_keys=tuple(sorted(reading.label_keys)),
         api_prices=read_api_prices(api_prices, reading),
         warnings=tuple(warnings),

@@ -9,13 +9,14 @@ from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_cost.sheets import Column, Row
 from fleet_cost.sheets.dates import add_months
 from fleet_cost.sheets.numbers import PER_HOUR
-from fleet_cost.tables.prices import PER_DEVICE, PLANS, hourly
+from fleet_cost.tables.prices import PER_DEVICE, PLANS, hourly, is_calendar
 from fleet_cost.tables.reading import FROM_ALIASES, HOST, UNTIL, TableLoader, read_dates
 from fleet_cost.terms import Capacity, Site, Terms
 
 _MONTHS = dict.fromkeys(("mo", "month", "months"), 1) | dict.fromkeys(
     ("y", "yr", "yrs", "year", "years"), 12
 )
+_YES_OR_NO = {"yes": ("true", "y", "1", "x"), "no": ("false", "n", "0")}
 _COLUMNS = (
     Column("accelerator", required=True),
     Column("count", "number", required=True, aliases=("devices", "quantity")),
@@ -25,6 +26,7 @@ _COLUMNS = (
     Column("site"),
     HOST,
     Column("team"),
+    Column("exclusive"),
     Column("plan"),
     Column("price", "money", aliases=("rate",), units=PER_HOUR),
     Column("per"),
@@ -44,6 +46,8 @@ def read_capacity(
         parts = [replace(pool, labels=labels) for pool in _pools(row, reading)]
         pools += parts
         first = parts[0]
+        if first.exclusive and not (first.team or labels):
+            raise row.fault("exclusive", "needs an owner; fill in team, or a label_KEY column")
         if (line := lines.setdefault(replace(first, source=""), row.line)) != row.line:
             row.warn(f"the same as line {line}, and both are billed")
         site = Terms(sites=sites).site(first.site)
@@ -75,6 +79,7 @@ def _pools(row: Row, reading: TableLoader) -> Iterator[Capacity]:
         hourly=0.0,
         hosting_hourly=(row.number("hosting_per_month") or 0) / HOURS_PER_MONTH,
         team=row.text("team"),
+        exclusive=row.choice("exclusive", _YES_OR_NO) == "yes",
     )
     if not pool.accelerator:
         raise row.fault("accelerator", "names no accelerator; capacity is of one kind")
@@ -82,7 +87,7 @@ def _pools(row: Row, reading: TableLoader) -> Iterator[Capacity]:
         raise row.fault("count", "must be at least 1; end capacity with until")
     per = row.choice("per", PER_DEVICE) or "device-hour"
     if price is not None:
-        yield replace(pool, hourly=hourly(row, price, per))
+        yield replace(pool, hourly=hourly(row, price, per), calendar=is_calendar(per))
     elif purchase is not None:
         paid_off = add_months(since, row.need("life", lambda name: _months(row, name)))
         rate = purchase / ((paid_off - since) / HOUR)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from fleet_core.text import money, plural, some
+from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.tariffs import Tariff, Tariffs, scope_key
 from fleet_cost.terms import Capacity, Price, Scoped
@@ -38,7 +39,8 @@ def quote(tariffs: Tariffs, catalogue: Catalogue, series: Series, devices: int, 
         reasons += [f"it outranks {some(beaten)}"] if beaten else []
     if tariff.hourly is not None:
         reasons += [
-            f"plus {row.overhead}, {_amount(row, series, terms.currency)} ({row.source})"
+            f"{'less' if row.amount < 0 else 'plus'} {row.overhead}, "
+            f"{_amount(row, series, terms.currency)} ({row.source})"
             for row in tariff.overheads
         ]
     contract = pools[0] if pools else tariff.price
@@ -57,9 +59,9 @@ def quote(tariffs: Tariffs, catalogue: Catalogue, series: Series, devices: int, 
 def rate(amount: float, currency: str) -> str:
     """Return a price to the cent, or with the further digits that it has, up to four."""
     rounded = money(amount, currency)
-    if amount >= 100 or amount < 0.1 or round(amount, 4) == round(amount, 2):
+    if not 0.1 <= abs(amount) < 100 or round(amount, 4) == round(amount, 2):
         return rounded
-    return rounded.rstrip("0123456789.") + f"{amount:.4f}".rstrip("0")
+    return rounded.rstrip("0123456789.") + f"{abs(amount):.4f}".rstrip("0")
 
 
 def scope_of(row: Scoped) -> str:
@@ -77,14 +79,26 @@ def scope_of(row: Scoped) -> str:
 
 def _amount(row: Price, series: Series, currency: str) -> str:
     if row.per == "percent":
-        return f"{row.amount:g}%"
+        return f"{abs(row.amount):g}%"
     shared = f" over {plural(series.host_devices, 'device')}" if row.per == "host-hour" else ""
-    return f"{rate(row.amount, currency)} a {row.per}{shared}"
+    return f"{price_of(abs(row.amount), row, currency)} a {unit_of(row)}{shared}"
+
+
+def unit_of(row: Price) -> str:
+    """Return what a row's price is for."""
+    return row.per.replace("hour", "calendar-month") if row.calendar else row.per
+
+
+def price_of(hourly: float, row: Scoped, currency: str) -> str:
+    """Return one of a row's hourly rates as the row states it."""
+    return rate(hourly * HOURS_PER_MONTH if row.calendar else hourly, currency)
 
 
 def _pool(pool: Capacity, tariff: Tariff, currency: str) -> str:
-    cost = f"at {rate(pool.hourly, currency)}" if pool.hourly else "that cost nothing more"
+    price = price_of(pool.hourly, pool, currency) + " a calendar month" * pool.calendar
+    cost = f"at {price}" if pool.hourly else "that cost nothing more"
     text = f"{pool.source} covers {plural(pool.count, f'{pool.plan} device')} {cost}"
+    text += " for their owner alone" * pool.exclusive
     if pool.hosting_hourly:
         text += f", plus {rate(pool.hosting_hourly, currency)} hosting"
     return text + (_electricity(tariff, currency) if pool.plan == "owned" else "")

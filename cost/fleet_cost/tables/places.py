@@ -61,14 +61,18 @@ def read_racks(path: Path | None, reading: TableLoader) -> dict[tuple[str, str],
     return register.values()
 
 
+def provider_of(name: str) -> str:
+    """Return a provider's name as the catalogue spells it."""
+    return _PROVIDERS.get(name.casefold(), name.casefold())
+
+
 def read_sites(path: Path | None, reading: TableLoader) -> dict[str, Site]:
     """Return the sites. The row `*`, under the key '', fills in what the others leave out."""
     register: Register[str, Site] = Register("the site")
     providers = reading.catalogue.providers()
     for row in reading.rows(path, _SITES):
         row.need("site", row.text)
-        provider = row.text("provider").casefold()
-        provider = _PROVIDERS.get(provider, provider)
+        provider = provider_of(row.text("provider"))
         if provider and provider not in providers:
             row.warn(f"{provider!r} is none of {', '.join(providers)}; list prices are the median")
         site = Site(

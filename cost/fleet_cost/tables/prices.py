@@ -1,5 +1,6 @@
 """prices.csv: rates and overheads."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -17,14 +18,17 @@ PLANS: dict[Plan, tuple[str, ...]] = {
     "committed": ("reserved", "commit", "commitment"),
     "owned": (),
 }
+_TIMES = ("hour", "month", "calendar-month")
 PER_DEVICE = {
     f"device-{time}": tuple(f"{thing}-{time}" for thing in ("gpu", "tpu", "chip", "accelerator"))
-    for time in ("hour", "month")
+    for time in _TIMES
 }
 _PER = {
     **PER_DEVICE,
-    "host-hour": ("node-hour", "instance-hour", "server-hour"),
-    "host-month": ("node-month", "instance-month", "server-month"),
+    **{
+        f"host-{time}": tuple(f"{thing}-{time}" for thing in ("node", "instance", "server"))
+        for time in _TIMES
+    },
     "percent": ("%",),
 }
 _COLUMNS = (
@@ -64,21 +68,25 @@ def read_prices(path: Path | None, reading: TableLoader) -> tuple[Price, ...]:
             source=row.source,
             amount=amount,
             per=per,
+            calendar=is_calendar(row.choice("per", _PER)),
             plan=row.choice("plan", PLANS) or "on-demand",
             overhead=row.text("overhead").casefold(),
         )
         scope = (price.accelerator, price.site, price.host, price.overhead)
         if not any(scope) and row.text("accelerator") != "*":
             raise row.fault("accelerator", "is empty; name one, or write * to price every kind")
-        if register.add(row, scope, (amount, per, price.plan), dates):
+        if register.add(row, scope, (amount, per, price.calendar, price.plan), dates):
             prices.append(price)
     register.check_dates(reading)
     return tuple(prices)
 
 
 def _rate(row: Row) -> tuple[float, Per]:
-    amount = row.need("price", row.number)
+    amount = row.need("price", lambda name: row.number(name, low=-math.inf))
     per = row.choice("per", _PER)
+    if amount < 0 and not row.text("overhead"):
+        fix = "a discount or a credit needs a name in the overhead column"
+        raise row.fault("price", f"is out of range; it must be at least 0, and {fix}")
     if per is None:
         if chips := row.number("chips"):
             return round(amount / chips, 9), "device-hour"
@@ -89,8 +97,15 @@ def _rate(row: Row) -> tuple[float, Per]:
     if per == "percent":
         if not row.text("overhead"):
             raise row.error("only an overhead can be a percentage; name it in the overhead column")
+        if amount < -100:
+            raise row.fault("price", "is a discount of over 100 percent; correct it")
         return amount, "percent"
     return hourly(row, amount, per), "host-hour" if per.startswith("host") else "device-hour"
+
+
+def is_calendar(per: str | None) -> bool:
+    """Tell whether a unit makes every month cost the same."""
+    return bool(per and per.endswith("calendar-month"))
 
 
 def hourly(row: Row, amount: float, per: str) -> float:
