@@ -12,6 +12,8 @@ from fleet_agent.devices.sampler import DeviceSampler
 from fleet_agent.engines.discovery import Census, Discovery
 from fleet_agent.engines.engine import is_loopback
 from fleet_agent.engines.roster import Roster, RosterState
+from fleet_agent.schedulers.allocations import View
+from fleet_agent.schedulers.holds import Schedulers
 from fleet_agent.settings import AgentSettings
 from fleet_agent.threads import Lane
 from fleet_agent.timeline import Now, Timeline, boot_id
@@ -28,6 +30,7 @@ class HostState(msgspec.Struct):
     devices: dict[str, Any]
     engines: RosterState
     paused: bool = False
+    schedulers: dict[str, View] = {}
 
 
 class HostSampler:
@@ -61,12 +64,14 @@ class HostSampler:
             e.config.address[1] for e in self._roster.engines if e.config and is_loopback(e.label)
         }
         self._discovery = Discovery(Proc(settings.devices.proc_root), settings.discovery, ports)
+        self._schedulers = Schedulers(settings, saved.schedulers if saved else {})
         self._lane = Lane("discovery")
         self._census = Census()
         self._holders: dict[str, tuple[Occupant, ...]] = {}
 
     async def __aenter__(self) -> Self:
         try:
+            await self._schedulers.start()
             if self._saved and self._saved.paused:
                 await self._devices.pause()
             await self._devices.start()
@@ -81,6 +86,7 @@ class HostSampler:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._schedulers.close()
         self._roster.close()
         self._lane.close()
         await self._devices.close()
@@ -98,7 +104,11 @@ class HostSampler:
     def state(self) -> HostState:
         """Return the baselines. Encode them before the next sample changes them."""
         return HostState(
-            self._timeline, self._devices.state(), self._roster.state(), self._devices.paused
+            self._timeline,
+            self._devices.state(),
+            self._roster.state(),
+            self._devices.paused,
+            self._schedulers.views,
         )
 
     async def sample(self, epoch: str, seq: int) -> Sample:
@@ -114,13 +124,15 @@ class HostSampler:
             holders[name] = tuple(h for h in holders[name] if h.pid in self._census.holders)
         self._holders = holders
         engines = {engine: engine.workloads() for engine in self._roster.engines}
+        holds = self._schedulers.holds(reading.devices, reading.parts)
         attribution = Attribution(
-            engines, self._holders, self._census.holders, self._settings.workloads
+            engines, self._holders, self._census.holders, self._settings.workloads, holds
         )
         attribution.assign(reading.devices)
-        problems |= attribution.problems
+        problems |= attribution.problems | holds.problems
         problems |= {f"engine {e.label}": e.problem for e in engines if e.problem}
         problems |= {LIMITS + e.label: e.limits for e in engines if e.limits}
+        problems |= {LIMITS + "exemptions": holds.note} if holds.note else {}
         return Sample(
             v=VERSION,
             epoch=epoch,
@@ -136,6 +148,7 @@ class HostSampler:
             rack=self._settings.labels.rack,
             team=self._settings.labels.team,
             labels=self._settings.labels.own,
+            drained=holds.drained,
             devices=tuple(reading.devices),
             workloads=tuple(attribution.workloads),
             meters=tuple(reading.meters),

@@ -17,6 +17,7 @@ from pydantic import (
 
 from fleet_agent.devices.settings import DeviceSettings
 from fleet_agent.power.settings import PowerSettings
+from fleet_agent.schedulers.settings import KubernetesSettings, SlurmSettings
 from fleet_core.errors import InputError
 from fleet_core.labels import check_labels, spell_key
 from fleet_core.messages import MAX_LABEL_LENGTH
@@ -212,6 +213,8 @@ class AgentSettings(Settings):
     devices: DeviceSettings = Field(default_factory=DeviceSettings)
     power: PowerSettings = Field(default_factory=PowerSettings)
     discovery: DiscoverySettings = Field(default_factory=DiscoverySettings)
+    kubernetes: KubernetesSettings = Field(default_factory=KubernetesSettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     engines: Annotated[tuple[EngineSettings, ...], AfterValidator(_check_distinct)] = Field(
         (), max_length=MAX_ENGINES
     )

@@ -87,10 +87,11 @@ class Holder(Struct, omit_defaults=True, frozen=True, gc=False):
     scheduler: Label  # kubernetes or slurm
     id: Label  # the pod's UID or the Slurm job id, the same on each host of a job
     name: Label = ""  # the pod's or the job's own
-    kind: Label = ""  # of a pod's controller, such as Deployment; the workload has its name
+    kind: Label = ""  # of a pod's controller, such as Deployment
     started_ms: Millis | None = None
     slice: Label = ""  # the MIG profile, where it holds one
     exempt_until_ms: Millis | None = None  # from alerts on held and idle devices
+    controller: Label = ""  # its name, which the workload has too unless it was given another
 
 
 class Workload(Struct, omit_defaults=True, gc=False):

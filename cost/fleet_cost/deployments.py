@@ -35,9 +35,13 @@ def deployments(
     An unnamed deployment is its host's.
     """
     namesakes: dict[tuple[str, str, str], dict[Tenant, list[Row]]] = defaultdict(dict)
+    rows = list(rows)
+    fronts = {series for series, _ in rows if series.role == "frontend"}
+    fronted = _fronted(fronts, rows) if fronts else {}
     for row in rows:
         series = row[0]
-        key = (series.site.casefold(), series.workload, "" if series.workload else series.host)
+        name = fronted.get(series, series.workload) if fronted else series.workload
+        key = (series.site.casefold(), name, "" if name else series.host)
         namesakes[key].setdefault(tenant_of(account_of(series)), []).append(row)
     for (_, name, _), tenants in namesakes.items():
         for parts in _with_endpoints(tenants) if name else tenants.values():
@@ -47,6 +51,30 @@ def deployments(
                 by_model[row[0].model].append(row)
             for same in by_model.values():
                 yield same if whole else _move_counts(_count_one_layer(same))
+
+
+def _fronted(frontends: set[Series], rows: list[Row]) -> dict[Series, str]:
+    """Return the workload behind each frontend that is named for its model, as no worker is.
+
+    Pods have their controller's name, so a router and its workers share only their model.
+    """
+    serving: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if _works(row[0]) and row[0].workload:
+            serving[row[0].site.casefold(), row[0].model].append(row)
+    found: dict[Series, str] = {}
+    for front in frontends:
+        workers = serving[front.site.casefold(), front.model]
+        if front.workload == front.model not in ("", *(series.workload for series, _ in workers)):
+            namespace = dict(front.workload_labels).get("namespace")
+            ranked = [
+                (usage.output_s, series.workload)
+                for series, usage in workers
+                if (theirs := dict(series.workload_labels).get("namespace"))
+                and namespace in (None, theirs)
+            ]
+            found |= {front: max(ranked)[1]} if ranked else {}
+    return found
 
 
 def _works(series: Series) -> bool:

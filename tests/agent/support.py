@@ -1,16 +1,20 @@
 """Stand-ins for what surrounds the agent: a /proc tree, an engine's page and a collector."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 import socket
 import struct
 import time
 
+from fleet_agent.host import HostSampler
 from fleet_agent.settings import AgentSettings
 from fleet_core import topics
 from fleet_core.messages import VERSION, Ack, decode_presence, decode_sample, encode
 from fleet_core.settings import load
+from tests.support.nvml import Nvml
+from tests.support.pages import Pages
 
 
 def agent_values(folder, **values):
@@ -154,3 +158,52 @@ class Listener:
 
     def total(self, field):
         return sum(getattr(w, field) or 0 for s in self.booked.values() for w in s.workloads)
+
+
+class Host(contextlib.ExitStack):
+    """GPUs on the NVML double and a stand-in /proc. `values` are settings of every sampler."""
+
+    def __init__(self, folder, gpus=3):
+        super().__init__()
+        self.folder = folder
+        self.proc = FakeProc(folder)
+        self.nvml = self.enter_context(Nvml(folder, gpus=gpus))
+        self.values = {}
+
+    def engine(self, model, pid=None, command="vllm serve", **process):
+        site = self.enter_context(Pages({"/metrics": vllm_page(model=model)}))
+        if pid:
+            self.proc.add(pid, f"{command} --port {site.port}", port=site.port, **process)
+        return site.url
+
+    def join(self, slurm):
+        """Become the node of a Slurm, and return the environment that the agent needs."""
+        (self.proc.root / "net/unix").symlink_to("/proc/net/unix")
+        libraries = f"{self.nvml.env['LD_LIBRARY_PATH']}:{slurm.env['LD_LIBRARY_PATH']}"
+        return self.nvml.env | slurm.env | {"LD_LIBRARY_PATH": libraries}
+
+    def hold(self, gpu, *processes):
+        self.nvml.gpus[gpu].set(processes=processes)
+
+    def sampler(self, saved=None, **values):
+        devices = {"sources": ["nvidia"], "deadline": 30} | values.pop("devices", {})
+        values = {"interval": 1, "devices": devices} | self.values | values
+        return HostSampler(agent_settings(self.folder, **values), saved)
+
+    async def owners(self, **values):
+        async with self.sampler(**values) as sampler:
+            self.sample = await sampler.sample("e", 1)
+        return owners(self.sample)
+
+
+def owners(sample):
+    return [{sample.workloads[o.workload].name: o.share for o in d.owners} for d in sample.devices]
+
+
+async def sample_until(sampler, condition, timeout=60):
+    """Return the first sample that meets a condition."""
+    deadline = time.monotonic() + timeout
+    while not condition(sample := await sampler.sample("e", 1)):
+        assert time.monotonic() < deadline, sample
+        await asyncio.sleep(0.05)
+    return sample

@@ -24,3 +24,15 @@ def slurm(_slurm):
     """A Slurm with four GPUs of four shards each, and no jobs."""
     yield _slurm
     _slurm.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def agent_token(kubernetes):
+    """A file with the token of the agent's service account."""
+    kubernetes.kubectl("create", "serviceaccount", "agent")
+    resources = "--resource=pods,nodes,resourceslices.resource.k8s.io"
+    kubernetes.kubectl("create", "clusterrole", "agent", "--verb=list,watch", resources)
+    binding = ("--clusterrole=agent", "--serviceaccount=default:agent")
+    kubernetes.kubectl("create", "clusterrolebinding", "agent", *binding)
+    (file := kubernetes.folder / "agent-token").write_text(kubernetes.token("agent", "default"))
+    return file

@@ -20,6 +20,10 @@ _CACHE = Path(
 )
 _UNPACKED = _CACHE / "root"
 
+# No agent of a test or a benchmark may find a scheduler of this machine's own.
+os.environ |= {"KUBELET_DIR": os.devnull, "SLURM_CONF": f"{os.devnull}/slurm.conf"}
+os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+
 
 def missing(what):
     """Skip for want of `what`, or fail in CI."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet_agent.attribution.procfs import Proc
 from fleet_agent.settings import WorkloadRule
 from fleet_core.labels import fold_labels
-from fleet_core.messages import Workload
+from fleet_core.messages import Holder, Workload
 from fleet_core.metrics.labels import workload_of_pod
 
 _POD = re.compile(r"kubepods.*[/-]pod([0-9a-f_-]{32,36})")
@@ -33,8 +33,14 @@ class Owner:
     namespace: str = ""
     job: str = ""
     account: str = ""
-    user: str = ""  # of a Slurm job
+    user: str = ""
     unnamed: bool = False  # a pod or job whose name could not be read
+    id: str = ""  # a pod's UID or a job's number
+    # What only a scheduler knows.
+    team: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+    address: str = ""
+    holder: Holder | None = None
 
 
 def find_owner(proc: Proc, pid: int, pod_logs: Path) -> Owner | None:
@@ -45,10 +51,12 @@ def find_owner(proc: Proc, pid: int, pod_logs: Path) -> Owner | None:
     if match := _SLURM.search(cgroup):
         variables = proc.environment(pid)
         job, account = variables.get("SLURM_JOB_NAME", ""), variables.get("SLURM_JOB_ACCOUNT", "")
-        label = f"slurm:{match[1] or variables.get('SLURM_JOB_ID') or match[2]}"
-        name = _without_run(job) or "slurm"
+        number = match[1] or variables.get("SLURM_JOB_ID") or match[2]
+        name = without_run(job) or "slurm"
         user = variables.get("SLURM_JOB_USER", "")
-        return Owner(name, label, job=job, account=account, user=user, unnamed=not job)
+        return Owner(
+            name, f"slurm:{number}", job=job, account=account, user=user, unnamed=not job, id=number
+        )
     units = [part for part in cgroup.split("/") if part.endswith((".service", ".scope"))]
     unit = units[-1] if units else ""
     if match := _CONTAINER.search(cgroup):
@@ -57,11 +65,11 @@ def find_owner(proc: Proc, pid: int, pod_logs: Path) -> Owner | None:
         return Owner(f"user-{match[1]}", f"unit:{unit}", cohesive=False, unit=unit)
     if not unit:
         return None
-    name = _without_run(unit.rpartition(".")[0]) or unit
+    name = without_run(unit.rpartition(".")[0]) or unit
     return Owner(name, f"unit:{unit}", cohesive=unit != "init.scope", unit=unit)
 
 
-def _without_run(name: str) -> str:
+def without_run(name: str) -> str:
     """Drop the parts that change between runs, one by one: one pattern for all can take hours."""
     name = name.partition("@")[0][:_LONGEST_NAME]
     while match := _RUN_SUFFIX.search(name):
@@ -78,7 +86,7 @@ def _pod(uid: str, variables: Mapping[str, str], pod_logs: Path) -> Owner:
             variables.get("POD_NAME") or variables.get("HOSTNAME", ""),
         )
     label = "pod:" + "/".join(filter(None, (namespace, pod or uid)))
-    return Owner(workload_of_pod(pod), label, pod=pod, namespace=namespace, unnamed=not pod)
+    return Owner(workload_of_pod(pod), label, pod=pod, namespace=namespace, unnamed=not pod, id=uid)
 
 
 def matching_rule(
@@ -95,15 +103,23 @@ def matching_rule(
 
 
 def name_workload(workload: Workload, owner: Owner | None, rules: Iterable[WorkloadRule]) -> None:
-    """Fill in what `workload` lacks: from a rule, else from its model, else from its owner."""
+    """Fill in what `workload` lacks: from a rule, else from its model, else from its owner.
+
+    A pod that holds devices has its controller's name before its model's. The halves of a split
+    deployment have a controller each, and keep the name that joins them.
+    """
     if rule := matching_rule(rules, owner, workload.model):
         workload.name = workload.name or rule.workload
         workload.team = workload.team or rule.team
         workload.purpose = rule.purpose or workload.purpose
         workload.labels = rule.labels | workload.labels
     if owner:
-        found = {"namespace": owner.namespace, "job": _without_run(owner.job), "user": owner.user}
+        found = {"namespace": owner.namespace, "job": without_run(owner.job), "user": owner.user}
+        found |= {"account": owner.account, **dict(owner.labels)}
         workload.labels = dict(fold_labels(found)) | workload.labels
+        workload.team, workload.holder = workload.team or owner.team, owner.holder
+        if owner.holder and owner.pod and not workload.role:
+            workload.name = workload.name or owner.name
     workload.owner = owner.label if owner else ""
     workload.name = (
         workload.name or workload.model or (owner and owner.name) or workload.engine or "engine"

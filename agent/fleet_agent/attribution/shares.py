@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_agent.attribution.owners import Owner, matching_rule, name_workload
+from fleet_agent.attribution.sharing import divide_reserved
 from fleet_agent.devices.records import Occupant
 from fleet_agent.engines.discovery import Lineage
 from fleet_agent.engines.engine import Engine
+from fleet_agent.schedulers.holds import Hold, Holds
 from fleet_agent.settings import WorkloadRule
 from fleet_core import messages
 from fleet_core.messages import Device, Workload
@@ -40,17 +42,19 @@ class Attribution:
         holders: Mapping[str, Sequence[Occupant]],
         lineages: Mapping[int, Lineage],
         rules: Sequence[WorkloadRule],
+        holds: Holds | None = None,
     ) -> None:
         self.workloads: list[Workload] = []
         self.problems: dict[str, str] = {}
         self._holders = holders
-        self._lineages = lineages
+        self._holds = holds = holds or Holds()
+        self._lineages = {
+            pid: lineage._replace(owner=holds.identify(lineage.owner))
+            for pid, lineage in lineages.items()
+        }
         self._rules = rules
         self._engines = list(engines)
         self._indexes: dict[Claimant, range] = {}
-        _agree_on_spelling(engines)
-        for engine, workloads in engines.items():
-            self._enrol(engine, workloads, engine.server.owner if engine.server else None)
         self._serving = {pid: self._engines_of(lineage) for pid, lineage in lineages.items()}
         placed = {engine for found in self._serving.values() for engine in found}
         open_ended = [e for e in engines if e.config and e.config.devices is None]
@@ -59,7 +63,14 @@ class Attribution:
         self._unplaced = [
             e for e in open_ended if e not in placed and (e in workers or not workers)
         ]
+        self._owners = {engine: self._owner_of(engine) for engine in engines}
+        # An engine in a pod or a job has that one's devices, and no others by default.
+        open_ended = [e for e in open_ended if self._owners[e] not in holds.holders]
+        self._unplaced = [e for e in self._unplaced if e in open_ended]
         self._by_default = self._unplaced or [e for e in open_ended if workers == [e]]
+        _agree_on_spelling(engines)
+        for engine, workloads in engines.items():
+            self._enrol(engine, workloads, self._owners[engine])
 
     def assign(self, devices: Sequence[Device]) -> None:
         """Set each device's owners."""
@@ -76,15 +87,95 @@ class Attribution:
             device.owners = tuple(_merge(index, parts) for index, parts in sorted(shares.items()))
         self._check_lists(devices)
 
+    def _owner_of(self, engine: Engine) -> Owner | None:
+        """Return its process's owner, or else the one holder at its address or of its devices."""
+        owner = self._holds.identify(engine.server.owner if engine.server else None)
+        if (owner and owner.id) or engine.role == "frontend":
+            return owner
+        host = engine.config.address[0] if engine.config else None
+        found = {each for each in self._holds.holders if each.address == host} or {
+            hold.owner
+            for holds in self._holds.by_device.values()
+            for hold in holds
+            if self._uses(engine, hold)
+        }
+        return found.pop() if len(found) == 1 else owner
+
+    def _uses(self, engine: Engine, hold: Hold) -> bool:
+        if engine in self._listing(
+            hold.device.index, str(hold.device.index), hold.device.id, hold.part.slice
+        ):
+            return True
+        return any(engine in (self._serving.get(pid) or self._unplaced) for pid in self._pids(hold))
+
+    def _pids(self, hold: Hold) -> list[int]:
+        """Return the processes that may be on what is held."""
+        found, part = self._holders.get(hold.device.id, ()), hold.part.slice
+        return [each.pid for each in found if not part or each.slice in (part, "")]
+
     def _claims(self, device: Device) -> list[_Claim]:
+        """Give each part to its holders, and divide what is left by its processes."""
+        occupants = self._holders.get(device.id)
+        if not (holds := self._holds.by_device.get(device.id)):
+            claims = self._unheld(device, occupants)
+            unknown = self._holds.unknown
+            return (
+                [replace(c, claimants=c.claimants or [unknown]) for c in claims]
+                if unknown
+                else claims
+            )
+        parts: dict[str, list[Hold]] = defaultdict(list)
+        for hold in holds:
+            parts[hold.part.slice].append(hold)
+        claims = [claim for together in parts.values() for claim in self._held(together)]
+        left = 1 - sum(together[0].part.share for together in parts.values())
+        owners = {hold.owner for hold in holds}
+        others = [
+            each
+            for each in occupants or ()
+            if each.slice not in parts and not owners & self._behind(each.pid)
+        ]
+        if left > 1e-6 and others:
+            rest = self._by_process(others)
+            scale = max(1.0, sum(claim.share for claim in rest) / left)
+            claims += [replace(claim, share=claim.share / scale) for claim in rest]
+        return claims
+
+    def _held(self, holds: list[Hold]) -> list[_Claim]:
+        """Divide one part among those that hold it."""
+        first, pids = holds[0], self._pids(holds[0])
+        part, fractions = first.part, {hold.owner: hold.fraction for hold in holds}
+        if len(holds) == 1 and first.fraction > 1 - 1e-6:
+            return [_Claim(self._within(first.owner, pids), part.share, part.utilization)]
+        behind = [self._behind(pid) & fractions.keys() for pid in pids]
+        working = [each for each in fractions if all(behind) and any(each in b for b in behind)]
+        busy = part.utilization if part.slice else first.device.utilization
+        return [
+            _Claim(self._within(owner, pids), part.share * share, utilization)
+            for owner, (share, utilization) in divide_reserved(fractions, working, busy).items()
+        ]
+
+    def _behind(self, pid: int) -> set[Owner | None]:
+        """Return whom a process works for."""
+        own = self._lineages[pid].owner if pid in self._lineages else None
+        return {own, *(self._owners[engine] for engine in self._serving.get(pid, ()))}
+
+    def _within(self, holder: Owner, pids: Sequence[int]) -> Sequence[Claimant]:
+        """Return a holder's engines that run these processes, else all of them, else itself."""
+        engines = [e for e in self._engines if self._owners[e] == holder and e.role != "frontend"]
+        running = [e for e in engines if any(e in self._serving.get(pid, ()) for pid in pids)]
+        return running or engines or [holder]
+
+    def _unheld(self, device: Device, holders: Sequence[Occupant] | None) -> list[_Claim]:
         if listed := self._listing(device.index, str(device.index), device.id):
             return [_Claim(listed)]
-        holders = self._holders.get(device.id)
         unseen = holders is None and not self._by_default
-        if unseen and any(e.config is None and e.role != "frontend" for e in self._engines):
+        found = [e for e in self._engines if e.config is None and e.role != "frontend"]
+        if unseen and any(self._owners[e] not in self._holds.holders for e in found):
             self._report("unplaced")
-        if not holders:
-            return [_Claim(self._by_default)]
+        return self._by_process(holders) if holders else [_Claim(self._by_default)]
+
+    def _by_process(self, holders: Sequence[Occupant]) -> list[_Claim]:
         slices: dict[str, list[Occupant]] = defaultdict(list)
         for holder in holders:
             slices[holder.slice].append(holder)
@@ -113,6 +204,8 @@ class Attribution:
             return engines
         lineage = self._lineages.get(pid)
         owner = lineage.owner if lineage else None
+        if owner and owner.holder:
+            return self._within(owner, ())
         if self._unplaced and not (owner and matching_rule(self._rules, owner, "")):
             return self._unplaced
         if lineage is None or (owner and owner.unnamed):

@@ -28,11 +28,11 @@ MEANINGS: Mapping[str, tuple[str, ...]] = {
 }
 
 # Kubernetes makes its suffixes of these characters, so that they spell no word.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
+RANDOM_LETTER = "[bcdfghjklmnpqrstvwxz2456789]"
 _ROLE = "(-(master|worker|head|launcher))?"
 _POD_SUFFIX = re.compile(
-    rf"(-(?![0-9]{{8}}-){_RANDOM}{{8,10}}-{_RANDOM}{{5}}"  # of a Deployment
-    rf"|{_ROLE}(-\d+)*-{_RANDOM}{{5}}"  # of a Job, with its index or its CronJob's minute
+    rf"(-(?![0-9]{{8}}-){RANDOM_LETTER}{{8,10}}-{RANDOM_LETTER}{{5}}"  # of a Deployment
+    rf"|{_ROLE}(-\d+)*-{RANDOM_LETTER}{{5}}"  # of a Job, with its index or its CronJob's minute
     rf"|{_ROLE}(-\d+)?)$"  # of a StatefulSet
 )
 _LONGEST_POD_NAME = 253

@@ -1,7 +1,5 @@
 """Who gets each device, from the NVML double's processes and a stand-in /proc."""
 
-import contextlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,51 +8,11 @@ from fleet_agent.attribution.owners import Owner
 from fleet_agent.attribution.shares import Attribution
 from fleet_agent.devices.records import Occupant
 from fleet_agent.engines.discovery import Lineage
-from fleet_agent.host import HostSampler
 from fleet_core.messages import Device
-from tests.agent.support import FakeProc, agent_settings, vllm_page
-from tests.support.nvml import GPU_IS_LOST, Nvml
-from tests.support.pages import Pages
+from tests.agent.support import owners
+from tests.support.nvml import GPU_IS_LOST
 
 SESSION = "/user.slice/user-1000.slice/session-7.scope"
-
-
-class Host(contextlib.ExitStack):
-    def __init__(self, folder):
-        super().__init__()
-        self.folder = folder
-        self.proc = FakeProc(folder)
-        self.nvml = self.enter_context(Nvml(folder, gpus=3))
-
-    def engine(self, model, pid=None, command="vllm serve", **process):
-        site = self.enter_context(Pages({"/metrics": vllm_page(model=model)}))
-        if pid:
-            self.proc.add(pid, f"{command} --port {site.port}", port=site.port, **process)
-        return site.url
-
-    def hold(self, gpu, *processes):
-        self.nvml.gpus[gpu].set(processes=processes)
-
-    def sampler(self, **values):
-        devices = {"sources": ["nvidia"], "deadline": 30}
-        return HostSampler(agent_settings(self.folder, devices=devices, **values))
-
-    async def owners(self, **values):
-        async with self.sampler(**values) as sampler:
-            self.sample = await sampler.sample("e", 1)
-        return owners(self.sample)
-
-
-def owners(sample):
-    return [{sample.workloads[o.workload].name: o.share for o in d.owners} for d in sample.devices]
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    with Host(tmp_path) as host:
-        for name, value in host.nvml.env.items():
-            monkeypatch.setenv(name, value)
-        yield host
 
 
 async def test_two_engines_in_one_session_get_their_own_devices_and_not_a_notebooks(host):

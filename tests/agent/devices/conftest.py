@@ -1,6 +1,4 @@
 import asyncio
-import os
-import sys
 import time
 
 import msgspec
@@ -47,20 +45,6 @@ def gpus(tmp_path, monkeypatch, start):
     yield install
     for nvml in doubles:
         nvml.__exit__()
-
-
-@pytest.fixture
-def tool(tmp_path, monkeypatch):
-    """Put a Python program on PATH in place of a vendor's tool."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-
-    def install(name, source):
-        (folder / name).write_text(f"#!{sys.executable} -Su\nimport sys, time\n{source}\n")
-        (folder / name).chmod(0o755)
-
-    return install
 
 
 async def read(sampler, after=0.0):

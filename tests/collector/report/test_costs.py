@@ -252,6 +252,18 @@ def test_a_deployment_over_several_hosts_is_joined_and_counted_once(open_books):
     }
 
 
+def test_a_router_and_the_pods_behind_it_count_each_token_once(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    here, elsewhere = ({"labels": {"namespace": name}} for name in ("search", "lab"))
+    books.send(
+        Host("router").sample(900, [], [serving("llama", 1000, role="frontend", **here)]),
+        Host("a").sample(900, [gpu(owner=0)], [serving("chat-worker", 1000, **here)]),
+        Host("b").sample(900, [gpu(owner=0)], [serving("other", 5000, **elsewhere)]),
+    )
+    rows = books.report(by=["namespace"]).rows
+    assert {row["namespace"]: row["output_tokens"] for row in rows} == {"search": 1000, "lab": 5000}
+
+
 def test_a_frontends_counts_go_to_the_hardware_when_no_worker_has_any(open_books):
     books = open_books(prices=ONE_DOLLAR)
     books.send(

@@ -1,0 +1,1 @@
+"""Who holds each device, according to Kubernetes and Slurm."""
