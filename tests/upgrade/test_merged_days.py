@@ -18,6 +18,7 @@ import pytest
 from pytest import approx
 
 from fleet_collector.app.imports import Importer
+from fleet_collector.app.month_end import close_month
 from fleet_collector.ledger import repricing, upgrade
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
@@ -65,6 +66,32 @@ def assert_as_before(books):
 def stored(state, query):
     with contextlib.closing(sqlite3.connect(state / "ledger.db")) as db:
         return db.execute(query).fetchall()
+
+
+def test_a_closed_month_keeps_its_merged_days(books):
+    books.now = T0 + 40 * DAY
+    close_month(books.settings, "2026-03", tz="Asia/Kolkata", clock=lambda: books.now)
+    reprice(books, prices=price_list("H100-SXM,9,device-hour", "L4,3,device-hour"))
+    assert_as_before(books)
+    assert books.total(since="2026-04")["adjustment_cost"] > 0
+
+
+def test_the_past_gets_its_sites_providers(state, open_books):
+    ((site,),) = stored(state, "SELECT DISTINCT site FROM accounts WHERE host = 'a'")
+    sites = {site.upper(): {"provider": "aws"}, "": {"provider": "oci"}}
+    with contextlib.closing(sqlite3.connect(state / "ledger.db")) as db, db:
+        for number, text in db.execute("SELECT * FROM terms").fetchall():
+            terms = json.dumps(json.loads(text) | {"sites": sites}).encode()
+            db.execute("UPDATE terms SET json = ? WHERE id = ?", (terms, number))
+    books = open_books(now=T0 + 3 * DAY, capacity=CAPACITY(4), **TABLES)
+    rows = books.report(by=["site", "provider"]).rows
+    assert {row["provider"] for row in rows if row["site"] == site} == {"aws"}
+    assert {row["provider"] for row in rows if row["site"] != site} <= {"oci"}
+    # The labels are spelt as new accounts' are, so pricing it all again moves nothing.
+    before = stored(state, "SELECT count(*) FROM accounts")
+    books.ledger.db.execute("UPDATE periods SET dirty = 1")
+    books.settle()
+    assert stored(state, "SELECT count(*) FROM accounts") == before
 
 
 def test_the_report_is_the_same_and_stays_so_when_every_period_is_priced_again(books):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fleet_collector.analysis.request import Request
-from fleet_collector.ledger import labels, periods, repricing
+from fleet_collector.ledger import closings, labels, periods, repricing
 from fleet_collector.ledger.queries import group
 from fleet_collector.ledger.repricing import Books
 from fleet_collector.ledger.store import Ledger
@@ -69,9 +69,12 @@ def reprice(
             end = periods.snap(ledger, request.until) if request.until else periods.present(ledger)
             books = repricing.preview(ledger, terms, start, end, partial(progress, "pricing"))
             earlier = repricing.currencies(ledger, start, end) - {terms.currency}
+            notices = closings.notices(ledger, start, end)
         if not dry_run:
             progress("writing", 0)
             repricing.apply(ledger, terms, start, end)
+    for notice in notices:
+        print(f"warning: {notice}", file=sys.stderr)
     result = {
         "since": format_time(start, request.zone),
         "until": format_time(end, request.zone),

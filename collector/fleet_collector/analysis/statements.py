@@ -293,12 +293,12 @@ def _merged(lines: Iterable[tuple[_Payer, StatementLine]]) -> dict[_Payer, list[
         hours = math.fsum(each.device_hours or 0 for each in same)
         if abs(amount) > _SPECK or hours > _SPECK:
             found[payer].append(replace(line, amount=amount, device_hours=hours or None))
-    return {
-        payer: sorted(
-            found[payer], key=lambda x: (x.section, x.adjusts, -round(x.amount, 6), str(x))
-        )
-        for payer in sorted(found, key=_name)
-    }
+    return {payer: sorted(found[payer], key=_order) for payer in sorted(found, key=_name)}
+
+
+def _order(line: StatementLine) -> tuple[object, ...]:
+    cause = line.adjusts, line.cause, bool(line.pool)
+    return line.section, *cause, -round(line.amount, 6), str(line)
 
 
 def _in_cents(

@@ -12,7 +12,7 @@ from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import Progress, open_telemetry, quiet
-from fleet_collector.ledger import batches, books, coverage, periods, queries, repricing
+from fleet_collector.ledger import batches, books, closings, coverage, periods, queries, repricing
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay.review import review
@@ -118,7 +118,7 @@ class Importer:
         self.progress("pricing", 0)
         books.settle(ledger)
         after = total(queries.by_account(ledger, *whole, silence=tariffs, pooled=True).values())
-        findings, warnings = [], []
+        findings, warnings = [], closings.notices(ledger, since, until)
         self.progress("running the rules", 0)
         try:
             findings = review(settings, self.tables, ledger, since, until, keep=not self.dry_run)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_core.units import parse_zone
+from fleet_core.units import format_time, parse_zone
 
 
 class Closing(NamedTuple):
@@ -76,3 +76,12 @@ def posting_period(ledger: Ledger, closing: Closing) -> int:
         closing = following
     _, end = edges(ledger, closing.month, parse_zone(closing.tz), 1)
     return max(closing.until, min(periods.ceiling(ledger.clock()), end) - PERIOD)
+
+
+def notices(ledger: Ledger, since: float, until: float) -> list[str]:
+    """Tell someone who changes a range where the change to each closed month goes."""
+    return [
+        f"{each.month} is closed, so any change to it is an adjustment in "
+        + format_time(posting_period(ledger, each), parse_zone(each.tz))[:7]
+        for each in in_force(ledger, since, until)
+    ]

@@ -1,6 +1,7 @@
 """Statements as sentences, CSV and HTML."""
 
 import io
+from datetime import date
 from decimal import Decimal
 
 from fleet_collector.analysis.statements import Charge, StatementLine, Statements
@@ -84,6 +85,7 @@ def as_html(month: Statements, *, summary: bool = True) -> str:
         "statements.html",
         None,
         month=month,
+        month_name=f"{date.fromisoformat(f'{month.month}-01'):%B %Y}",
         summary=summary,
         cash=lambda amount: exact_money(amount, month.currency, month.decimals),
         state=state(month),

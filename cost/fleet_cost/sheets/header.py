@@ -41,6 +41,7 @@ class Column:
     stand_in: str = ""  # the option that makes a required column needless
     near_misses: bool = True  # whether a heading much like its name is refused as a slip
     key: Callable[[str], str] = label_key  # checks what stands for the star
+    signed: bool = False  # whether a number may be negative
 
 
 class _Meaning(NamedTuple):

@@ -63,6 +63,7 @@ def check_currency(mark: str, currency: str) -> None:
 
 def _split(cell: str) -> tuple[str, ...] | None:
     text = unicodedata.normalize("NFKC", cell.translate(_PLAIN)).strip()
+    text = re.sub(r"^-([^\d.,+-]{1,4})", r"\1-", text)  # -$5, as spreadsheets write it
     match = _PARTS.fullmatch(re.sub(" {3,}", "  ", text))  # a long run would take minutes
     return match.groups("") if match else None
 

@@ -197,7 +197,7 @@ class Sheet:
         whole: bool = False,
         high: float = _LARGEST,
     ) -> float | None:
-        """Return a number of zero or more, in its column's unit, or None if it is unknown."""
+        """Return a number, in its column's unit, or None if it is unknown."""
         text = cell.strip()
         if is_unknown(text):
             return None
@@ -209,8 +209,8 @@ class Sheet:
             header_unit=self.header.units.get(name, ""),
             currency=currency if column.kind == "money" else "",
         )
-        if not 0 <= value <= high:
-            raise InputError(f"is {'negative' if value < 0 else 'too large'}; correct it")
+        if not (-high if column.signed else 0) <= value <= high:
+            raise InputError(f"is {'too large' if abs(value) > high else 'negative'}; correct it")
         if whole and abs(value - round(value)) > 1e-9:
             raise InputError("is not a whole number; correct it")
         return round(value) if whole else value

@@ -33,7 +33,7 @@ _PER = {
 }
 _COLUMNS = (
     Column("accelerator", required=True, tool_names=("accelerator_name", "gpu_name")),
-    Column("price", "money", required=True, units={**PER_HOUR, "%": 1}),
+    Column("price", "money", required=True, units={**PER_HOUR, "%": 1}, signed=True),
     Column("per"),
     Column("chips", "number", tool_names=("accelerator_count", "gpu_count"), near_misses=False),
     FROM,
@@ -86,7 +86,7 @@ def _rate(row: Row) -> tuple[float, Per]:
     per = row.choice("per", _PER)
     if amount < 0 and not row.text("overhead"):
         fix = "a discount or a credit needs a name in the overhead column"
-        raise row.fault("price", f"is out of range; it must be at least 0, and {fix}")
+        raise row.fault("price", f"is negative; {fix}")
     if per is None:
         if chips := row.number("chips"):
             return round(amount / chips, 9), "device-hour"
