@@ -3,10 +3,14 @@
 The real `fleetctl agent run` reads 8 GPUs on the NVML double, discovers one engine with a 50 kB
 synthetic vLLM page in a stand-in /proc of 500 processes, and publishes through Mosquitto to a
 listener that acknowledges each sample. Time is compressed, as each run describes.
+
+With --scheduler, each GPU also has a holder: a pod among 100 on a real API server, with a stand-in
+kubelet, or a job of a real Slurm. Run `scripts/get-servers.sh cluster` first.
 """
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import json
 import re
@@ -19,12 +23,16 @@ from fleet_core import topics
 from fleet_core.messages import decode_sample
 from fleet_core.mqtt import Broker, MqttLink
 from tests.agent.support import FakeProc, Listener, agent_values, until, vllm_page
+from tests.cluster.nodes import POD, Node, chart_token
+from tests.support.kubernetes import Kubernetes
 from tests.support.nvml import Nvml
 from tests.support.pages import Pages
 from tests.support.processes import Process, free_port, program
 from tests.support.servers import Mosquitto, open_url
+from tests.support.slurm import Slurm
 
-MOST_MIB = 60
+MOST_PSS_MIB = {None: 50, "slurm": 50, "kubernetes": 70}
+UNSHARED_MIB = 10  # on top of that
 MOST_GROWTH_MIB = 1
 MOST_CPU_RATIO = 1.5
 
@@ -89,7 +97,27 @@ def memory_mib(pids):
     return pss / 1024, (anonymous + files.total()) / 1024
 
 
-def agent(folder, broker, nvml, interval):
+@contextlib.contextmanager
+def holders(scheduler, folder, nvml):
+    """Give each GPU to a pod or a job, and yield the environment of an agent that sees them."""
+    if scheduler == "kubernetes":
+        with Kubernetes(folder / "cluster") as cluster, Node(cluster, chart_token(cluster)) as node:
+            for number, gpu in enumerate(nvml.gpus):
+                node.run(f"chat-{number}", gpu.id)
+            for number in range(92):
+                node.create("v1", "Pod", f"other-{number}", POD | {"nodeName": node.name})
+                node.give(f"other-{number}")
+            yield nvml.env | {"FLEET_KUBERNETES": json.dumps(node.settings)}
+    elif scheduler == "slurm":
+        with Slurm(gpus=8) as slurm:
+            for _ in nvml.gpus:
+                slurm.submit("--gres=gpu:1")
+            yield slurm.agent_env(nvml, folder / "proc")
+    else:
+        yield nvml.env
+
+
+def agent(folder, broker, own_env, interval):
     """Return the agent, with its other periods in the default ratio to `interval` if allowed."""
     values = agent_values(
         folder,
@@ -103,7 +131,7 @@ def agent(folder, broker, nvml, interval):
     }
     (config := folder / "agent.toml").touch()
     command = [sys.executable, "-c", _HURRIED, "agent", "run", "--config", config]
-    return Process(command, folder / "log", env=env | nvml.env)
+    return Process(command, folder / "log", env=env | own_env)
 
 
 async def measure_cpu(daemon, nvml, tally, folder, cycles):
@@ -127,12 +155,13 @@ async def measure_cpu(daemon, nvml, tally, folder, cycles):
         return per_cycle, (cpu_seconds(theirs) - before[1]) / cycles
 
 
-async def measure(folder, cycles, cpu_cycles):
+async def measure(folder, cycles, cpu_cycles, scheduler):
     scrapes = itertools.count(1)
     with (
         Mosquitto(folder / "broker") as broker,
         Nvml(folder, gpus=8) as nvml,
         Pages({"/metrics": lambda _: engine_page(next(scrapes))}) as engine,
+        contextlib.ExitStack() as stack,
     ):
         proc, unit = FakeProc(folder), "/system.slice/vllm.service"
         proc.add(100, f"vllm serve model --port {engine.port}", cgroup=unit, port=engine.port)
@@ -141,16 +170,18 @@ async def measure(folder, cycles, cpu_cycles):
             gpu.set(processes=[(pid, 70_000)])
         for pid in range(109, 600):
             proc.add(pid, "/usr/bin/python3 /usr/bin/something --else")
+        env = stack.enter_context(holders(scheduler, folder, nvml))
 
         async with Tally(MqttLink(Broker.from_url(broker.url), "tally")) as tally:
-            with agent(folder, broker, nvml, interval=1.0) as daemon:
+            with agent(folder, broker, env, interval=1.0) as daemon:
                 cpu = await measure_cpu(daemon, nvml, tally, folder, cpu_cycles)
             await asyncio.sleep(0.5)
             tally.last, memory = None, {}
-            with agent(folder, broker, nvml, interval=0.002) as daemon:
+            with agent(folder, broker, env, interval=0.002) as daemon:
                 for tenth in range(1, 11):
                     seq = await tally.reach(cycles * tenth // 10)
                     memory[seq] = memory_mib([daemon.child.pid, *nvml.users()])
+            assert sum(bool(w.holder) for w in tally.last.workloads) == 8 * bool(scheduler)
     return cpu, memory
 
 
@@ -158,9 +189,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=10_000, help="back to back, for memory")
     parser.add_argument("--cpu-cycles", type=int, default=30, help="a second apart, for CPU")
+    parser.add_argument("--scheduler", choices=["kubernetes", "slurm"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        work = measure(Path(folder), arguments.cycles, arguments.cpu_cycles)
+        work = measure(Path(folder), arguments.cycles, arguments.cpu_cycles, arguments.scheduler)
         (ours, theirs), memory = asyncio.run(work)
 
     print("cycle   PSS MiB   with no library shared")
@@ -168,9 +200,10 @@ def main():
         print(f"{seq:>5}   {pss:7.1f}   {alone:7.1f}")
     print(f"CPU: {ours * 1000:.1f} ms a cycle; node_exporter {theirs * 1000:.1f} ms a scrape")
     pss, alone = zip(*memory.values(), strict=True)
+    most_mib = MOST_PSS_MIB[arguments.scheduler]
     results = {
-        "peak PSS, MiB": (max(pss), MOST_MIB),
-        "peak with no library shared, MiB": (max(alone), MOST_MIB),
+        "peak PSS, MiB": (max(pss), most_mib),
+        "peak with no library shared, MiB": (max(alone), most_mib + UNSHARED_MIB),
         "growth after the first tenth, MiB": (alone[-1] - alone[0], MOST_GROWTH_MIB),
         "CPU against node_exporter": (ours / theirs, MOST_CPU_RATIO),
     }

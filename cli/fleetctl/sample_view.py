@@ -61,6 +61,7 @@ def _document(origin: Origin, sample: Sample) -> dict[str, Any]:
         "site": origin.site,
         **{key: getattr(sample, key) for key in ("rack", "team", "labels", "start_ms", "end_ms")},
         "seconds": sample.elapsed,
+        "drained": sample.drained,
         "devices": devices,
         **{
             key: list(map(structs.asdict, getattr(sample, key)))

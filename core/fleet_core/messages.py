@@ -92,6 +92,7 @@ class Holder(Struct, omit_defaults=True, frozen=True, gc=False):
     slice: Label = ""  # the MIG profile, where it holds one
     exempt_until_ms: Millis | None = None  # from alerts on held and idle devices
     controller: Label = ""  # its name, which the workload has too unless it was given another
+    alias: Label = ""  # such as 1200_7, for a task of a Slurm array
 
 
 class Workload(Struct, omit_defaults=True, gc=False):

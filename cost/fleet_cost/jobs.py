@@ -34,6 +34,7 @@ class Job(NamedTuple):
     exempt_until_ms: int = 0
     alias: str = ""  # such as 1200_7, for a task of an array
     outcome: str = ""  # how Slurm's accounting says that it ended
+    controller: str = ""  # its name, where the workload was given another
 
 
 class JobUse(NamedTuple):

@@ -176,12 +176,6 @@ class Host(contextlib.ExitStack):
             self.proc.add(pid, f"{command} --port {site.port}", port=site.port, **process)
         return site.url
 
-    def join(self, slurm):
-        """Become the node of a Slurm, and return the environment that the agent needs."""
-        (self.proc.root / "net/unix").symlink_to("/proc/net/unix")
-        libraries = f"{self.nvml.env['LD_LIBRARY_PATH']}:{slurm.env['LD_LIBRARY_PATH']}"
-        return self.nvml.env | slurm.env | {"LD_LIBRARY_PATH": libraries}
-
     def hold(self, gpu, *processes):
         self.nvml.gpus[gpu].set(processes=processes)
 

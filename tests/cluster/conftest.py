@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster.nodes import Node, chart_token
 from tests.support.kubernetes import Kubernetes
 from tests.support.slurm import Slurm
 
@@ -28,11 +29,10 @@ def slurm(_slurm):
 
 @pytest.fixture(scope="session")
 def agent_token(kubernetes):
-    """A file with the token of the agent's service account."""
-    kubernetes.kubectl("create", "serviceaccount", "agent")
-    resources = "--resource=pods,nodes,resourceslices.resource.k8s.io"
-    kubernetes.kubectl("create", "clusterrole", "agent", "--verb=list,watch", resources)
-    binding = ("--clusterrole=agent", "--serviceaccount=default:agent")
-    kubernetes.kubectl("create", "clusterrolebinding", "agent", *binding)
-    (file := kubernetes.folder / "agent-token").write_text(kubernetes.token("agent", "default"))
-    return file
+    return chart_token(kubernetes)
+
+
+@pytest.fixture
+def node(kubernetes, agent_token):
+    with Node(kubernetes, agent_token) as node:
+        yield node

@@ -4,9 +4,20 @@ import json
 import uuid
 
 from tests.support.kubelet import Kubelet
+from tests.support.processes import REPO
 
 GPU = "nvidia.com/gpu"
 POD = {"containers": [{"name": "main", "image": "none", "resources": {"limits": {GPU: 1}}}]}
+
+
+def chart_token(cluster):
+    """Install the Helm chart, and return a file with the token of its agent's service account."""
+    cluster.add_namespace("agents")
+    # Its DaemonSet would otherwise put a pod on each node.
+    nowhere = "--set=agent.nodeSelector.pool=none"
+    cluster.helm("install", "fleetctl", REPO / "deploy/helm/fleetctl", "-n", "agents", nowhere)
+    (file := cluster.folder / "agent-token").write_text(cluster.token("fleetctl-agent", "agents"))
+    return file
 
 
 class Node:

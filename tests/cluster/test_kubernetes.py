@@ -8,16 +8,12 @@ import msgspec
 import pytest
 
 from fleet_agent.host import HostState
+from fleet_agent.schedulers.api_server import Watch
+from fleet_agent.schedulers.settings import KubernetesSettings
 from tests.agent.support import Host, owners, sample_until
-from tests.cluster.nodes import GPU, POD, Node
+from tests.cluster.nodes import GPU, POD
 from tests.support.kubelet import Kubelet
 from tests.support.processes import cluster_folder, wait_for
-
-
-@pytest.fixture
-def node(kubernetes, agent_token):
-    with Node(kubernetes, agent_token) as node:
-        yield node
 
 
 @pytest.fixture
@@ -158,6 +154,15 @@ async def test_an_account_without_rights_and_a_wrong_node_are_named(
     assert "HTTP 403 for pods; let the" in host.sample.problems["kubernetes pods"]
     await host.owners(kubernetes=node.settings | {"node": "elsewhere"})
     assert "set kubernetes.node" in host.sample.problems["kubernetes nodes"]
+
+
+def test_a_kind_that_the_cluster_lacks_is_no_problem(node):
+    path = "/apis/resource.k8s.io/v0/resourceslices"
+    watch = Watch(KubernetesSettings(**node.settings), path, "spec.nodeName=a", bytes)
+    watch.start()
+    wait_for(lambda: watch.problem is not None)
+    watch.stop()
+    assert (watch.problem, watch.objects) == ("", None)
 
 
 def test_the_stand_in_kubelet_speaks_the_protocol_that_the_real_one_was_built_with():

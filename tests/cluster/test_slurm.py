@@ -16,7 +16,7 @@ from tests.support.pages import Pages
 @pytest.fixture
 def host(tmp_path, monkeypatch, slurm):
     with Host(tmp_path, gpus=4) as host:
-        for name, value in host.join(slurm).items():
+        for name, value in slurm.agent_env(host.nvml, host.proc.root).items():
             monkeypatch.setenv(name, value)
         yield host
 
@@ -52,6 +52,7 @@ async def test_jobs_pay_for_gpus_and_shards_while_they_hold_them(host, slurm):
         slurm.run("sbatch", "--gres=gpu:1", "--array=1-2", "-J", "sweep", "--wrap", "sleep 600")
         sample = await sample_until(sampler, lambda s: owners(s)[:2] == [{"sweep": 1}] * 2)
     assert len({w.holder.id for w in sample.workloads}) == 3
+    assert sorted(w.holder.alias.partition("_")[2] for w in sample.workloads) == ["", "1", "2"]
     asked = requests(slurm) - before
     assert (asked["JOB_INFO"], asked["NODE_INFO"]) == (0, 2)  # of the whole cluster
 

@@ -83,6 +83,12 @@ class Slurm:
         command = [self._root / "usr/sbin" / name, *flags]
         return Process(command, self.folder / f"{name}.log", env=self.env, port=port)
 
+    def agent_env(self, nvml, proc_root):
+        """Show a stand-in /proc the steps' sockets, and return the environment of its agent."""
+        (proc_root / "net/unix").symlink_to("/proc/net/unix")
+        libraries = f"{nvml.env['LD_LIBRARY_PATH']}:{self.env['LD_LIBRARY_PATH']}"
+        return nvml.env | self.env | {"LD_LIBRARY_PATH": libraries}
+
     def run(self, name, *arguments):
         """Run one of Slurm's commands, and return its output."""
         (program,) = self._root.glob(f"usr/*bin/{name}")

@@ -17,6 +17,7 @@ from fleet_agent.schedulers.settings import KubernetesSettings
 from fleet_core.errors import InputError
 from fleet_core.settings import read_secret
 from fleet_core.tls import client_context
+from fleet_core.units import HOUR
 
 T = TypeVar("T")
 
@@ -30,6 +31,10 @@ _FIXES = {
     401: "check kubernetes.token_file",
     403: "let the agent's service account list and watch them",
 }
+
+
+class _NotServedError(Exception):
+    """The cluster is too old to have a kind of object."""
 
 
 class _Identity(Struct, rename="camel"):
@@ -80,6 +85,9 @@ class Watch(Poller, Generic[T]):
             if not self._version:
                 self._list()
             self._watch()
+        except _NotServedError:
+            self.problem = ""
+            self.stopping.wait(HOUR)
         except (OSError, InputError) as error:
             raise SchedulerError(
                 f"cannot read the API server: {error}; check api_url, token_file and ca_file"
@@ -135,6 +143,8 @@ class Watch(Poller, Generic[T]):
             with connection.getresponse() as reply:
                 if reply.status != 200:
                     self._version = ""
+                    if reply.status == 404 and self._path.startswith("/apis/"):
+                        raise _NotServedError
                     fix = _FIXES.get(reply.status, "it is asked again")
                     raise SchedulerError(f"HTTP {reply.status} for {self._kind}; {fix}")
                 channel.settimeout(silence)

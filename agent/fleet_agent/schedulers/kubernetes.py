@@ -69,8 +69,9 @@ class Kubernetes:
     def _drained(self) -> bool:
         if self._nodes is None or self._nodes.objects is None:
             return self._last.drained and self._nodes is not None
-        if not self._nodes.objects:
-            self._nodes.problem = f"the cluster has no node {self._node}; set kubernetes.node"
+        absent = f"the cluster has no node {self._node}; set kubernetes.node"
+        if self._nodes.problem in ("", absent):
+            self._nodes.problem = "" if self._nodes.objects else absent
         return any(self._nodes.objects.values())
 
     def _granted(

@@ -1,6 +1,7 @@
 """Whose a pod is, from the pod alone, so that the agent needs to read no controller."""
 
 import re
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
@@ -34,7 +35,6 @@ class _Metadata(Struct, rename="camel"):
     name: str
     namespace: str
     uid: str
-    creation_timestamp: datetime
     generate_name: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -116,7 +116,7 @@ def _controller(pod: _Metadata) -> tuple[str, str]:
         if above or re.fullmatch(f"{RANDOM_LETTER}{{8,10}}", last):
             return above[0] if above else "Deployment", stem
     # A CronJob names each Job for the minute that it was due.
-    latest = pod.creation_timestamp.timestamp() / 60 + 24 * 60
+    latest = time.time() / 60 + 24 * 60
     if kind == "Job" and last.isdecimal() and stem and _FIRST_MINUTE < int(last) < latest:
         return "CronJob", stem
     return kind, name

@@ -34,7 +34,7 @@ _POLLS_BETWEEN_REVIEWS = 5
 _HOLDING = ("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _FIELDS = (
     *("JobID", "State", "Name", "UserName", "Account", "StartTime", "OverSubscribe"),
-    *("Comment", "admin_comment"),
+    *("JobArrayID", "Comment", "admin_comment"),
     *(f"tres-per-{each}" for each in ("node", "job", "task", "socket")),
 )
 _GRES_LINES = re.compile(r"\n   JOB_GRES=.*((?:\n {5}Nodes=.*)*)")
@@ -51,6 +51,7 @@ class _QueuedJob(NamedTuple):
     account: str
     started_ms: int | None
     shares: str  # whether other jobs may use its nodes
+    alias: str
     comments: str
     tres: list[str]  # what it asked for
 
@@ -186,10 +187,10 @@ def _describe(number: str) -> _QueuedJob | None:
         if (
             cells[0].strip() == number and cells[1] in _HOLDING
         ):  # an array's number gives all its tasks
-            _, _, name, user, account, start, shares, comment, remark, *tres = cells
+            _, _, name, user, account, start, shares, alias, comment, remark, *tres = cells
             started = int(start) * 1000 if start.isdecimal() else None
             return _QueuedJob(
-                number, name, user, account, started, shares, f"{remark} {comment}", tres
+                number, name, user, account, started, shares, alias, f"{remark} {comment}", tres
             )
     return None
 
@@ -198,6 +199,7 @@ def _allocation(job: _QueuedJob, grants: tuple[Grant, ...]) -> Allocation:
     label, name = f"slurm:{job.id}", job.name[:MAX_LABEL_LENGTH]
     comment = re.search(rf"{EXEMPTION}=([^\s,;]*)", job.comments)
     exempt, note = read_exemption(comment[1] if comment else None, label)
+    alias = "" if job.alias == job.id else job.alias
     owner = Owner(
         without_run(name) or "slurm",
         label,
@@ -205,7 +207,7 @@ def _allocation(job: _QueuedJob, grants: tuple[Grant, ...]) -> Allocation:
         account=job.account,
         user=job.user,
         id=job.id,
-        holder=Holder("slurm", job.id, name, started_ms=job.started_ms, exempt_until_ms=exempt),
+        holder=Holder("slurm", job.id, name, "", job.started_ms, "", exempt, alias=alias),
     )
     return Allocation(owner, grants, note)
 

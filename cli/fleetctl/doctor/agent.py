@@ -58,6 +58,8 @@ def _judge(sample: Sample) -> list[Check]:
         for meter in sample.meters
         if meter.watts is not None
     ]
+    holders = Counter(each.scheduler for each in {w.holder for w in sample.workloads} if each)
+    checks += [Check(name, "ok", f"holders of devices: {n}") for name, n in holders.items()]
     for source, text in sample.problems.items():
         if source.startswith("engine "):
             cause, _, advice = text.partition("; ")

@@ -34,7 +34,7 @@ def idle_holders(rule: HeldIdle, ledger: Ledger, now: float) -> list[Computed[Id
         if record.state != "finished":
             job, account = record.job, record.account
             whose = (account.site, account.team, job.namespace, job.user)
-            workloads[*whose, job.scheduler, job.kind, job.workload].append(record)
+            workloads[*whose, job.scheduler, job.kind, job.workload + job.controller].append(record)
     subjects = []
     for key, records in workloads.items():
         found = [(r, idle) for r in records if (idle := _idle(ledger, r, rule.window))]

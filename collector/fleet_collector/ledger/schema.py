@@ -210,7 +210,8 @@ CREATE TABLE invoices (
 
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, scheduler TEXT, job_id TEXT, name TEXT, workload TEXT, namespace TEXT,
-    user TEXT, kind TEXT, slice TEXT, exempt_until_ms INTEGER, alias TEXT, outcome TEXT);
+    user TEXT, kind TEXT, slice TEXT, exempt_until_ms INTEGER, alias TEXT, outcome TEXT,
+    controller TEXT);
 CREATE INDEX jobs_by_id ON jobs (job_id);
 CREATE INDEX pods_by_name ON jobs (name) WHERE +scheduler = 'kubernetes';
 CREATE INDEX jobs_by_alias ON jobs (alias) WHERE alias != '';

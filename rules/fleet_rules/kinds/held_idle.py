@@ -127,7 +127,9 @@ def _named(jobs: Sequence[Job]) -> str:
     first, plural = jobs[0], "s" * (len(jobs) > 1)
     if first.scheduler == "kubernetes":
         names = text.some([job.name or job.job_id for job in jobs], 3)
-        controller = f" of {first.kind} {first.workload}" * (first.kind not in ("", "Pod"))
+        controller = f" of {first.kind} {first.controller or first.workload}" * (
+            first.kind not in ("", "Pod")
+        )
         return f"Pod{plural} {names}{controller}" + f" in {first.namespace}" * bool(first.namespace)
     noun = "Slurm job" if first.scheduler == "slurm" else "Job"
     names = text.some([job.job_id for job in jobs], 3)
@@ -144,7 +146,7 @@ def free_command(jobs: Sequence[Job], working: int) -> str | None:
         return shlex.join(["scancel", *ids]) if ids else None
     if first.scheduler != "kubernetes" or not (first.namespace and all(j.name for j in jobs)):
         return None
-    controller = f"{first.kind.lower()}/{first.workload}"
+    controller = f"{first.kind.lower()}/{first.controller or first.workload}"
     if first.kind in _SCALED and not working:
         action = ["scale", controller, "--replicas=0"]
     elif first.kind in ("Deployment", "ReplicaSet"):

@@ -66,7 +66,7 @@ def test_gres_conf_gives_the_order_of_the_gpus(conf, names):
         ("PyTorchJob/bert", {}, "PyTorchJob", "bert", "bert"),
         ("Job/train-20261225", {}, "Job", "train-20261225", "train"),
         ("Job/sweep-x2x4z", {}, "Job", "sweep-x2x4z", "sweep"),
-        ("Job/llama-3-29950000", {}, "CronJob", "llama-3", "llama-3"),
+        ("Job/llama-3-29000000", {}, "CronJob", "llama-3", "llama-3"),
         ("ReplicaSet/llama-3", {}, "ReplicaSet", "llama-3", None),
         ("Node/gpu-01", {}, "", "own-name", None),
     ],
@@ -74,6 +74,6 @@ def test_gres_conf_gives_the_order_of_the_gpus(conf, names):
 def test_a_pod_has_its_controllers_name(parent, labels, kind, name, job):
     reference = dict(zip(("kind", "name"), parent.split("/"), strict=True))
     metadata = {"name": "own-name", "namespace": "a", "uid": "u", "labels": labels}
-    metadata |= {"creationTimestamp": "2026-12-25T00:00:00Z", "ownerReferences": [reference]}
+    metadata |= {"ownerReferences": [reference]}
     owner = read_pod(json.dumps({"metadata": metadata}), {}).owner
     assert (owner.holder.kind, owner.name, dict(owner.labels).get("job")) == (kind, name, job)

@@ -91,6 +91,7 @@ class Commit:
         job = Job(
             holder.scheduler, holder.id, holder.name, workload.name, labels.get("namespace", ""),
             labels.get("user", ""), holder.kind, holder.slice, holder.exempt_until_ms or 0,
+            holder.alias, controller=holder.controller * (holder.controller != workload.name),
         )  # fmt: skip
         number = ledger.jobs.id(job)
         for fact in part.facts:
