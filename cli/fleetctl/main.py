@@ -43,6 +43,11 @@ COMMANDS = {
     "restore": "Put a backup back.",
 }
 
+_NOT_INSTALLED = (
+    "this needs {}, which an agent's installation leaves out; run it on the collector's host, "
+    "or install everything with `{} -m pip install -c constraints.txt .` in a checkout"
+)
+
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -89,6 +94,11 @@ def main() -> None:
             _run(_overview(), arguments, "fleetctl")
     except InputError as error:
         print(f"fleetctl: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("fleet"):
+            raise
+        print(f"fleetctl: {_NOT_INSTALLED.format(error.name, sys.executable)}", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -49,8 +49,10 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
     if any(status.devices.values()):
         yield "Devices", tally(status.devices, "")
     if status.version:
-        agents = ", ".join(f"{n:,} on {name}" for name, n in status.agent_versions.items())
-        yield "Versions", plain(f"collector {status.version}" + (agents and f"; agents: {agents}"))
+        agents = ", ".join(
+            f"{name} on {plural(n, 'host')}" for name, n in status.agent_versions.items()
+        )
+        yield "Versions", plain(f"collector {status.version}" + (agents and f"; agent {agents}"))
     for name, ends in status.certificates.items():
         if ends - status.now < WARNING_SECONDS:
             yield "Certificate", plain(f"That of {name} {ending(ends, status.now)}", "yellow")

@@ -1,5 +1,6 @@
 """What an operator is told by the real daemons, over mutual TLS, as things wear out."""
 
+import re
 import signal
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +9,7 @@ import pytest
 from fleet_core import __version__
 from fleet_core.tls import end_dates
 from tests.security.site import COLLECTOR, Site
-from tests.support.processes import fleetctl, fleetctl_json, free_port, wait_for
+from tests.support.processes import REPO, fleetctl, fleetctl_json, free_port, wait_for
 from tests.support.web import request
 
 RULES = """
@@ -45,7 +46,8 @@ def test_a_dead_exporter_an_ending_certificate_and_a_bad_reload_are_all_shown(tm
             f'exporters = [{{url = "http://127.0.0.1:{free_port()}", preset = "dcgm-exporter"}}]\n'
         )
         site.start_daemon("agent", "a", own + site.certified("a"))
-        wait_for(lambda: "subject=a" in collector.output(), "the alert")
+        wait_for(lambda: "subject=a" in collector.output() or not collector.running, "the alert")
+        assert collector.running, collector.output()
         shows(
             'fleetctl_hosts_unreadable{loses="devices"} 1',
             f'fleetctl_agents{{version="{__version__}"}} 1',
@@ -53,6 +55,10 @@ def test_a_dead_exporter_an_ending_certificate_and_a_bad_reload_are_all_shown(tm
             "fleetctl_last_reload_successful 1",
             "process_resident_memory_bytes",
         )
+        named = re.findall(
+            r"(?:fleetctl|process)_\w+", (REPO / "systemd/prometheus-rules.yaml").read_text()
+        )
+        assert set(named) <= set(re.findall(r"# TYPE (\w+)", request(url, "/metrics").text))
         (host,) = request(url, "/api/v1/hosts").json()["hosts"]
         assert (host["version"], host["certificate_ends"]) == (__version__, soon.timestamp())
 
@@ -72,5 +78,5 @@ def test_a_dead_exporter_an_ending_certificate_and_a_bad_reload_are_all_shown(tm
         shows("fleetctl_last_reload_successful 0")
         wait_for(lambda: "reload failed" in request(url, "/api/v1/status").text)
         said = " ".join(fleetctl("status", "-c", tmp_path / "collector.toml").stdout.split())
-        assert f"collector {__version__}; agents: 1 on {__version__}" in said
+        assert f"collector {__version__}; agent {__version__} on 1 host" in said
         assert f"That of a host ends on {soon:%Y-%m-%d}" in said

@@ -8,7 +8,6 @@ from fleet_core.errors import InputError
 from fleet_core.settings import find_config, load, read_toml
 from fleetctl.doctor.agent import check_agent
 from fleetctl.doctor.checks import Check, from_message
-from fleetctl.doctor.collector import check_collector
 
 CONFIG = "config"
 
@@ -40,6 +39,8 @@ async def examine(path: Path | None, timeout: float) -> list[Check]:
         if daemon == "agent":
             checks += await check_agent(load(AgentSettings, path), timeout)
         else:
+            from fleetctl.doctor.collector import check_collector  # an agent may lack its libraries
+
             checks += await check_collector(load(CollectorSettings, path), timeout)
     except InputError as error:
         checks = [from_message(CONFIG, "failed", str(error), "correct the file, or --config")]

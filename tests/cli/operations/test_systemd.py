@@ -54,6 +54,16 @@ def test_the_backup_timer_verifies_and_its_service_is_sandboxed(written):
     analyze("security", "--offline=true", "--threshold=35", unit("backup", written))
 
 
+def test_the_prometheus_rules_pass_promtool():
+    cases = Path(__file__).with_name("prometheus_cases.yaml")
+    for words in (
+        ("check", "rules", REPO / "systemd/prometheus-rules.yaml"),
+        ("test", "rules", cases),
+    ):
+        result = subprocess.run([program("promtool"), *words], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_the_agents_sandbox_hides_neither_devices_nor_processes():
     """https://github.com/NixOS/nixpkgs/issues/331069"""
     # ProtectClock is here because it implies a DeviceAllow list.

@@ -16,6 +16,15 @@
 {{- printf "%s-broker.%s.svc" (include "fleetctl.name" .) .Release.Namespace -}}
 {{- end }}
 
+{{/* Helm reads every number as a float, and a label of 4711 must not become 4711.0. */}}
+{{- define "fleetctl.toml" -}}
+{{- $text := toToml . -}}
+{{- range regexFindAll " = -?([0-9]+\\.0|[0-9.]+e\\+[0-9]+)\n" $text -1 -}}
+{{- $text = replace . (trimPrefix " = " . | trim | float64 | printf " = %.0f\n") $text -}}
+{{- end -}}
+{{- $text -}}
+{{- end }}
+
 {{/* The templates below take a list: the root, and "agent", "collector" or "broker". */}}
 
 {{- define "fleetctl.selector" -}}

@@ -14,7 +14,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "fleetctl.metadata" $it | nindent 2 }}
 data:
-  agent.toml: {{ toToml $config | toJson }}
+  agent.toml: {{ include "fleetctl.toml" $config | toJson }}
 ---
 apiVersion: v1
 kind: ServiceAccount

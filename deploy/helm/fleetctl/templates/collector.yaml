@@ -15,7 +15,7 @@
 {{- if not (or (dig "mqtt" "url" "" $config) (dig "prometheus" "url" "" $config)) }}
 {{- fail "the collector has no source; set collector.config.prometheus.url or collector.config.mqtt.url, or broker.enabled=true" }}
 {{- end }}
-{{- $data := merge (dict "collector.toml" (toToml $config)) $collector.files }}
+{{- $data := merge (dict "collector.toml" (include "fleetctl.toml" $config)) $collector.files }}
 {{- $scheme := dig "http" "cert_file" "" $config | empty | ternary "HTTP" "HTTPS" }}
 apiVersion: v1
 kind: ConfigMap

@@ -1,0 +1,235 @@
+"""`helm install` on a real API server, and the real daemons on what it installed."""
+
+import base64
+import getpass
+import json
+import os
+import secrets
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from tests.cluster.pods import LocalPod
+from tests.support.kubelet import Kubelet
+from tests.support.nvml import Nvml
+from tests.support.processes import REPO, free_port, wait_for
+from tests.support.servers import Mosquitto, Prometheus
+from tests.support.web import request
+
+CHART = REPO / "deploy/helm/fleetctl"
+PRICES = "accelerator,price,per\nH100-SXM,3600,device-hour\n"
+QUICK_AGENT = {
+    "interval": "1s",
+    "discovery": {"enabled": False},
+    "devices": {"sources": ["nvidia"], "max_stuck_workers": 3},
+    "labels": {"site": "ams1", "cost_centre": 4711, "order": 12345678},
+}
+
+
+class Release:
+    def __init__(self, kubernetes, folder):
+        self.kubernetes, self.folder = kubernetes, folder
+        self.namespace = f"chart-{secrets.token_hex(4)}"
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.broker_port = free_port()
+        self.changes = {
+            "0.0.0.0:9470": urlsplit(self.url).netloc,
+            f"fleetctl-broker.{self.namespace}.svc:8883": f"127.0.0.1:{self.broker_port}",
+            "listener 8883": f"user {getpass.getuser()}\nlistener {self.broker_port} 127.0.0.1",
+        }
+        kubernetes.add_namespace(self.namespace)
+
+    def helm(self, verb, **values):
+        (file := self.folder / "values.json").write_text(json.dumps(values))
+        return self.kubernetes.helm(verb, "fleetctl", CHART, "-n", self.namespace, "-f", file)
+
+    def get(self, *what):
+        return self.kubernetes.get(*what, "-n", self.namespace)
+
+    def pod(self, kind, name, changes=None, **options):
+        workload = self.get(kind, f"fleetctl-{name}")
+        changes = self.changes | (changes or {})
+        return LocalPod(self.kubernetes, workload, self.folder / name, changes, **options)
+
+    def collector(self):
+        return self.pod("statefulset", "collector", port=urlsplit(self.url).port)
+
+    def agent(self, kubelet, nvml):
+        """The pod's own account, as the kubelet would hand it over, on a node of its own."""
+        self.kubernetes.add_node(self.namespace)
+        token = self.folder / "token"
+        token.write_text(self.kubernetes.token("fleetctl-agent", self.namespace))
+        env = nvml.env | {
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": str(urlsplit(self.kubernetes.url).port),
+            "FLEET_KUBERNETES__TOKEN_FILE": str(token),
+            "FLEET_KUBERNETES__CA_FILE": str(self.kubernetes.ca_file),
+        }
+        socket = {"/var/lib/kubelet/pod-resources": str(Path(kubelet.socket).parent)}
+        return self.pod("daemonset", "agent", socket, node=self.namespace, env=env)
+
+    def ask(self, path):
+        token = base64.b64decode(self.get("secret", "fleetctl")["data"]["api-token"]).decode()
+        return request(self.url, path, Authorization=f"Bearer {token}")
+
+    def is_ready(self, collector):
+        probes = (
+            collector.container[f"{kind}Probe"] for kind in ("startup", "liveness", "readiness")
+        )
+        return all(request(self.url, each["httpGet"]["path"]).status == 200 for each in probes)
+
+    def admit(self, kind, name):
+        """Have the API server judge a pod of a workload, as its controller would."""
+        workload = self.get(kind, f"fleetctl-{name}")["spec"]
+        spec = workload["template"]["spec"]
+        for claim in workload.get("volumeClaimTemplates", ()):
+            spec["volumes"].append({"name": claim["metadata"]["name"], "emptyDir": {}})
+        metadata = {"name": name, "namespace": self.namespace}
+        self.kubernetes.create(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        )
+
+
+@pytest.fixture
+def release(kubernetes, tmp_path):
+    return Release(kubernetes, tmp_path)
+
+
+def test_the_whole_chart_charges_a_pod_and_sees_its_node_cordoned(release, kubernetes):
+    release.helm("install")
+    secret = release.get("secret", "fleetctl")["data"]
+    collector = {"files": {"prices.csv": PRICES}, "config": {"ledger": {"new_series_per_hour": 9}}}
+    release.helm("upgrade", agent={"config": QUICK_AGENT}, collector=collector)
+    assert release.get("secret", "fleetctl")["data"] == secret
+    release.admit("daemonset", "agent")
+    name, nvml = release.namespace, Nvml(release.folder / "driver")
+    spec = {"nodeName": name, "containers": [{"name": "main", "image": "none"}]}
+    metadata = {"name": "notebook", "namespace": name}
+    kubernetes.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    with (
+        Kubelet() as kubelet,
+        release.pod("deployment", "broker", port=release.broker_port),
+        release.collector() as collector,
+    ):
+        kubelet.pods[f"{name}/notebook"] = {"nvidia.com/gpu": [nvml.gpus[0].uuid.decode()]}
+        wait_for(lambda: release.is_ready(collector))
+        assert request(release.url, "/metrics").status == 401
+        agent = release.agent(kubelet, nvml)
+        assert not agent.passes("startupProbe")
+        with agent:
+            wait_for(lambda: agent.passes("startupProbe"))
+            kubernetes.kubectl("cordon", name)
+            wait_for(lambda: '"drained":true' in release.ask("/api/v1/hosts").text.replace(" ", ""))
+            (host,) = release.ask("/api/v1/hosts").json()["hosts"]
+            assert agent.stop() == 0
+        assert (host["host"], host["problems"]) == (name, {})
+        assert host["labels"] == {"cost_centre": "4711", "order": "12345678"}
+        (row,) = release.ask("/api/v1/report?by=workload").json()["rows"]
+    assert row["workload"] == "notebook"
+    assert row["cost"] == pytest.approx(3600 * row["device_hours"])
+    os.utime(agent.env["FLEETCTL_WATCHDOG_FILE"], (0, 0))
+    assert not agent.passes("livenessProbe")
+    assert {each.name for each in (release.folder / "agent/credentials").iterdir()} == {
+        "agent-mqtt-password",
+        "broker-ca.crt",
+    }
+
+
+def test_agents_and_a_collector_use_a_broker_of_your_own(release, kubernetes):
+    kubernetes.kubectl(
+        "create", "secret", "generic", "own", "-n", release.namespace, "--from-literal=password=x"
+    )
+    with Mosquitto(release.folder / "own") as broker, Kubelet() as kubelet:
+        mqtt = {
+            "url": broker.url,
+            "username": "u",
+            "password_file": "$CREDENTIALS_DIRECTORY/password",
+        }
+        agent = {
+            "config": QUICK_AGENT | {"mqtt": mqtt},
+            "credentials": "own",
+            "seeProcesses": False,
+        }
+        collector = {"config": {"mqtt": {"url": broker.url}}}
+        release.helm("install", broker={"enabled": False}, agent=agent, collector=collector)
+        assert release.get("deployments")["items"] == []
+        assert (
+            "hostPID" not in release.get("daemonset", "fleetctl-agent")["spec"]["template"]["spec"]
+        )
+        with release.collector(), release.agent(kubelet, Nvml(release.folder / "driver")):
+            wait_for(lambda: 'fleetctl_hosts{state="reporting"} 1' in release.ask("/metrics").text)
+
+
+def test_the_collector_alone_follows_prometheus_in_a_restricted_namespace(release, kubernetes):
+    enforce = "pod-security.kubernetes.io/enforce=restricted"
+    kubernetes.kubectl("label", "namespace", release.namespace, enforce)
+    with Prometheus(release.folder / "prometheus") as server:
+        config = {"prometheus": {"url": server.url}, "currency": "eur"}
+        off = {"enabled": False}
+        release.helm(
+            "install",
+            agent=off,
+            broker=off,
+            collector={"config": config, "files": {"prices.csv": PRICES}},
+        )
+        assert release.get("daemonsets,deployments")["items"] == []
+        release.admit("statefulset", "collector")
+        with release.collector() as collector:
+            wait_for(lambda: release.is_ready(collector))
+            assert release.ask("/api/v1/status").json()["prometheus"]["url"] == server.url
+    stored = release.get("configmaps", "-l", "grafana_dashboard=1")["items"]
+    assert {name: text for each in stored for name, text in each["data"].items()} == {
+        path.name: path.read_text().replace("currencyUSD", "currency:EUR ")
+        for path in REPO.glob("dashboards/json/*.json")
+    }
+
+
+def test_the_operators_objects_select_the_collector_and_carry_the_rules(release, kubernetes):
+    for kind in ("ServiceMonitor", "PrometheusRule"):  # stand-ins, which accept any fields
+        plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+        schema = {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        }
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+        spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        kubernetes.create(head | {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+    kubernetes.kubectl("wait", "--for=condition=established", "crd", "--all")
+    release.helm("install", serviceMonitor={"enabled": True})
+    monitor = release.get("servicemonitor", "fleetctl")["spec"]
+    selector = ",".join(map("=".join, monitor["selector"]["matchLabels"].items()))
+    (service,) = release.get("services", "-l", selector)["items"]
+    assert service["spec"]["ports"][0]["name"] == monitor["endpoints"][0]["port"]
+    secret = monitor["endpoints"][0]["authorization"]["credentials"]
+    assert secret["key"] in release.get("secret", secret["name"])["data"]
+    rules = (REPO / "systemd/prometheus-rules.yaml").read_text()
+    assert release.get("prometheusrule", "fleetctl")["spec"] == yaml.safe_load(rules)
+    assert release.get("configmap", "fleetctl-rules")["data"] == {"fleetctl.yaml": rules}
+
+
+def test_the_agents_account_can_only_list_and_watch(release, kubernetes):
+    release.helm("install")
+
+    def granted(account):
+        user = f"system:serviceaccount:{release.namespace}:{account}"
+        lines = kubernetes.kubectl("auth", "can-i", "--list", "--as", user).splitlines()
+        return {" ".join(line.split()) for line in lines}
+
+    assert granted("fleetctl-agent") - granted("default") == {
+        f"{kind} [] [] [list watch]" for kind in ("pods", "nodes", "resourceslices.resource.k8s.io")
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"agent": {"enabld": False}}, "enabld"),
+        ({"broker": {"enabled": False}, "collector": {"enabled": False}}, "agent.config.mqtt.url"),
+        ({"broker": {"enabled": False}, "agent": {"enabled": False}}, "config.prometheus.url"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(release, values, cause):
+    with pytest.raises(AssertionError, match=cause):
+        release.helm("install", **values)
