@@ -62,8 +62,8 @@ def test_a_calendar_month_costs_the_same_whatever_its_length(load, per, costs):
         (",-12,percent,discount", 3.52, "less discount, 12%"),
         (",-12%,percent,discount\n,2,percent,support", 3.6, "plus support, 2%"),
         (",-$0.25,device-hour,credit", 3.75, "less credit, $0.25 a device-hour"),
-        (",-744,host-calendar-month,credit", 3, "$744.00 a host-calendar-month"),
-        (",-5,device-hour,credit", 0, "less credit"),
+        (",744-,host-calendar-month,credit", 3, "$744.00 a host-calendar-month"),
+        (",($5),device-hour,credit", 0, "less credit"),
     ],
 )
 def test_discounts_and_credits_lower_a_price_as_far_as_zero(load, rows, cost, why):

@@ -3,6 +3,7 @@
 import re
 import sys
 from enum import StrEnum
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated
 
@@ -75,10 +76,9 @@ def _files(result: Statements, *, all_too: bool) -> dict[str, str]:
     """Return each file's text, under a name that is safe and that no other payer's has."""
     parts: dict[str, Statements] = {"all": result} if all_too else {}
     for each in result.statements:
-        name = stem = re.sub(r"\W+", "-", each.payer.casefold()).strip("-")[:60] or "payer"
-        while name in parts:
-            name = f"{stem}-{len(parts) + len(name)}"
-        parts[name] = result.only(each.payer)
+        stem = re.sub(r"\W+", "-", each.payer.casefold()).strip("-")[:60] or "payer"
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        parts[next(name for name in names if name not in parts)] = result.only(each.payer)
     return {
         f"{result.month}-{name}.{suffix}": text
         for name, part in parts.items()

@@ -12,9 +12,12 @@ from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.queries import group
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
+from fleet_core.labels import spell_out
 from fleet_core.text import count, money, some
 from fleet_core.units import DAY, HOUR, format_time, parse_zone
+from fleet_cost.sharing import Sharing
 from fleet_cost.tables import Tables
+from fleet_cost.usage import Account
 
 
 class Month(NamedTuple):
@@ -61,6 +64,7 @@ def doubts(ledger: Ledger, tables: Tables, month: Month) -> list[CloseDoubt]:
     return [
         *_of_hours(entries, whole, currency),
         *_of_range(ledger, tables, month),
+        *_of_sharing(tables.sharing, [account for account, _ in entries]),
         *_of_bill(ledger, month, whole.cost, currency),
     ]
 
@@ -95,6 +99,16 @@ def _of_range(ledger: Ledger, tables: Tables, month: Month) -> Iterator[CloseDou
     before = periods.within(ledger, month.since - 28 * DAY, month.since)
     if before and closings.in_force(ledger) and not closings.holding(ledger, month.since - 1):
         yield CloseDoubt("earlier_month_open", "The month before it is still open.")
+
+
+def _of_sharing(sharing: Sharing, accounts: list[Account]) -> Iterator[CloseDoubt]:
+    """A mistyped name would otherwise leave the cost to the default rule, unseen."""
+    for rule in sharing.rules:
+        if not any(map(rule.selects, accounts)):
+            scope = spell_out(pair for pair in rule.scope if pair[1])
+            yield CloseDoubt("unmatched_sharing", f"The sharing rule for {scope} matches nothing.")
+    if unseen := sorted(sharing.splits.keys() - {each.workload.casefold() for each in accounts}):
+        yield CloseDoubt("unmatched_sharing", f"The split workloads {some(unseen)} did not run.")
 
 
 def _of_bill(ledger: Ledger, month: Month, cost: float, currency: str) -> Iterator[CloseDoubt]:

@@ -63,7 +63,9 @@ def check_currency(mark: str, currency: str) -> None:
 
 def _split(cell: str) -> tuple[str, ...] | None:
     text = unicodedata.normalize("NFKC", cell.translate(_PLAIN)).strip()
-    text = re.sub(r"^-([^\d.,+-]{1,4})", r"\1-", text)  # -$5, as spreadsheets write it
+    # Accountants write a negative amount as ($5), 5- or -$5.
+    text = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", text)
+    text = re.sub(r"^-([^\d.,+-]{1,4})", r"\1-", text)
     match = _PARTS.fullmatch(re.sub(" {3,}", "  ", text))  # a long run would take minutes
     return match.groups("") if match else None
 

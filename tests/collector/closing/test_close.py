@@ -2,9 +2,12 @@
 
 import csv
 import io
+import json
+import re
 
 import pytest
 from pytest import approx
+from typer.testing import CliRunner
 
 from fleet_collector.alerting import slow
 from fleet_collector.app.imports import Importer
@@ -15,6 +18,8 @@ from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import AskExport
 from fleet_core.errors import InputError
 from fleet_rules.kinds.budget_overrun import BudgetOverrun
+from fleetctl.commands import close as close_command
+from fleetctl.commands import report
 from tests.collector.closing.months import (
     APRIL,
     APRIL_3,
@@ -27,7 +32,7 @@ from tests.collector.closing.months import (
     take,
 )
 from tests.support.books import DAY, Host, at, gpu, price_list
-from tests.support.processes import fleetctl, fleetctl_json
+from tests.support.processes import fleetctl
 
 FOUR, FIVE = (price_list(f"H100-SXM,{price},device-hour") for price in (4, 5))
 
@@ -168,10 +173,13 @@ def test_a_closed_month_keeps_its_currency(march):
 def test_doubts_are_warnings(march):
     devices = [gpu(0, None), gpu(1, name="Mystery"), gpu(2, name="NVIDIA L4")]
     agent_hour(march, "2026-03-31T23:00", devices=devices)
-    march.write_tables(prices=FIVE)
+    march.write_tables(
+        prices=FIVE, sharing="site,rule\nmas,central\n", splits="workload,team,percent\nw,x,100\n"
+    )
     tried = close(march, dry_run=True)
     assert " ".join(tried.doubts) == (
-        "unpriced list_prices unobserved partial stale_tables unreconciled"
+        "unpriced list_prices unobserved partial stale_tables "
+        "unmatched_sharing unmatched_sharing unreconciled"
     )
     assert "1 device-hours ($4.00) went unobserved." in tried.warnings
     assert close_history(march.settings) == []
@@ -228,19 +236,29 @@ def test_every_export_and_the_page_have_a_credit_in_a_month_with_nothing_else(ma
 
 def test_the_commands_work_beside_a_running_collector(march):
     config = ("--config", march.config)
+
+    def run(command, *words):
+        done = CliRunner().invoke(
+            command.app, [*words, *map(str, config)], env={"SUDO_USER": "ana"}
+        )
+        assert done.exit_code == 0, done.exception
+        return done.stdout
+
     closed = fleetctl("close", "2026-03", *config)
     assert closed.stdout == "Closed 2026-03 (UTC) at $4.00.\n"
     assert "warning: No bill was compared" in closed.stderr
     agent_hour(march, "2026-03-11T00:00")
     march.settle()
-    april = fleetctl_json("report", "--since", "2026-04", "--until", "2026-05", *config)
+    april = json.loads(run(report, "--since", "2026-04", "--format", "json"))
     assert [(a["kind"], a["amount"]) for a in april["adjustments"]] == [("late_data", approx(4))]
-    reopened = fleetctl_json("close", "2026-03", "--reopen", *config, env={"SUDO_USER": "ana"})
-    assert (reopened["reopened_by"], march.total(**MARCH)["cost"]) == ("ana", approx(8))
+    assert "Data that came after the close" in run(report, "--since", "2026-04")
+    run(close_command, "2026-03", "--reopen", "--reason", "[b]Late")
+    assert re.search(r"reopened .* ana +\[b\]Late", run(close_command))
+    assert march.total(**MARCH)["cost"] == approx(8)
 
 
 @pytest.mark.parametrize(
-    "name", ["March", "2026-3", "2026-13", "2026-03-01", "9999-12", "２０２６-03"]
+    "name", ["March", "2026-3", "2026-13", "2026-03-01", "9999-12", "2\uff1026-03"]
 )
 def test_what_is_no_month_is_refused(march, name):
     with pytest.raises(InputError, match="write it like 2026-03"):

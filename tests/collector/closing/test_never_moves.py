@@ -6,6 +6,9 @@ from collections import defaultdict
 
 import pytest
 
+from fleet_collector.analysis.report import build_report
+from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.app.backups import back_up, restore
 from fleet_collector.app.imports import Importer
 from fleet_collector.ledger import batches
@@ -69,14 +72,21 @@ def any_change(rng, step):
     return change
 
 
-def figures(books, month, zone):
+def report_of(books, since="2026-02", **options):
+    """Return a report without findings, which take most of its time."""
+    request, read = Request.parse(now=books.now, since=since, **options), books.pipeline.tables
+    source = LedgerSource(books.ledger, read, (*request.by, *request.where))
+    return build_report(source, read, request, books.settings.report)
+
+
+def frozen_figures(books, month, zone):
     """Return a month as several reports and its statements have it."""
     span = {"since": month, "until": MONTHS[month], "tz": zone}
     cut = span | {"since": f"{month}-01T02:00"}
     reports = [
-        books.report(**span, by=BY),
-        books.report(**cut, by=["workload"], where={"team": ["x"]}),
-        books.report(tz=zone, by=["month", "team"], spread=True),
+        report_of(books, **span, by=BY),
+        report_of(books, **cut, by=["workload"], where={"team": ["x"]}),
+        report_of(books, tz=zone, by=["month", "team"], spread=True),
     ]
     rows = [row for each in reports for row in each.rows if row.get("month", month) == month]
     # What spent money only in the month before has a row too, and that month may be open.
@@ -105,7 +115,7 @@ def play(seed, books, never_closed=None, after_each=lambda: None):
             month = rng.choice([month for month in MONTHS if month not in frozen][:2])
             before = books.total(since=month, until=MONTHS[month], tz=zone)["cost"]
             assert close(books, month, tz=zone).cost == pytest.approx(before)
-            frozen[month] = figures(books, month, zone)
+            frozen[month] = frozen_figures(books, month, zone)
         elif step == 11:
             month = rng.choice(sorted(frozen))
             with contextlib.suppress(InputError):  # a later closed month may hold its adjustments
@@ -119,7 +129,7 @@ def play(seed, books, never_closed=None, after_each=lambda: None):
                     each.settle()
         after_each()
         for month, (rows, charges) in frozen.items() if never_closed else ():
-            assert figures(books, month, zone) == (same(rows), charges), (step, month)
+            assert frozen_figures(books, month, zone) == (same(rows), charges), (step, month)
     return frozen
 
 
@@ -128,18 +138,18 @@ def test_closed_months_stay_and_with_their_adjustments_equal_books_never_closed(
     books, twin = (open_books(name, now=NOW, toml=LATE_IS_FINE) for name in ("closed", "open"))
 
     def agree():
-        ours, theirs = (each.report(by=BY, until="2026-07") for each in (books, twin))
+        ours, theirs = (report_of(each, by=BY, until="2026-07") for each in (books, twin))
         assert charged(ours, BY) == pytest.approx(charged(theirs, BY))
         assert sum(a.amount for a in ours.adjustments) == pytest.approx(
             ours.total["adjustment_cost"], abs=1e-6
         )
 
     frozen = play(seed, books, twin, agree)
-    assert books.report(until="2026-07").adjustments
+    assert report_of(books, until="2026-07").adjustments
     for month in sorted(frozen, reverse=True):
         reopen(books, month)
-    assert books.report(by=["team", "workload"]).rows == same(
-        twin.report(by=["team", "workload"]).rows
+    assert report_of(books, by=["team", "workload"]).rows == same(
+        report_of(twin, by=["team", "workload"]).rows
     )
 
 
@@ -158,13 +168,13 @@ def test_influxdb_follows_through_closes_a_late_start_and_a_restore(
         for since, until in (*MONTHS.items(), ("2026-05", "2026-07")):
             span = {"since": since, "until": until, "tz": ZONES[seed % 3]}
             theirs = AskReport(**span, source="influxdb").answer(books.settings, books.now)
-            ours = books.report(**span)
+            ours = report_of(books, **span)
             assert charged(theirs, ["team"]) == pytest.approx(charged(ours, ["team"]))
             assert theirs.total["cost"] == pytest.approx(ours.total["cost"], abs=1e-9)
 
     books = open_books(now=NOW, toml=LATE_IS_FINE)
     frozen = play(seed, books)
-    assert books.report(until="2026-07").adjustments
+    assert report_of(books, until="2026-07").adjustments
     point_at(influx.new_database())  # only now, so it is sent the history
     agree()
     back_up(books.settings.state_dir, tmp_path / "backup")
@@ -178,4 +188,4 @@ def test_influxdb_follows_through_closes_a_late_start_and_a_restore(
     books.open()
     agree()
     for month, (rows, charges) in frozen.items():
-        assert figures(books, month, ZONES[seed % 3]) == (same(rows), charges)
+        assert frozen_figures(books, month, ZONES[seed % 3]) == (same(rows), charges)
