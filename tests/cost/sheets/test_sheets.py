@@ -87,7 +87,7 @@ REFUSED = [
     ("name,price_eur\na,2.50\n", "is in eur"),
     ("name,price,currency\na,2.50,GBP\n", "line 2: the row is in GBP"),
     ("name,price\na,-1\n", "is negative"),
-    ("name,price\na,(1.50)\n", "is not a number"),
+    ("name,price\na,(1.50)\n", "is negative"),
     ("name,price\na,inf\n", "is not a number"),
     ("name,price\na,1.2.3\n", "is not a number"),
     ("name,price\na,2k\n", "has the unit 'k'"),
