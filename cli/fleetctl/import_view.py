@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet_collector.app.imports import BatchChange, FileSummary
+from fleet_collector.app.sacct_import import SacctSummary
 from fleet_collector.ingest.files.survey import spell
 from fleet_core.text import count, money, plural
 from fleet_core.units import MINUTE, format_duration
@@ -69,6 +70,18 @@ def file_lines(s: FileSummary, config: Path | None) -> Iterator[str]:
     yield from next_steps(s, config)
 
 
+def sacct_lines(s: SacctSummary, config: Path | None) -> Iterator[str]:
+    """Yield the summary of an import of Slurm's accounting."""
+    yield f"Read {plural(s.jobs, 'job')} with GPUs on {plural(s.hosts, 'node')} from {s.file}."
+    if skipped := sum(s.skipped_jobs.values()):
+        yield f"Skipped {plural(skipped, 'job')} that had no whole GPU or slice, or took no time."
+    yield _booked(s, s.allocated_device_hours)
+    yield "Time that has telemetry is billed once, and goes to its jobs."
+    yield change_in_words(s)
+    yield ""
+    yield from next_steps(s, config, "jobs")
+
+
 def server_lines(s: "PrometheusSummary") -> Iterator[str]:
     """Yield what an import from Prometheus found, what is missing and what it booked."""
     resumed = ", going on where an earlier run stopped" * s.resumed
@@ -88,7 +101,7 @@ def _booked(change: BatchChange, device_hours: float) -> str:
     return f"Would book {hours}." if change.dry_run else f"Booked {hours} as batch {change.batch}."
 
 
-def next_steps(s: BatchChange, config: Path | None) -> Iterator[str]:
+def next_steps(s: BatchChange, config: Path | None, command: str = "report") -> Iterator[str]:
     """Yield the commands that follow an import."""
     since, until = _range(s)
     where = f" --config {shlex.quote(str(config))}" if config else ""
@@ -96,4 +109,4 @@ def next_steps(s: BatchChange, config: Path | None) -> Iterator[str]:
         yield "Dry run: nothing was changed."
     else:
         yield f"To take it back: fleetctl imports undo {s.batch}{where}"
-        yield f"Next: fleetctl report{where} --since {since} --until {until}"
+        yield f"Next: fleetctl {command}{where} --since {since} --until {until}"

@@ -19,7 +19,7 @@ COMMANDS = {
     "collector": "Book samples, write InfluxDB and run the rules.",
     "report": "Show what the fleet cost and what it wasted.",
     "jobs": "List jobs and pods with their cost, or sum up one for a Slurm epilog.",
-    "import": "Book history from a telemetry CSV or an nvidia-smi log.",
+    "import": "Book history from Prometheus, a telemetry CSV, an nvidia-smi log or sacct.",
     "imports": "List imports, or take one back.",
     "prices": "Show which price each device gets, and why.",
     "reprice": "Apply corrected prices and tables to the past.",

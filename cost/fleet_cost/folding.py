@@ -1,10 +1,14 @@
 """Folding a series' labels into `other`, for a source that keeps inventing new ones."""
 
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from fleet_core.labels import OTHER, Labels
+from fleet_core.units import DAY
 from fleet_cost.chip_names import look_up
 from fleet_cost.usage import Series
+
+NameT = TypeVar("NameT")
 
 
 def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series]:
@@ -22,14 +26,20 @@ def foldings(series: Series, accelerators: Mapping[str, str]) -> Iterator[Series
     yield series._replace(accelerator=known, labels=(), workload_labels=())
 
 
+def excess_names(device_seconds: Mapping[NameT, float], limit: float) -> set[NameT]:
+    """Return the names in a file that held under a device-day each, if there are too many."""
+    short = {name for name, seconds in device_seconds.items() if seconds < DAY}
+    return short if len(short) > limit else set()
+
+
 def without_job_name(series: Series) -> Series:
     """Return the series of a job whose name the books do not keep. Who pays stays as it is."""
 
-    def unnamed(labels: Labels) -> Labels:
-        return tuple((key, OTHER if key == "job" else value) for key, value in labels)
-
-    labels, own = unnamed(series.labels), unnamed(series.workload_labels)
-    return _folded(series, "workload")._replace(labels=labels, workload_labels=own)
+    labels, own = (
+        each and tuple([(key, OTHER if key == "job" else value) for key, value in each])
+        for each in (series.labels, series.workload_labels)
+    )
+    return series._replace(workload=OTHER, labels=labels, workload_labels=own)
 
 
 def _folded(series: Series, *fields: str) -> Series:

@@ -9,13 +9,16 @@ from typing import Annotated
 import typer
 
 from fleet_collector.app.imports import BatchChange, Importer, import_file
+from fleet_collector.app.sacct_import import import_sacct
 from fleet_collector.ingest.files.records import Options
+from fleet_collector.ingest.files.telemetry import on_disk
+from fleet_collector.ingest.sacct import is_sacct
 from fleet_collector.settings import load_collector_settings
 from fleet_core.errors import InputError
 from fleet_core.text import printable
 from fleetctl import prometheus_options as remote
 from fleetctl.import_options import with_file_options
-from fleetctl.import_view import file_lines, next_steps, server_lines
+from fleetctl.import_view import file_lines, next_steps, sacct_lines, server_lines
 from fleetctl.options import ConfigOption, DryRunOption, Format, FormatOption
 from fleetctl.progress import show_progress
 from fleetctl.report_view import print_report
@@ -63,7 +66,7 @@ def import_(
     tenant: remote.Tenant = None,
     tenant_header: remote.TenantHeader = None,
 ) -> None:
-    """Book history from Prometheus, a telemetry CSV or an nvidia-smi log.
+    """Book history from Prometheus, a telemetry CSV, an nvidia-smi log or sacct's output.
 
     A file that is refused books nothing, and time that is already booked counts once.
     Each import is a batch, which `fleetctl imports undo` takes back.
@@ -79,11 +82,19 @@ def import_(
         raise InputError(f"{given[name]} is for {'--prometheus' if file else 'files'} only")
     settings = load_collector_settings(config)
     if file:
-        with show_progress() as progress:
-            summary = import_file(
-                file, settings, options, progress, replace=replace, dry_run=dry_run
-            )
-        _print(summary, file_lines(summary, config), output)
+        summary: BatchChange
+        with on_disk(file) as (path, name), show_progress() as progress:
+            if is_sacct(path, options):
+                importer = Importer(settings, progress, dry_run=dry_run)
+                summary = import_sacct(importer, path, name, options, replace=replace)
+                lines = sacct_lines(summary, config)
+            else:
+                piped = name if path != file else ""
+                summary = import_file(
+                    path, settings, options, progress, replace=replace, dry_run=dry_run, name=piped
+                )
+                lines = file_lines(summary, config)
+        _print(summary, lines, output)
         return
     from fleet_collector.app.prometheus_import import import_prometheus  # numpy is slow to import
 

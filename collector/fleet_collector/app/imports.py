@@ -167,6 +167,15 @@ def unknown_accelerators(tables: Tables, names: Iterable[str]) -> list[str]:
     ]
 
 
+def folded_names(count: int) -> list[str]:
+    """Return the warning that some names are not in the books, if any are not."""
+    said = (
+        f"{count:,} names held under a device-day each, so reports add them up as other, and "
+        "fleetctl jobs lists them; ledger.short_job_names sets the limit"
+    )
+    return [said] if count else []
+
+
 def import_file(
     path: Path,
     settings: CollectorSettings,
@@ -175,19 +184,23 @@ def import_file(
     *,
     replace: bool = False,
     dry_run: bool = False,
+    name: str = "",
 ) -> FileSummary:
-    """Check a file, and book all of it as one batch or none of it."""
+    """Check a file, and book all of it as one batch or none of it. `name` is a copied pipe's."""
     importer = Importer(settings, progress, dry_run=dry_run)
     terms, catalogue = importer.tables.terms, importer.tables.catalogue
-    with open_telemetry(path, catalogue, options, progress) as telemetry, importer.open() as ledger:
-        source = str(path.absolute()) if path.is_file() else telemetry.name
+    with (
+        open_telemetry(path, catalogue, options, progress, name) as telemetry,
+        importer.open() as ledger,
+    ):
+        source = str(path.absolute()) if path.is_file() and not name else telemetry.name
         with batches.whole_or_not(
             ledger, source, telemetry.format, terms, replace=replace
         ) as batch:
-            outcome = book_file(telemetry, ledger, batch, progress)
+            outcome = book_file(telemetry, ledger, batch, progress, settings.ledger.short_job_names)
         change = importer.finish(ledger, batch)
     unknown = unknown_accelerators(importer.tables, (each.accelerator for each in telemetry.labels))
-    change.warnings[:0] = [*telemetry.warnings, *unknown]
+    change.warnings[:0] = [*telemetry.warnings, *unknown, *folded_names(outcome.folded_names)]
     surveys = telemetry.hosts.values()
     return FileSummary(
         **asdict(change),

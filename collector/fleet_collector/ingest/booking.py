@@ -57,6 +57,13 @@ class Booking:
         self._store(host, labelled, claim)
         return Booked([], won_s, lost_s)
 
+    def allocate(self, node: str, labelled: Labelled) -> None:
+        """Book the time for which a scheduler gave jobs some of a node's devices."""
+        spans = [fact for _, each in labelled for fact in each]
+        since, until = min(f.start_ms for f in spans) / 1000, max(f.end_ms for f in spans) / 1000
+        batches.extend(self._ledger, self._batch.id, since, until, sum(f.seconds for f in spans))
+        self._store(node, labelled, self._batch.claim(gap=True), allocated=True)
+
     def hold(self, device: int, start_ms: int, end_ms: int) -> None:
         """Claim a device's time without facts, so that what others give for it counts once."""
         coverage.add(self._ledger, device, self._batch.claim(), Ranges([(start_ms, end_ms)]))
@@ -137,13 +144,15 @@ class Booking:
         if end_ms / 1000 > self._latest.get(period, 0):
             self._latest[period] = end_ms / 1000
 
-    def _store(self, host: str, labelled: Labelled, claim: Claim) -> None:
+    def _store(
+        self, host: str, labelled: Labelled, claim: Claim, *, allocated: bool = False
+    ) -> None:
         by_period: dict[int, Labelled] = defaultdict(list)
         for series, given in labelled:
             for (start, _), touching in self._by_period(given).items():
                 by_period[start].append((series, touching))
         for start, touching_it in by_period.items():
-            facts.store(self._ledger, start, host, claim, touching_it)
+            facts.store(self._ledger, start, host, claim, touching_it, allocated=allocated)
 
     def _by_period(self, given: list[Fact]) -> dict[tuple[int, int], list[Fact]]:
         """Return the facts that touch each period, by its edges."""

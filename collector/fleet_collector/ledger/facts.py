@@ -31,6 +31,10 @@ _IN_PERIOD = """
 SELECT host, NOT gap, precedence, batch, start_ms, end_ms, body, facts FROM facts
 JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
 WHERE period = ? AND gap <= ? AND state = 'booked' ORDER BY host"""
+_ALLOCATED = 2  # in the column `gap`: a job's time on a host, of no device in particular
+_ALLOCATIONS = f"""
+SELECT host, facts FROM facts JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
+WHERE period = ? AND gap = {_ALLOCATED} AND state = 'booked' ORDER BY precedence DESC"""
 _BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
 
 
@@ -43,7 +47,15 @@ class HostFacts(NamedTuple):
     longest_ms: int = 0  # of a reading, before it was cut
 
 
-def store(ledger: Ledger, period: int, host: str, claim: Claim, labelled: Labelled) -> None:
+def store(
+    ledger: Ledger,
+    period: int,
+    host: str,
+    claim: Claim,
+    labelled: Labelled,
+    *,
+    allocated: bool = False,
+) -> None:
     """Store the facts that touch a period, whole. The same ones take room only once."""
     numbered = [(ledger.series.id(series), facts) for series, facts in labelled]
     uses = [(number, claim.batch) for number, _ in numbered]
@@ -62,7 +74,15 @@ def store(ledger: Ledger, period: int, host: str, claim: Claim, labelled: Labell
         ).lastrowid
     start = min([fact.start_ms for _, facts in labelled for fact in facts])
     end = max([fact.end_ms for _, facts in labelled for fact in facts])
-    row = (period, host, claim.batch, number, not claim.observed, start, end)
+    row = (
+        period,
+        host,
+        claim.batch,
+        number,
+        _ALLOCATED if allocated else not claim.observed,
+        start,
+        end,
+    )
     ledger.db.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
@@ -90,6 +110,15 @@ def coarsen(ledger: Ledger, period: int, batch: int, step_ms: int) -> None:
                 by_series[number] += facts
         fewer = [(ledger.series[n], coarsened(facts, step_ms)) for n, facts in by_series.items()]
         store(ledger, period, host, Claim(True, 0, batch), fewer)
+
+
+def allocated(ledger: Ledger, period: Period) -> dict[str, Labelled]:
+    """Return each node's allocations that touch a period, those that count first being first."""
+    found: dict[str, Labelled] = defaultdict(list)
+    for host, packed in ledger.db.execute(_ALLOCATIONS, (period.start,)):
+        stored = _decode(zlib.decompress(packed))
+        found[host] += [(ledger.series[number], facts) for number, facts in stored]
+    return found
 
 
 def within(

@@ -51,8 +51,13 @@ def read(
 ) -> list[JobRecord]:
     """Return the jobs in some periods, oldest first, or only those with some ids in the ledger."""
     found: dict[tuple[str, ...], JobRecord] = {}
-    for number, account, use, amounts in _priced(ledger, wanted, among):
+    parts = list(_priced(ledger, wanted, among))
+    # Where Slurm's accounting came before any telemetry, a node has no domain and no site.
+    places = {a.host.partition(".")[0]: a for _, a, _, _ in parts if a.site or "." in a.host}
+    for number, account, use, amounts in parts:
         job = ledger.jobs[number]
+        if not account.site and (place := places.get(account.host)):
+            account = account._replace(site=place.site, host=place.host)
         # Each Slurm cluster counts from 1, and a file may name its jobs as it likes.
         key = (account.site, job.scheduler, job.job_id, job.namespace)
         if (record := found.get(key)) is None:

@@ -95,6 +95,27 @@ def first_seen_ms(ledger: Ledger, job: int) -> int | None:
     return row[0] if row else None
 
 
+def hosts_with_holders(ledger: Ledger, start: int) -> set[str]:
+    """Return the hosts whose agents named a job in a period."""
+    query = (
+        "SELECT DISTINCT host FROM job_usage JOIN series ON series.id = series "
+        "WHERE period = ? AND NOT of_facts"
+    )
+    return {host for (host,) in ledger.db.execute(query, (start,))}
+
+
+def seen_by_agents(ledger: Ledger, hosts: Iterable[str], ids: Iterable[str], near: int) -> bool:
+    """Tell whether some hosts' agents named a Slurm job in a period, or in the next or the last."""
+    query = f"""
+        SELECT 1 FROM jobs CROSS JOIN job_usage INDEXED BY usage_by_job ON job = jobs.id
+        CROSS JOIN series ON series.id = series
+        WHERE job_id {_LISTED.format("?")} AND host {_LISTED.format("?")} AND NOT of_facts
+        AND period BETWEEN ? AND ? LIMIT 1"""
+    values = json.dumps(list(ids)), json.dumps(list(hosts))
+    span = near - schema.PERIOD, near + schema.PERIOD
+    return bool(ledger.db.execute(query, (*values, *span)).fetchone())
+
+
 def idle_time(ledger: Ledger, among: Iterable[int], hosts: Iterable[str]) -> tuple[int, float]:
     """Return when a job's last work ended, or else it began, and its idle device-seconds since."""
     query = f"""

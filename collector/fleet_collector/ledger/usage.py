@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from fleet_collector.ledger import facts, first_release, jobs, peaks, schema
-from fleet_collector.ledger.facts import Labelled
+from fleet_collector.ledger.allocations import Join
 from fleet_collector.ledger.jobs import JobPart
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.facts import Fact, add_up
 from fleet_cost.jobs import use_of
-from fleet_cost.usage import Series, Usage, merge
+from fleet_cost.usage import Series, Usage, merge, tidy
 
 _ADD = schema.adding("usage", 2, Usage._fields)
 
@@ -46,28 +46,41 @@ def _read(
     stored = ledger.db.execute("SELECT * FROM usage WHERE period = ?", (period.start,))
     summed = [(ledger.series[row[1]], Usage._make(row[2:])) for row in stored]
     summed = first_release.displace(ledger, period, summed)
-    rows, sizes = [], {}
+    allocated = facts.allocated(ledger, period)
+    rows: list[tuple[Series, Usage]] = []
+    sizes, kept = {}, {}
     for each in facts.within(ledger, period, prune=prune):
-        rows += [(series, add_up(own)) for series, own in each.labelled]
-        if parts is not None:
-            parts += _by_job(each.labelled)
+        for series, own in each.labelled:
+            rows.append((series, usage := add_up(own)))
+            if parts is not None:
+                parts += _by_job(series, own, usage)
         if prune:
             peaks.add_facts(ledger, period, each)
         if each.live_devices:
             sizes[each.host] = each.live_devices
-    if not rows:
+        if allocated:
+            kept[each.host] = each.labelled
+    if not (rows or allocated):
         return summed
-    for series, usage in summed:
-        size = max(series.host_devices, sizes.get(series.host, 0))
-        rows.append((series._replace(host_devices=size), usage))
+    summed = [
+        (s._replace(host_devices=max(s.host_devices, sizes.get(s.host, 0))), u) for s, u in summed
+    ]
+    if allocated:
+        join = Join(ledger, period, summed, kept)
+        for node, labelled in allocated.items():
+            join.add(node, labelled)
+        rows += join.changes
+        if parts is not None:
+            parts += join.parts
     # One row whatever the source, since a commitment divides each row's counts by rounding.
-    return list(merge((s._replace(imported=False), usage) for s, usage in rows).items())
+    merged = merge((s._replace(imported=False), usage) for s, usage in (*rows, *summed))
+    return [(s, tidy(u)) for s, u in merged.items()] if allocated else list(merged.items())
 
 
-def _by_job(labelled: Labelled) -> Iterator[JobPart]:
-    for series, own in labelled:
-        by_job: dict[int, list[Fact]] = defaultdict(list)
-        for fact in own:
-            if fact.job:
-                by_job[fact.job].append(fact)
-        yield from ((job, series, use_of(same, add_up(same))) for job, same in by_job.items())
+def _by_job(series: Series, own: list[Fact], whole: Usage) -> Iterator[JobPart]:
+    by_job: dict[int, list[Fact]] = defaultdict(list)
+    for fact in own:
+        if fact.job:
+            by_job[fact.job].append(fact)
+    for job, same in by_job.items():
+        yield job, series, use_of(same, whole if len(same) == len(own) else add_up(same))

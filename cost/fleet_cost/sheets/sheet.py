@@ -137,7 +137,7 @@ class Sheet:
     def _split(self, *, track: bool = False) -> Iterator[tuple[int, list[str]]]:
         above = line = self.header.line
         try:
-            with _open(self.path, self.layout) as (raw, text):
+            with open_text(self.path, self.layout) as (raw, text):
                 self._raw = raw if track else self._raw
                 lines = islice(map(self._to_csv, text) if self._to_csv else text, above, None)
                 delimiter = self.header.delimiter
@@ -226,13 +226,14 @@ def _folded(cells: list[str]) -> list[str]:
 
 def first_lines(path: Path, layout: Layout) -> list[str]:
     """Return the lines in which a header is looked for. An error does not name the file."""
-    with _open(path, layout) as (_, text):
+    with open_text(path, layout) as (_, text):
         start = io.StringIO(text.read(_HEADER_WITHIN_CHARACTERS))
     return list(islice(start, _HEADER_WITHIN_LINES))
 
 
 @contextmanager
-def _open(path: Path, layout: Layout) -> Iterator[tuple[io.BufferedReader, IO[str]]]:
+def open_text(path: Path, layout: Layout) -> Iterator[tuple[io.BufferedReader, IO[str]]]:
+    """Yield a file's bytes, and its text once it is unpacked. An error does not name the file."""
     try:
         with path.open("rb") as raw:
             data = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw

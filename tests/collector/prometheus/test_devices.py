@@ -1,11 +1,15 @@
 """Exporters' series, as untidy as real servers hold them."""
 
+import time
+
 import numpy
 import pytest
 from pytest import approx
 
 from fleet_collector.ledger import facts, periods
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import load_collector_settings
+from fleet_collector.web.job_questions import AskJobs
 from fleet_core.units import DAY, HOUR, MINUTE
 from tests.collector.prometheus.support import dcgm, held_by, hours, scrapes, uuid
 
@@ -297,6 +301,12 @@ def test_a_label_that_changes_on_a_device_counts_from_then(case):
     case.imports("--map", "workload=app")
     assert case.by("user") == approx({"ann": 0.5, "bob": 0.5, "unassigned": 1})
     assert case.by("workload") == approx({"slurm": 1, "rank": 0.75, "embed": 0.25})
+    listed = AskJobs(since="2020-01-01").answer(load_collector_settings(case.config), time.time())
+    assert {job.id: (job.user, job.device_hours) for job in listed.jobs} == {
+        "1": ("ann", approx(1 / 6)),
+        "2": ("bob", approx(1 / 2)),
+        "3": ("ann", approx(1 / 3)),
+    }
 
 
 def test_time_that_nobody_held_keeps_its_rack_and_team(case):

@@ -77,6 +77,7 @@ def _columns(options: Options, *, log: bool) -> list[Column]:
         *(Column(name, "number") for name in COUNTS),
         *map(Column, ("site", "rack", "team", "workload", "model", "purpose")),
         Column("workload_team", near_misses=False),
+        Column("job_id", near_misses=False),
         *map(Column, ("label_*", "workload_label_*")),
     ]
     tables = (_TOOL_NAMES, _DCGM_NAMES, _LOG_NAMES if log else {"device": "uuid gpu_uuid"})

@@ -1,5 +1,6 @@
 """Booking a checked file's rows as facts, in transactions short enough for intake to wait out."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from fleet_collector.ledger import books
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.facts import Fact
+from fleet_cost.folding import excess_names, without_job_name
+from fleet_cost.jobs import Job
 from fleet_cost.usage import Series
 
 _ROWS_PER_STRETCH = 10_000
@@ -29,13 +32,18 @@ class FileOutcome:
     silences: int = 0
     silent_host_s: float = 0.0
     longest_silence_s: float = 0.0
+    folded_names: int = 0
 
 
 def book_file(
-    telemetry: Telemetry, ledger: Ledger, batch: int, progress: Progress = quiet
+    telemetry: Telemetry,
+    ledger: Ledger,
+    batch: int,
+    progress: Progress = quiet,
+    name_limit: float = math.inf,
 ) -> FileOutcome:
     """Book a file under a batch. Raises InputError if its devices cannot be told apart."""
-    merger = _Merger(telemetry, ledger, batch)
+    merger = _Merger(telemetry, ledger, batch, name_limit)
     rows, done = sum(survey.rows for survey in telemetry.hosts.values()), 0
     for group in _transactions(merger.prepare()):
         if done:
@@ -64,12 +72,19 @@ def _transactions(prepared: Iterable[Stretch]) -> Iterator[list[Stretch]]:
 class _Merger:
     """Turns rows into facts, books them, and keeps the score."""
 
-    def __init__(self, telemetry: Telemetry, ledger: Ledger, batch: int) -> None:
+    def __init__(self, telemetry: Telemetry, ledger: Ledger, batch: int, name_limit: float) -> None:
         self._telemetry = telemetry
         self._ledger = ledger
         self._batch = batch
         self._serving = {labels for host in telemetry.hosts.values() for labels in host.serving}
-        self.outcome = FileOutcome()
+        self._names = [(each.workload, each.label("job")) for each in telemetry.labels]
+        seconds: dict[tuple[str, str], float] = defaultdict(float)
+        for host in telemetry.hosts.values():
+            for number, rows in host.rows_by_labels.items():
+                seconds[self._names[number]] += rows * telemetry.interval_ms / 1000
+        seconds.pop(("", ""), None)
+        self._folded = excess_names(seconds, name_limit)
+        self.outcome = FileOutcome(folded_names=len(self._folded))
 
     def prepare(self) -> Iterator[Stretch]:
         telemetry = self._telemetry
@@ -105,7 +120,13 @@ class _Merger:
                     None if r.cached_tokens is None else round(r.cached_tokens),
                 )  # fmt: skip
                 read[r.labels, size].append(fact)
-        booked = booking.book(host, [(self._series(host, *key), f) for key, f in read.items()])
+        labelled: dict[Series, list[Fact]] = defaultdict(list)
+        for (number, size), facts in read.items():
+            if job := self._job(number):
+                for fact in facts:
+                    fact.job = job
+            labelled[self._series(host, number, size)] += facts
+        booked = booking.book(host, list(labelled.items()))
         outcome.booked_s += booked.won_s
         outcome.already_held_s += booked.lost_s
 
@@ -121,10 +142,20 @@ class _Merger:
             outcome.silent_host_s += (end - start) / 1000
             outcome.longest_silence_s = max(outcome.longest_silence_s, (end - start) / 1000)
 
+    def _job(self, number: int) -> int | None:
+        """Return the id of some rows' job. A workload is one if the books lack its name."""
+        labels, (workload, name) = self._telemetry.labels[number], self._names[number]
+        if not (labels.job_id or name or (workload, name) in self._folded):
+            return None
+        whose = labels.label("namespace"), labels.label("user")
+        return self._ledger.jobs.id(
+            Job("", labels.job_id or name or workload, name, workload, *whose)
+        )
+
     def _series(self, host: str, number: int, host_devices: int) -> Series:
         labels = self._telemetry.labels[number]
         serves = labels.model and number in self._serving
-        return Series(
+        series = Series(
             host,
             labels.site,
             labels.rack,
@@ -139,3 +170,4 @@ class _Merger:
             labels=labels.labels,
             workload_labels=labels.workload_labels,
         )
+        return without_job_name(series) if self._names[number] in self._folded else series

@@ -5,18 +5,21 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import CellError, Numbers, Times
 from fleet_collector.ingest.files.logs import devices_in_turn
 from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels, Options
 from fleet_core.errors import InputError
+from fleet_core.labels import Labels as OwnLabels
 from fleet_core.labels import check_labels, column_key
 from fleet_core.text import plural
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.sheets.numbers import is_unknown
 
 _NAMES = ("host", "device", "uuid", *Labels._fields[:-2])
+_OF_A_JOB = ("workload", "job_id", "label_job", "workload_label_job")
 _MESSAGE = re.compile(r"[A-Za-z]\S* \S+ \S")  # a tool's complaint, in place of a line's readings
 _INDEX = re.compile(r"(?:(?:gpu|tpu|nvidia|cuda|accel|neuron|card)[ :_-]?)?(\d{1,4})(?:[.,]0+)?")
 # The columns of numbers, in a Record's order, each with the most that can be believed.
@@ -36,6 +39,10 @@ _Identity = tuple[str, int, int, float | None]
 _Chunk = list[tuple[int, list[str]]]
 
 
+def _with_job(labels: OwnLabels, name: str) -> OwnLabels:
+    return tuple(sorted((dict(labels) | {"job": name}).items())) if name else labels
+
+
 class Reader:
     """Reads one file. Iterate over it once."""
 
@@ -46,7 +53,12 @@ class Reader:
         self.format, self.sheet = formats.open_sheet(path, name, options)
         self._places = self.sheet.header.places
         self._label_keys = self._read_label_keys()
-        self._names = [name for name in (*_NAMES, *self._label_keys) if name in self._places]
+        names = [name for name in (*_NAMES, *self._label_keys) if name in self._places]
+        # These can be new in every few rows, so they are read apart from the rest.
+        self._job_names = [name for name in names if name in _OF_A_JOB]
+        self._names = [name for name in names if name not in _OF_A_JOB]
+        self._jobless: dict[int, Labels] = {}
+        self._named: dict[tuple[Any, ...], int] = {}
         self.failures: list[int] = []  # the lines of a log that hold a message
         self.devices: dict[FileDevice, int] = {}
         self.labels: dict[Labels, int] = {}
@@ -166,6 +178,12 @@ class Reader:
             known.get(each) or known.setdefault(each, self._identify(each)) for each in names
         ]
         hosts, devices, labels, nominal_mib = zip(*identities, strict=True)
+        if self._job_names:
+            keys, named = (
+                zip(labels, *(cells[name] for name in self._job_names), strict=True),
+                self._named,
+            )
+            labels = tuple([named[key] if key in named else self._name(key) for key in keys])
         unknown = [None] * len(chunk)
         percent, watts, used_mib, total_mib, *others = (
             self._numbers[figure].read(cells[figure], lines) if figure in cells else unknown
@@ -179,15 +197,35 @@ class Reader:
         figures = (starts, devices, labels, lines, utilization, watts, memory, *others)
         return list(hosts), list(map(FileRecord, *figures))
 
-    def _identify(self, cells: tuple[str, ...]) -> _Identity:
-        if len(self._identities) >= _MAX_LABEL_SETS:
+    def _check_room(self) -> None:
+        if max(len(self._identities), len(self._named)) >= _MAX_LABEL_SETS:
             cause = f"makes over {_MAX_LABEL_SETS:,} sets of labels; split the file"
             raise CellError("the row", "", cause)
+
+    def _name(self, key: tuple[Any, ...]) -> int:
+        """Return the number of some Labels once they have the cells of a workload or a job."""
+        self._check_room()
+        labels = self._jobless[key[0]]
+        given = dict(zip(self._job_names, map(self._text, self._job_names, key[1:]), strict=True))
+        workload, job_id, of_host, own = [given.get(name, "") for name in _OF_A_JOB]
+        labels = Labels(
+            *labels[:4],
+            workload or own or of_host or (job_id and "job"),
+            *labels[5:-3],
+            job_id,
+            _with_job(labels.labels, of_host),
+            _with_job(labels.workload_labels, own),
+        )
+        number = self._named[key] = self.labels.setdefault(labels, len(self.labels))
+        return number
+
+    def _identify(self, cells: tuple[str, ...]) -> _Identity:
+        self._check_room()
         given = dict.fromkeys(_NAMES, "") | dict(zip(self._names, cells, strict=True))
         names = {name: self._text(name, cell) for name, cell in given.items()}
         tags: dict[bool, dict[str, str]] = {False: {**self._options.labels}, True: {}}
         for name, (own, key) in self._label_keys.items():
-            if value := names.pop(name):
+            if value := names.pop(name, ""):
                 tags[own][key] = value
         hosts, workloads = (tuple(sorted(each.items())) for each in tags.values())
         host, label, uuid = names.pop("host"), names.pop("device"), names.pop("uuid")
@@ -205,12 +243,13 @@ class Reader:
             uuid or (None if index else label),
             chip.name if chip else names["accelerator"].casefold(),
         )
+        labels = Labels(**names, labels=hosts, workload_labels=workloads)
+        number = self.labels.setdefault(labels, len(self.labels))
+        self._jobless[number] = labels
         return (
             host,
             self.devices.setdefault(device, len(self.devices)),
-            self.labels.setdefault(
-                Labels(**names, labels=hosts, workload_labels=workloads), len(self.labels)
-            ),
+            number,
             chip.memory_gb * 1024 if chip and chip.memory_gb else None,
         )
 

@@ -50,8 +50,13 @@ class Labels(NamedTuple):
     model: str
     purpose: str
     workload_team: str = ""
+    job_id: str = ""
     labels: OwnLabels = ()
     workload_labels: OwnLabels = ()
+
+    def label(self, key: str) -> str:
+        """Return the value of a label, the workload's before the host's."""
+        return dict(self.labels + self.workload_labels).get(key, "")
 
 
 class FileRecord(Struct, array_like=True, gc=False):

@@ -64,6 +64,7 @@ class HostSurvey:
     pace: Pace | None = None
     peak_utilization: float = 0.0
     serving: set[int] = field(default_factory=set)  # labels of rows with output or requests
+    rows_by_labels: Counter[int] = field(default_factory=Counter)
     uncounted: int = 0  # rows that lack their output in a quarter hour in which others have it
 
 
@@ -87,6 +88,7 @@ def survey_host(
             last_ms[record.device] = record.start_ms
         steps.update(taken)
         found.serving |= {r.labels for r in records if r.output_tokens or r.requests}
+        found.rows_by_labels.update([record.labels for record in records])
         found.uncounted += _uncounted(records)
         found.peak_utilization = max(
             found.peak_utilization, max([record.utilization or 0.0 for record in records])

@@ -155,17 +155,15 @@ class Telemetry:
 
 @contextmanager
 def open_telemetry(
-    path: Path, catalogue: Catalogue, options: Options, progress: Progress = quiet
+    path: Path, catalogue: Catalogue, options: Options, progress: Progress = quiet, name: str = ""
 ) -> Iterator[Telemetry]:
     """Read and check a telemetry CSV or an nvidia-smi log; `-` is stdin. Raises InputError."""
     if options.interval is not None and not 0.001 <= options.interval <= MAX_INTERVAL_SECONDS:
         raise InputError("--interval must be from 1ms to 7d")
     now = time.time()
     with ExitStack() as stack:
-        name = "stdin" if str(path) == "-" else str(path)
-        if str(path) == "-" or path.is_fifo():
-            path = _spool(path, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        reader = Reader(path, name, catalogue, options, now)
+        path, own_name = stack.enter_context(on_disk(path))
+        reader = Reader(path, name or own_name, catalogue, options, now)
         staging = stack.enter_context(closing(Staging()))
         size = path.stat().st_size or 1
         for hosts, records in reader:
@@ -173,6 +171,17 @@ def open_telemetry(
             progress("reading", (reader.sheet.position() or size) / size)
         staging.flush()
         yield Telemetry(reader, staging, options, progress, now)
+
+
+@contextmanager
+def on_disk(path: Path) -> Iterator[tuple[Path, str]]:
+    """Yield a file that can be read more than once, and what to call it; `-` is stdin."""
+    name = "stdin" if str(path) == "-" else str(path)
+    if str(path) == "-" or path.is_fifo():
+        with tempfile.TemporaryDirectory() as folder:
+            yield _spool(path, Path(folder)), name
+    else:
+        yield path, name
 
 
 def _spool(pipe: Path, folder: Path) -> Path:

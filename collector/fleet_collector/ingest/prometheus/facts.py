@@ -30,6 +30,7 @@ from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.metrics.labels import SeriesLabels, address_of, workload_of_pod
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.facts import Fact
+from fleet_cost.jobs import Job
 from fleet_cost.usage import Series
 
 FACT_MS = 300_000  # the length of a fine fact, which divides a quarter hour
@@ -45,6 +46,7 @@ class DeviceFacts(NamedTuple):
     gaps: list[Fact]
     memory_bytes: float = 0.0
     counted: tuple[int, int] | None = None  # when an engine ran whose tokens are in other facts
+    job: Job | None = None
 
 
 class ScrapedFleet:
@@ -340,4 +342,19 @@ def _device_facts(
     name = DeviceName(
         series.host, series.site or None, unit.uuid or None, unit.number, series.accelerator
     )
-    return DeviceFacts(series, name, list(map(Fact, *columns)), gaps, size)
+    job = _job(series, holding)
+    return DeviceFacts(series, name, list(map(Fact, *columns)), gaps, size, job=job)
+
+
+def _job(series: Series, holding: Holding) -> Job | None:
+    """Return the pod or the Slurm job of a holding. Exporters do not give a pod's UID."""
+    holder, labels = holding.holder, dict(holding.labels)
+    pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
+    if number := labels.get("hpc_job") or labels.get("job_id"):
+        user = labels.get("job_user", "")
+        return Job("slurm", number[:MAX_LABEL_LENGTH], "", series.workload, user=user)
+    if not pod.name or pod == SLURM:
+        return None
+    return Job(
+        "kubernetes", f"{pod.namespace}/{pod.name}", pod.name, series.workload, pod.namespace
+    )

@@ -113,7 +113,7 @@ def _payers(
 ) -> tuple[dict[_Payer, dict[str, Values]], _Payer]:
     """Return holders' shares apart wherever their labels differ, and who has what nobody holds."""
     chosen = window.labels.chosen
-    of_work = {"job_user", chosen.get("workload", "")}
+    of_work = {"job_user", "hpc_job", "job_id", chosen.get("workload", "")}
     kept = {*MEANINGS["rack"], *MEANINGS["team"], *chosen.values(), *of_work}
     groups: dict[Hashable, dict[Labels, list[RawSeries]]] = defaultdict(lambda: defaultdict(list))
     for (_, pod), some in device.holders.items():

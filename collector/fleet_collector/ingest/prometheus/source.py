@@ -139,8 +139,9 @@ def _labelled(
     for each in found:
         if facts := pick(each):
             number, series = ledger.devices.id(each.device), each.series
+            job = each.job and ledger.jobs.id(each.job)
             for fact in facts:
-                fact.device = number
+                fact.device, fact.job = number, job
             by_series[series._replace(model=series.model and ledger.spelling(series.model))] += (
                 facts
             )
