@@ -11,13 +11,12 @@ from fleet_agent.settings import WorkloadRule
 from fleet_core.labels import fold_labels
 from fleet_core.messages import Holder, Workload
 from fleet_core.metrics.labels import workload_of_pod
+from fleet_core.slurm import without_run
 
 _POD = re.compile(r"kubepods.*[/-]pod([0-9a-f_-]{32,36})")
 _SLURM = re.compile(r"slurm.*?/job_(\d+)|slurmstepd\.scope/(?!system\b)(\w+)")
 _USER = re.compile(r"/user-(\d+)\.slice")
 _CONTAINER = re.compile(r"(docker|libpod|nerdctl|containerd|crio)[-/][0-9a-f]{12,}")
-_RUN_SUFFIX = re.compile(r"[-_.](\d{3,}|[a-z]?\d+-i\d+|[a-z]?[0-9a-f-]{12,}|u\d+)$")
-_LONGEST_NAME = 253  # of a pod; any user can set a longer one in a job's environment
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,6 @@ def find_owner(proc: Proc, pid: int, pod_logs: Path) -> Owner | None:
         return None
     name = without_run(unit.rpartition(".")[0]) or unit
     return Owner(name, f"unit:{unit}", cohesive=unit != "init.scope", unit=unit)
-
-
-def without_run(name: str) -> str:
-    """Drop the parts that change between runs, one by one: one pattern for all can take hours."""
-    name = name.partition("@")[0][:_LONGEST_NAME]
-    while match := _RUN_SUFFIX.search(name):
-        name = name[: match.start()]
-    return name
 
 
 def _pod(uid: str, variables: Mapping[str, str], pod_logs: Path) -> Owner:

@@ -1,14 +1,14 @@
 """Slurm's notations for generic resources (GRES) and for lists of hosts."""
 
 import re
-from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
+
+from fleet_core.slurm import expand, numbers
 
 _GRES = re.compile(
     r"(?:^|,)(?:gres[:/])?(gpu|shard|mps)(?=[:(])([^(,]*)(?:\(null\)[^(,]*)?(?:\((.*?)\))?"
 )
-_MAX_RANGE = 100_000
 
 
 class Gres(NamedTuple):
@@ -34,7 +34,7 @@ def fractions(text: str, totals: dict[str, int]) -> dict[int, float]:
     held: dict[int, float] = {}
     for name, amount, detail in read_gres(text):
         if detail.startswith("IDX:"):
-            indexes = [int(each) for each in _numbers(detail.removeprefix("IDX:"))]
+            indexes = [int(each) for each in numbers(detail.removeprefix("IDX:"))]
             on_each = totals.get(name, 0) / (totals.get("gpu") or 1)
             for index in indexes:
                 held[index] = 1 if name == "gpu" else min(1, amount / len(indexes) / (on_each or 1))
@@ -43,16 +43,6 @@ def fractions(text: str, totals: dict[str, int]) -> dict[int, float]:
                 if match := re.fullmatch(r"([1-9]\d*)/([1-9]\d*)", pair):
                     held[index] = min(1, int(match[1]) / int(match[2]))
     return held
-
-
-def expand(names: str) -> Iterator[str]:
-    """Yield each of `gpu[01-03,07],login`."""
-    for name in re.findall(r"(?:[^,\[]|\[[^]]*])+", names):
-        if match := re.fullmatch(r"(.*?)\[(.*?)](.*)", name):
-            for number in _numbers(match[2]):
-                yield from expand(match[1] + number + match[3])
-        else:
-            yield name
 
 
 def device_files(conf: str, node: str) -> list[str]:
@@ -69,9 +59,3 @@ def device_files(conf: str, node: str) -> list[str]:
             names += [PurePath(file).name for file in expand(keys.get("file", ""))]
     # Other vendors number their files as the agent numbers their devices.
     return [re.sub(r"^(?!nvidia|renderD|card)\D+(?=\d+$)", "", name) for name in names]
-
-
-def _numbers(ranges: str) -> Iterator[str]:
-    for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
-        for number in range(int(first), int(last or first) + 1)[:_MAX_RANGE]:
-            yield f"{number:0{len(first)}}"

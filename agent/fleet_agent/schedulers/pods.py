@@ -9,10 +9,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct, field
 
-from fleet_agent.attribution.owners import Owner, without_run
+from fleet_agent.attribution.owners import Owner
 from fleet_agent.schedulers.allocations import EXEMPTION, read_exemption
 from fleet_core.messages import Holder
 from fleet_core.metrics.labels import RANDOM_LETTER, workload_of_pod
+from fleet_core.slurm import without_run
 
 # Controllers that work through others, and the label with which they mark their pods.
 _MARKS = {

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fleet_agent.attribution.owners import Owner, without_run
+from fleet_agent.attribution.owners import Owner
 from fleet_agent.attribution.procfs import Proc
 from fleet_agent.devices.records import Part
 from fleet_agent.devices.sysfs import read_text
@@ -25,9 +25,10 @@ from fleet_agent.schedulers.allocations import (
     View,
     read_exemption,
 )
-from fleet_agent.schedulers.gres import device_files, expand, fractions, read_gres
+from fleet_agent.schedulers.gres import device_files, fractions, read_gres
 from fleet_agent.settings import AgentSettings
 from fleet_core.messages import MAX_LABEL_LENGTH, Holder
+from fleet_core.slurm import expand, without_run
 
 _TIMEOUT_SECONDS = 30
 _POLLS_BETWEEN_REVIEWS = 5

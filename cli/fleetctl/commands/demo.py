@@ -108,7 +108,7 @@ def _report(filled: Demo, by: tuple[str, ...], output: Format) -> None:
 
 def _suggest(filled: Demo, *, kept: bool) -> None:
     if kept:
-        commands = ["report --by team", "advise", "racks", "alerts"]
+        commands = ["report --by team", "jobs", "advise", "racks", "alerts"]
         commands += ["dashboards"] if filled.settings.influxdb else []
         config = shlex.quote(str(filled.config))
         hint = "Try:" + "".join(f"\n  fleetctl {each} --config {config}" for each in commands)

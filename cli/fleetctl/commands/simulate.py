@@ -49,6 +49,7 @@ def simulate(
     ] = None,
     workloads: Annotated[int | None, typer.Option(help="Default: as suits the size.")] = None,
     healthy: Annotated[bool, typer.Option("--healthy", help="Plant no waste.")] = False,
+    holders: Annotated[bool, typer.Option("--holders", help="Add pods and Slurm jobs.")] = False,
     irregular: IrregularOption = False,
     faults: Annotated[bool, typer.Option("--faults", help="Add five passing faults.")] = False,
     interval: Annotated[str, typer.Option(metavar="TIME", help="Between samples.")] = "10s",
@@ -87,6 +88,7 @@ def simulate(
         devices=devices,
         workloads=workloads,
         healthy=healthy,
+        holders=holders,
         irregular_from=start if irregular else None,
         faults_during=(start, end or time.time() + DAY) if faults else None,
     )

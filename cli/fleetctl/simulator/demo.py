@@ -53,7 +53,7 @@ def fill_demo(
     """Write a configuration and tables into `folder`, and book the week before `now` there."""
     until = periods.floor(now)
     since = until - WEEK
-    fleet = build_fleet(seed, irregular_from=since if irregular else None)
+    fleet = build_fleet(seed, holders=True, irregular_from=since if irregular else None)
     values: Table = {
         "state_dir": "state",
         "listen": listen,

@@ -139,6 +139,7 @@ class SimulatedFleet:
     planted: tuple[PlantedCase, ...]
     look_alikes: tuple[PlantedCase, ...]
     commitments: tuple[Commitment, ...] = ()
+    holders: bool = False  # some of its devices are held by pods and Slurm jobs
 
     @property
     def hosts(self) -> list[SimulatedHost]:

@@ -11,6 +11,7 @@ from fleet_core.topics import Origin
 from fleetctl.simulator.faults import plant_faults
 from fleetctl.simulator.fleet import SimulatedFleet, SimulatedHost, SimulatedRack
 from fleetctl.simulator.hardware import DEVICES_PER_HOST
+from fleetctl.simulator.holders import NOTEBOOK, SHARED
 from fleetctl.simulator.scenes import Group, Scene, irregular_scenes, ordinary, scenes
 
 DEFAULT_DEVICES = 120  # the least that holds every scene and every chip
@@ -26,6 +27,7 @@ def build_fleet(
     devices: int | None = None,
     workloads: int | None = None,
     healthy: bool = False,
+    holders: bool = False,
     irregular_from: float | None = None,
     faults_during: tuple[float, float] | None = None,
 ) -> SimulatedFleet:
@@ -34,6 +36,7 @@ def build_fleet(
     A `healthy` fleet lacks the three standing cases. `faults_during` is a range of Unix times
     in which each passing fault happens once. A small fleet holds only the cases that fit.
     `irregular_from` adds bursts, spot hosts and an unused commitment that begins then.
+    `holders` adds pods and Slurm jobs.
     """
     rng = random.Random(seed)
     added = [] if irregular_from is None else irregular_scenes(irregular_from, rng)
@@ -62,6 +65,9 @@ def build_fleet(
         tuple(case for scene in cast for case in scene.look_alikes),
         tuple(each for scene in cast for each in scene.commitments),
     )
+    if holders:
+        shared = any(case.subject == SHARED for case in fleet.planted)
+        fleet = replace(fleet, holders=True, planted=fleet.planted + (NOTEBOOK,) * shared)
     if faults_during:
         return replace(fleet, planted=(*fleet.planted, *plant_faults(fleet, *faults_during, rng)))
     return fleet

@@ -10,6 +10,7 @@ from fleet_core.topics import SAMPLES, Origin, topic
 from fleet_core.units import DAY
 from fleetctl.simulator.fleet import Kind, PlantedCase, SimulatedFleet, SimulatedHost, SimulatedRack
 from fleetctl.simulator.hardware import DEVICES_PER_HOST
+from fleetctl.simulator.holders import NOTEBOOK, add_holders
 from fleetctl.simulator.physics import read_devices, read_workload
 
 _NOISE_PERIOD = 8191  # a prime, so that no interval keeps meeting the same values
@@ -62,6 +63,7 @@ class _Simulation:
         booted_ms = max(self.first_ms - DAY * 1000, 0)
         self._agents = {host.origin: _Agent(self._epoch, booted_ms) for host in fleet.hosts}
         self._faults = [case for case in fleet.planted if case.since is not None]
+        self._holders, self._shared = fleet.holders, NOTEBOOK in fleet.planted
         self._logged: set[PlantedCase] = set()
         rng = random.Random(fleet.seed)
         # Clipped, so that no seed pushes a healthy look-alike over a threshold.
@@ -83,6 +85,8 @@ class _Simulation:
                 self._logged.add(fault)
                 sample.events = (Event(start_ms, "xid", host.device_ids[0], _DOUBLE_BIT_ECC_XID),)
                 sample.devices[0].ecc_uncorrected = 1
+            if self._holders:
+                add_holders(host, sample, shared=self._shared)
             if power := host.deployment.job.chip.power:
                 watts = round(power.wall(sum([each.power_watts or 0 for each in sample.devices])))
                 rack_watts += watts

@@ -205,5 +205,5 @@ def _listed(record: JobRecord, saving: tuple[str | None, float | None]) -> Liste
         slice=job.slice,
         smaller_request=saving[0],
         estimated=any(use.estimated for use in record.hosts.values()),
-        simulated=account.simulated,
+        simulated=bool(account.simulated),
     )

@@ -29,6 +29,7 @@ COMMAND = (
 
 _LONGEST_JOB = 2 * 366 * DAY
 _MAX_DEVICES = 2048  # on one node
+_FREE_TEXT = {"jobname", "comment", "admincomment", "submitline", "constraints", "workdir"}
 _NO_TIME = ("", "unknown", "none", "0")
 _ELAPSED = re.compile(r"(?:(\d{1,4})-)?(?:(\d{1,4}):)?(\d\d?):(\d\d)")
 _GRES = re.compile(r"gres/(gpu|shard)(?::([^=,]+))?=(\d{1,9})(?:,|$)")
@@ -201,8 +202,14 @@ class Accounting:
         return _Entry(
             raw or shown,
             shown if "_" in shown or "+" in shown else "",
-            row.get("jobname", ""), row.get("user", ""), row.get("account", ""),
-            row.get("state", ""), start, end, row["nodelist"], row["alloctres"],
+            row.get("jobname", ""),
+            row.get("user", ""),
+            row.get("account", ""),
+            row.get("state", ""),
+            start,
+            end,
+            row["nodelist"],
+            row["alloctres"],
         )
 
     def _moments(self, cell: str) -> list[float]:
@@ -291,7 +298,7 @@ def _columns(headings: list[str]) -> list[str]:
 def _aligned(cells: list[str], names: list[str], mark: str) -> list[str]:
     """Return a cell for each column. Slurm does not escape the mark in a job's name."""
     extra = len(cells) - len(names)
-    if extra < 0 or (extra and "jobname" not in names):
+    if extra < 0 or (extra and _FREE_TEXT.intersection(names) != {"jobname"}):
         raise InputError(f"{len(cells)} cells under {len(names)} column names; use sacct --json")
     at = names.index("jobname") if extra else 0
     return [*cells[:at], mark.join(cells[at : at + extra + 1]), *cells[at + extra + 1 :]]

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from fleet_agent.schedulers.gres import device_files, expand, fractions, read_gres
+from fleet_agent.schedulers.gres import device_files, fractions, read_gres
 from fleet_agent.schedulers.pods import read_pod
+from fleet_core.slurm import expand
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.dashboards.grafana import View
 from tests.support.processes import FLEETCTL, Process, fleetctl, fleetctl_json, free_port, wait_for
 from tests.support.servers import Mosquitto, open_url
 
-FLEET = build_fleet(7)
+FLEET = build_fleet(7, holders=True)
 WEEKS_COST = 168 * sum(8 * host.deployment.job.chip.price_per_hour for host in FLEET.hosts)
 
 
@@ -44,7 +44,7 @@ def demo(tmp_path_factory, influx):
 def test_a_week_finds_what_was_planted_and_can_be_explored_served_and_graphed(demo, influx):
     found = {(finding["kind"], finding["subject"]) for finding in demo.report["findings"]}
     assert found == {(case.kind, case.subject) for case in FLEET.planted}
-    assert len(found) == 3
+    assert len(found) == 4
     assert demo.report["simulated"]
     assert demo.report["total"]["cost"] == pytest.approx(WEEKS_COST)
     assert not (demo.kept.parent / "real").exists()
@@ -53,6 +53,9 @@ def test_a_week_finds_what_was_planted_and_can_be_explored_served_and_graphed(de
     week = ("--since", demo.report["since"], "--until", demo.report["until"])
     assert fleetctl_json("report", *config, *week)["total"]["cost"] == pytest.approx(WEEKS_COST)
     assert "TPU-v6e" in fleetctl("advise", *config).stdout
+    assert demo.report["total"]["unallocated_cost"] > 0
+    (notebook,) = fleetctl_json("jobs", "lab/notebook-0", *config)["jobs"]
+    assert (notebook["utilization"], notebook["saving"]) == (0, notebook["cost"])
     assert "ams1-r03" in fleetctl("racks", *config).stdout
 
     now = time.time()

@@ -12,7 +12,6 @@ from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.sacct import Accounting, is_sacct
 from fleet_core.errors import InputError
 from fleet_core.messages import Workload
-from fleet_core.slurm import expand
 from tests.collector.jobs.support import by_id, card, found, listing, slurm
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, at
 
@@ -104,10 +103,6 @@ def test_the_elapsed_time_places_an_end_in_a_repeated_hour(tmp_path):
         at("2026-10-24T23:30"),
         at("2026-10-25T01:30"),
     )
-
-
-def test_lists_of_nodes():
-    assert list(expand("r[1-2]n[09-10],x")) == ["r1n09", "r1n10", "r2n09", "r2n10", "x"]
 
 
 @pytest.mark.parametrize(

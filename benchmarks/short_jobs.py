@@ -1,0 +1,88 @@
+"""What tens of thousands of short jobs cost, against the same rows under ten names.
+
+Each figure is a whole process's CPU time. The two cases take turns.
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+START = 1_772_323_200
+ROWS, NAMES, HOSTS, DEVICES = 200_000, 40_000, 25, 8
+MOST_TIMES = 2.0
+COMMANDS = {
+    "import": ("import", "rows.csv"),
+    "report": ("report", "--since", "2026-03-01", "--by", "team"),
+    "advise": ("advise",),
+    "jobs": ("jobs", "--since", "2026-03-01", "--limit", "30"),
+}
+
+
+def telemetry(names: int) -> Iterator[str]:
+    """Yield a row a minute for each device. With many names, each job has five of them."""
+    yield "time,host,device,accelerator,utilization_pct,power_watts,memory_used_mib,workload,team\n"
+    chance, slots = random.Random(1), HOSTS * DEVICES
+    for number in range(ROWS):
+        step, slot = divmod(number, slots)
+        host, device = divmod(slot, DEVICES)
+        job = step // (ROWS // NAMES) * slots + slot if names == NAMES else host % names
+        load = chance.random()
+        yield (
+            f"{START + step * 60},gpu-{host:02},{device},H100-SXM,{load * 100:.1f},"
+            f"{90 + 600 * load:.2f},{chance.randrange(81_000)},job{job},team-{host % 3}\n"
+        )
+
+
+def run(folder: Path, command: tuple[str, ...]) -> tuple[float, float]:
+    """Return a command's CPU seconds and peak MiB. Its output is left in a file of its name."""
+    line = [sys.executable, "-m", "fleetctl", *command, "--format", "json", "-c", "collector.toml"]
+    with (folder / command[0]).open("w") as output, (folder / "log").open("w") as log:
+        _, status, usage = os.wait4(
+            subprocess.Popen(line, cwd=folder, stdout=output, stderr=log).pid, 0
+        )
+    if status:
+        raise SystemExit((folder / "log").read_text())
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main(rounds: int = 3) -> None:
+    """Print each command's cost in both cases, and fail if money is lost."""
+    taken: dict[tuple[str, int], list[tuple[float, float]]] = {}
+    with tempfile.TemporaryDirectory() as name:
+        folders = {names: Path(name, str(names)) for names in (10, NAMES)}
+        for names, folder in folders.items():
+            folder.mkdir()
+            (folder / "rows.csv").write_text("".join(telemetry(names)))
+        for turn in range(rounds):
+            for names, folder in folders.items():
+                (folder / "collector.toml").write_text(f'state_dir = "state{turn}"\n')
+                for title, command in COMMANDS.items():
+                    taken.setdefault((title, names), []).append(run(folder, command))
+        few, many = (json.loads((each / "report").read_text()) for each in folders.values())
+        jobs = json.loads((folders[NAMES] / "jobs").read_text())
+    costs = [each["total"]["cost"] for each in (few, many, jobs)]
+    if jobs["count"] != NAMES or max(costs) - min(costs) > 0.005:
+        raise SystemExit(f"jobs or money were lost: {jobs['count']} jobs, and {costs}")
+    print(f"{ROWS:,} rows under 10 and under {NAMES:,} names; target: {MOST_TIMES:g} times")
+    for title in COMMANDS:
+        (base, base_mib), (seconds, mib) = (
+            map(median, zip(*taken[title, names], strict=True)) for names in folders
+        )
+        if title == "jobs":  # ten names are no jobs, so there is nothing to compare with
+            print(f"{'':7}{title:7} {seconds:.1f} s and {mib:.0f} MiB to list them")
+            continue
+        verdict = "met" if max(seconds / base, mib / base_mib) <= MOST_TIMES else "MISSED"
+        print(
+            f"{verdict:7}{title:7} {base:.1f} and {seconds:.1f} s ({seconds / base:.2f} times), "
+            f"{base_mib:.0f} and {mib:.0f} MiB ({mib / base_mib:.2f} times)"
+        )
+
+
+if __name__ == "__main__":
+    main()
