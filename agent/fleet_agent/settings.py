@@ -197,7 +197,7 @@ class AgentSettings(Settings):
     host: Name = Field(
         default_factory=socket.gethostname,
         min_length=1,
-        description="This host's name, unique in its site. Default: the system's.",
+        description="This host's name, unique among its collector's hosts. Default: the system's.",
     )
     interval: Annotated[Duration, AfterValidator(_check_interval)] = Field(
         10, description="The time between samples, from 1s to 1h."

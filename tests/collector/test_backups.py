@@ -1,5 +1,6 @@
 """Backing up a running collector, and restoring it."""
 
+import os
 import shutil
 import subprocess
 import threading
@@ -210,3 +211,13 @@ def test_only_the_older_dated_backups_are_deleted(backup, tmp_path):
     older, newest, own = sorted((tmp_path / "all").iterdir())
     assert (older.name, own.name) == ("fleetctl-20200103T000000Z", "fleetctl-mine")
     assert backups.verify(newest)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
+def test_root_restores_onto_a_new_host_what_the_service_can_open(backup, tmp_path):
+    (state := tmp_path / "new").mkdir()
+    os.chown(state, 9470, 9470)
+    backups.restore(backup[1], state)
+    assert {file.name: file.stat().st_uid for file in state.iterdir()} == dict.fromkeys(
+        ("ledger.db", "alerts.db", "collector.lock"), 9470
+    )

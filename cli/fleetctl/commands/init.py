@@ -37,8 +37,10 @@ names: certificates beside agent.toml with mode 644, and the key in credentials/
   systemctl enable --now fleetctl-agent
   fleetctl doctor
 
-For the collector, do the same with collector.toml and fleetctl-collector.service.
-mosquitto.conf and mosquitto.acl set up a broker with mutual TLS."""
+For the collector, do the same with collector.toml and fleetctl-collector.service. Install
+fleetctl-backup.service and fleetctl-backup.timer there too, and enable the timer.
+mosquitto.conf and mosquitto.acl set up a broker with mutual TLS, which both need first.
+prometheus-rules.yaml is for a Prometheus that watches the collector."""
 
 
 @app.command()

@@ -97,20 +97,16 @@ def _hosts_covered(silence: Silence, hosts: list[ListedHost]) -> Text:
         for host in hosts
         if host.state != "retired"
     ]
-    # A team or a label may be a workload's, which no host has.
-    place = {name: each for name, each in silence.match.items() if name in ("host", "rack", "site")}
-    if not place:
-        return plain("It names no host, rack or site, so it holds on all of them.")
+    names = {"host", "rack", "site"}.union(*known)
+    place = {name: values for name, values in silence.match.items() if name in names}
     count = sum(selects(place, labels) for labels in known)
-    said = f"It covers {count:,} of {plural(len(known), 'known host')}."
-    unknown = [
-        f" No host has {name}={value}{suggest(value, {each.get(name, '') for each in known})}"
-        for name, values in place.items()
-        for value in values
-        if not any(selects({name: (value,)}, labels) for labels in known)
-    ]
-    doubts = "".join(each if each.endswith("?") else f"{each}." for each in unknown)
-    return plain(said + doubts, "" if count and not unknown else "yellow")
+    lines = [f"It covers {count:,} of {plural(len(known), 'known host')}."]
+    for name, values in place.items():
+        for value in values:
+            if not any(selects({name: (value,)}, labels) for labels in known):
+                hint = suggest(value, {labels.get(name, "") for labels in known})
+                lines.append(f"No host has {name}={value}{hint or '.'}")
+    return plain(" ".join(lines), "" if count and len(lines) == 1 else "yellow")
 
 
 @app.command()

@@ -108,7 +108,7 @@ def restore(
                 aside.mkdir(exist_ok=True)
                 file.rename(aside / file.name)
             owner = state_dir.stat()
-            for file in staged.iterdir():
+            for file in (*staged.iterdir(), state_dir / "collector.lock"):
                 with contextlib.suppress(PermissionError):  # as root, hand it to the service
                     shutil.chown(file, owner.st_uid, owner.st_gid)
                 file.rename(state_dir / file.name)
