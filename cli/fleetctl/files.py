@@ -1,6 +1,8 @@
 """Writing generated files into a user's folder."""
 
-from collections.abc import Mapping
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fleet_core.errors import InputError
@@ -31,3 +33,19 @@ def bundled(name: str) -> Path:
     package = Path(__file__).parent
     in_wheel = package / "_bundled" / name
     return in_wheel if in_wheel.is_dir() else package.parents[1] / name
+
+
+@contextlib.contextmanager
+def printing_to(output: Path | None) -> Iterator[None]:
+    """Send what is printed to the file of --output, which is touched only once all of it is."""
+    if output is None or output == Path("-"):
+        yield
+        return
+    body = io.BytesIO()
+    text = io.TextIOWrapper(body, "utf-8", newline="", write_through=True)
+    with contextlib.redirect_stdout(text):
+        yield
+    try:
+        output.write_bytes(body.getvalue())
+    except OSError as error:
+        raise InputError(f"--output: cannot write {output}: {error.strerror}") from None

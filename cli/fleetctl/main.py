@@ -20,6 +20,8 @@ COMMANDS = {
     "report": "Show what the fleet cost and what it wasted.",
     "jobs": "List jobs and pods with their cost, or sum up one for a Slurm epilog.",
     "import": "Book history from Prometheus, a telemetry CSV, an nvidia-smi log or sacct.",
+    "explain": "Say why spend and the cost per token changed since the period before.",
+    "commit": "Say how many devices to commit to, and how commitments are used.",
     "imports": "List imports, or take one back.",
     "prices": "Show which price each device gets, and why.",
     "reprice": "Apply corrected prices and tables to the past.",

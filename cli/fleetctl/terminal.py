@@ -38,6 +38,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
     return result
 
 
+def labelled(lines: Iterable[tuple[str, str]]) -> Table:
+    """Return indented lines that wrap beside their labels."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    for label, text in lines:
+        grid.add_row(plain(f"  {label}"), plain(text))
+    return grid
+
+
 def print_json(data: Any) -> None:
     """Print dicts, lists, dataclasses or Structs as JSON."""
     sys.stdout.write(msgspec.json.format(msgspec.json.encode(data)).decode() + "\n")

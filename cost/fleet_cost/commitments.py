@@ -39,6 +39,7 @@ class CommitmentSize(Struct, frozen=True, kw_only=True):
     """A commitment, and what it would have saved. Money is for a month; a loss is negative."""
 
     devices: int  # more than the existing terms
+    best: bool  # no other size saves more
     on_demand_price: float  # per device-hour
     committed_price: float
     term_months: float
@@ -78,7 +79,8 @@ def size_commitment(
     """
     break_even = committed / on_demand
     freed = [s if s.needed is None else s._replace(devices=s.needed) for s in steps]
-    size = _best_size(steps, break_even) if devices is None else devices
+    best = _best_size(steps, break_even)
+    size = best if devices is None else devices
 
     def saving(replayed: Sequence[DemandStep], scale: float = 1.0) -> float:
         return (_used(replayed, size, scale) * on_demand - size * committed) * HOURS_PER_MONTH
@@ -93,6 +95,7 @@ def size_commitment(
     losing = bisect.bisect(range(1001), False, key=lambda n: saving(steps, 1 - n / 1000) < -1e-6)
     return CommitmentSize(
         devices=size,
+        best=size == best,
         on_demand_price=on_demand,
         committed_price=committed,
         term_months=term_months,

@@ -73,6 +73,11 @@ class Account(NamedTuple):
         """Whether anyone held the devices. A host's team owns them, which is not holding them."""
         return bool(self.workload or self.model)
 
+    def series(self, host_devices: int = 1) -> Series:
+        """Return a series that would be booked to this account, for looking up its tariff."""
+        place = self.host, self.site, self.rack, self.team, self.accelerator, host_devices
+        return Series(*place, self.workload, self.team, self.model, workload_labels=self.labels)
+
     def pooled(self) -> "Account":
         """Return the account that this one is part of when racks and hosts are not told apart."""
         return Account(self.site, "", "", *self[3:])

@@ -21,6 +21,7 @@ from fleet_rules.kinds.source_unreadable import SourceUnreadable
 from fleet_rules.kinds.threshold import Threshold
 from fleet_rules.kinds.unpriced_devices import UnpricedDevices
 from fleet_rules.kinds.unused_capacity import UnusedCapacity
+from fleet_rules.kinds.unusual_spend import UnusualSpend
 from fleet_rules.rule import Rule
 
 _CLASSES: tuple[type[Rule[Any]], ...] = (
@@ -38,6 +39,7 @@ _CLASSES: tuple[type[Rule[Any]], ...] = (
     HardwareError,
     LatencyTarget,
     CostRegression,
+    UnusualSpend,
     BudgetOverrun,
     UnpricedDevices,
     CollectorTrouble,

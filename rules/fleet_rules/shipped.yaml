@@ -32,6 +32,10 @@ rules:
     above: 25%
     window: 1d
 
+  - name: UnusualSpend
+    kind: unusual_spend
+    above: 25%
+
   - name: BudgetOverrun
     kind: budget_overrun
 

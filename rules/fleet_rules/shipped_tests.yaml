@@ -268,6 +268,17 @@ tests:
       - at: 5d
         alerts: [{rule: CostPerTokenRose, subject: slower, summary: up 100% from $1.00}]
 
+  - name: A day that doubles the spend is unusual, and says why
+    interval: 1h
+    prices: {H100-SXM: 4}
+    hosts:
+      - {host: gpu-1, workload: chat, series: {utilization: 70%}}
+      - {host: gpu-2, workload: sweep, series: {utilization: 70%, agent: downx15d up}}
+    expect:
+      - {at: 15d, rule: UnusualSpend, alerts: []}
+      - at: 16d
+        alerts: [{rule: UnusualSpend, summary: New workloads added $768 (sweep)}]
+
   - name: A team on course to overrun its budget hears of it after a day
     interval: 1h
     prices: {H100-SXM: 5}

@@ -1,7 +1,5 @@
 """`fleetctl report`."""
 
-import contextlib
-import io
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +12,7 @@ from fleet_collector.web.questions import AskExport, AskReport
 from fleet_core.errors import InputError
 from fleet_core.labels import BUILT_IN, CALENDAR
 from fleet_core.text import printable
+from fleetctl.files import printing_to
 from fleetctl.options import (
     ConfigOption,
     SinceOption,
@@ -124,21 +123,10 @@ def report(
     options: dict[str, Any] = {name: tuple(values or ()) for name, values in names.items()}
     options |= {"since": since, "until": until, "tz": tz}
     options |= {"spread_unassigned": spread, "source": source.value}
-    output = None if output == Path("-") else output
     kind = kind or _format_of(output)
     collector = connect(config, url, token_file)
-    if output is None:
+    with printing_to(output):
         _print(collector, options, kind, limit)
-        return
-    # The file is touched only once there is a whole report to put in it.
-    body = io.BytesIO()
-    text = io.TextIOWrapper(body, "utf-8", newline="", write_through=True)
-    with contextlib.redirect_stdout(text):
-        _print(collector, options, kind, limit)
-    try:
-        output.write_bytes(body.getvalue())
-    except OSError as error:
-        raise InputError(f"--output: cannot write {output}: {error.strerror}") from None
 
 
 def _format_of(output: Path | None) -> ReportFormat:

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 from fleet_collector.alerting.holders import idle_holders
 from fleet_collector.alerting.points import InfluxPoint
 from fleet_collector.analysis.advising.points import saving_points
+from fleet_collector.analysis.explanation import explain_change
 from fleet_collector.analysis.forecast import forecast
-from fleet_collector.analysis.sources import SPEND_FIELDS
+from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.sources import SPEND_FIELDS, LedgerSource
 from fleet_collector.ledger import closed, hosts, periods, queries
 from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
-from fleet_core.units import DAY
+from fleet_core.errors import InputError
+from fleet_core.units import DAY, WEEK
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.usage import Account, Amounts
@@ -25,6 +28,7 @@ from fleet_rules.cycles import whole_cycles
 from fleet_rules.kinds.budget_overrun import Outlook
 from fleet_rules.kinds.cost_regression import CostRegression, Spend
 from fleet_rules.kinds.unused_capacity import Unused
+from fleet_rules.kinds.unusual_spend import MIN_EARLIER, DailySpend, DaySpend, UnusualSpend
 from fleet_rules.rule import Computed
 from fleet_rules.subjects import present, shared
 
@@ -77,6 +81,34 @@ def _spends(question: SlowQuery) -> SlowResult:
             for key, spends in found.items()
         ]
     )
+
+
+def _daily_spends(question: SlowQuery) -> SlowResult:
+    rule: UnusualSpend = question.rule
+    _, ledger, tables, settings, _, until = question
+    today, held = periods.floor(until, DAY), periods.extent(ledger)
+    # Only whole days count, and a week more than the window shows the trend.
+    first = max(periods.ceiling(held[0], DAY) if held else today, today - rule.window - WEEK)
+    starts = range(today - DAY, int(first) - 1, -DAY)
+    if len(starts) <= 7 * MIN_EARLIER:
+        return SlowResult([])
+    source = LedgerSource(ledger, tables, rule.per)
+    spend = [queries.group(source.entries(t, t + DAY, spend_only=True), rule.per) for t in starts]
+    reported = [DAY - sum(b - a for a, b in periods.silences(ledger, t, t + DAY)) for t in starts]
+    subjects = []
+    for key in sorted({key for day in spend for key in day}):
+        costs = (day[key].cost if key in day else 0.0 for day in spend)
+        days, change = list(map(DaySpend, starts, costs, reported)), None
+        values = dict(zip(rule.per, key, strict=True))
+        if (usual := rule.baseline(days)) and rule.stands_out(days, days[0].cost):
+            request = Request(starts[0], today, by=(), where={n: (v,) for n, v in values.items()})
+            against = usual.start, usual.start + DAY
+            try:
+                change = explain_change(ledger, tables, request, settings.report, against)
+            except InputError:  # the two days are priced in different currencies
+                continue
+        subjects.append(Computed(repr(key), present(**values), DailySpend(days, change)))
+    return SlowResult(subjects)
 
 
 def _outlooks(question: SlowQuery) -> SlowResult:
@@ -179,6 +211,7 @@ def _idle_holders(question: SlowQuery) -> SlowResult:
 _SOURCES: dict[str, Callable[[SlowQuery], SlowResult]] = {
     "cheaper_accelerator": _advice,
     "cost_regression": _spends,
+    "unusual_spend": _daily_spends,
     "budget_overrun": _outlooks,
     "unused_capacity": _unused,
     "held_idle": _idle_holders,

@@ -7,6 +7,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from fleet_collector.analysis.sources import LedgerSource, simulated_share
 from fleet_collector.ledger import occupancy, periods
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
+from fleet_core.errors import InputError
+from fleet_core.text import UNASSIGNED, some
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_time
 from fleet_cost.advice.policy import Policy
 from fleet_cost.chip_names import covers
@@ -23,7 +26,7 @@ from fleet_cost.commitments import USUAL_FALL, CommitmentSize, DemandStep, size_
 from fleet_cost.pricing import draw_on_pools
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariff, Tariffs
-from fleet_cost.usage import UNUSED, Account, Series
+from fleet_cost.usage import UNUSED, Account
 from fleet_rules.cycles import whole_cycles
 
 LOOKBACK = 13 * WEEK
@@ -43,6 +46,17 @@ class CommitmentOffer:
     start: float | None = None  # default: now
     fall: float = USUAL_FALL
     devices: int | None = None  # a size to judge, in place of the best one
+    accelerator: str = ""  # the only chip or family that is asked about
+    site: str = ""
+
+    def concerns(self, accelerator: str, site: str) -> bool:
+        """Tell whether a chip or family at a site is asked about."""
+        alike = _is_of(self.accelerator, accelerator) or covers(accelerator, self.accelerator)
+        return alike and self.site.casefold() in ("", site.casefold() or UNASSIGNED)
+
+
+def _is_of(wanted: str, accelerator: str) -> bool:
+    return wanted in ("", accelerator) or covers(wanted, accelerator)
 
 
 class PooledDemand(NamedTuple):
@@ -135,14 +149,13 @@ class DemandHistory:
         first = max(first, self.until - LOOKBACK if since is None else since)
         self.since = periods.ceiling(whole_cycles(min(first, self.until), self.until))
         self._tariffs, self._start = Tariffs(terms := tables.terms), start
-        stored = [p for p in periods.within(ledger, self.since, self.until) if p.latest > p.start]
+        stored = periods.within(ledger, self.since, self.until)
         # A compacted day hides its quiet hours.
-        self._reported = [period for period in stored if period.seconds == PERIOD]
-        edges = [self.since, *(at for p in stored for at in (p.start, p.end)), self.until]
+        self._reported = [p for p in stored if p.latest > p.start and p.seconds == PERIOD]
         self.silent = [
             at
-            for begin, end in list(pairwise(edges))[::2]
-            if stored and end - begin <= _LONGEST_PAUSE
+            for begin, end in periods.silences(ledger, self.since, self.until)
+            if self._reported and end - begin <= _LONGEST_PAUSE
             for at in range(begin, end, PERIOD)
         ]
         self.starts = sorted([*self.silent, *(period.start for period in self._reported)])
@@ -161,19 +174,14 @@ class DemandHistory:
     def _kind_of(self, account: Account) -> _Kind | None:
         if not account.accelerator or account.output == UNUSED:
             return None
-        series = Series(
-            *(account.host, account.site, account.rack, account.team, account.accelerator),
-            host_devices=self._host_devices.get(account.host, 1),
-            workload=account.workload,
-            workload_team=account.team,
-            workload_labels=account.labels,
-        )
+        series = account.series(self._host_devices.get(account.host, 1))
         tariff, spot = self._tariffs.of(series, self._start), account.plan == "spot"
+        monthly = tariff.price and tariff.price.calendar
         kind = _Kind(
             account.accelerator,
             account.site,
             tariff.plan in _REPLACEABLE and not spot,
-            tariff.rate,
+            tariff.rate and tariff.rate / (tariff.month_factor if monthly else 1),
             tuple(() if spot else self._tariffs.of(series, at).pools for at in self._moments),
         )
         self._tariff_of[kind] = tariff
@@ -231,21 +239,33 @@ class DemandHistory:
         held: dict[int, float] = defaultdict(float)
         drawn: dict[int, float] = defaultdict(float)
         matching: dict[int, float] = defaultdict(float)
+        unused_cost: dict[int, float] = defaultdict(float)
+        capacity = self._tariffs.terms.capacity
+
+        @cache
+        def per_second(number: int, start: int) -> float:
+            tariff = self._tariffs.of_unused(capacity[number], start)
+            return tariff.all_in(tariff.rate_of(capacity[number])) / HOUR
+
         for moment, (begin, end) in enumerate(pairwise([*self._past, self.until])):
             starts = [period.start for period in self._reported if begin <= period.start < end]
-            for number in self._tariffs.pools(begin):
+            for number, pool in self._tariffs.pools(begin).items():
                 held[number] += len(starts) * PERIOD
-            for _, _, billed, _, parts in self._replay(moment, starts):
+                unused_cost[number] += (
+                    pool.count * PERIOD * sum(per_second(number, t) for t in starts)
+                )
+            for start, _, billed, _, parts in self._replay(moment, starts):
                 for number, part in parts:
                     drawn[number] += billed * part
                     matching[number] += billed
+                    unused_cost[number] -= billed * part * per_second(number, start)
         rows = []
-        for number, pool in enumerate(self._tariffs.terms.capacity):
+        for number, pool in enumerate(capacity):
             if pool.until and pool.until <= now:
                 continue
             price = self._tariffs.of_unused(pool, max(now, pool.since)).all_in(pool.rate)
             seconds = held[number]
-            use = min(1.0, drawn[number] / (seconds * pool.count)) if seconds else None
+            use = min(1.0, round(drawn[number] / (seconds * pool.count), 9)) if seconds else None
             wasted = None if use is None else (1 - use) * pool.count * price
             rows.append(
                 CommitmentUse(
@@ -262,7 +282,7 @@ class DemandHistory:
                     days_left=(pool.until - now) / DAY if pool.until else None,
                     use=use,
                     coverage=drawn[number] / matching[number] if matching[number] else None,
-                    unused_cost=wasted and wasted * seconds / HOUR,
+                    unused_cost=wasted and max(0.0, unused_cost[number]),
                     monthly_unused_cost=wasted and wasted * HOURS_PER_MONTH,
                 )
             )
@@ -294,7 +314,7 @@ def plan_commitments(
         source = LedgerSource(ledger, tables, ())
         entries = source.entries(history.since, history.until)
         simulated = simulated_share(source, history.since, entries) != 0
-    pools = [_plan(pool, offer, tables, policy) for pool in history.pools()]
+    pools = [_plan(pool, offer, tables, policy) for pool in _asked(history.pools(), offer)]
     pools.sort(key=lambda pool: -pool.sizing.monthly_saving if pool.sizing else 0)
     return CommitmentPlan(
         since=format_time(history.since),
@@ -307,8 +327,29 @@ def plan_commitments(
         silent_hours=len(history.silent) * PERIOD / HOUR,
         monthly_saving=sum(pool.sizing.monthly_saving for pool in pools if pool.sizing),
         pools=pools,
-        commitments=history.commitments(now),
+        commitments=[
+            row
+            for row in history.commitments(now)
+            if offer.concerns(row.accelerator, row.site or offer.site)
+        ],
     )
+
+
+def _asked(pools: list[PooledDemand], offer: CommitmentOffer) -> list[PooledDemand]:
+    """Return the demand that an offer is about, refusing one that fits none or is ambiguous."""
+    asked = [pool for pool in pools if offer.concerns(pool.accelerator, pool.site)]
+    chips = sorted({pool.accelerator for pool in asked})
+    if pools and not asked:
+        known = some([f"{pool.accelerator} at {pool.site or UNASSIGNED}" for pool in pools], 10)
+        raise InputError(f"--accelerator and --site match no demand; there is {known}")
+    for name in offer.prices if asked else ():
+        if not any(_is_of(name, pool.accelerator) for pool in pools):
+            raise InputError(f"--price: no {name!r} ran on demand; there is {some(chips, 10)}")
+    if "" in offer.prices and len(chips) > 1:
+        raise InputError(f"--price: name its chip, like {chips[0]}={offer.prices['']:g}")
+    if offer.devices is not None and len(asked) > 1:
+        raise InputError("--devices is for one chip at one site; add --accelerator and --site")
+    return asked
 
 
 def _plan(pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Policy) -> PoolPlan:
@@ -317,7 +358,7 @@ def _plan(pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Po
     sizing, missing = None, ""
     if len(steps) * PERIOD < DAY - HOUR:
         missing = "history"
-    elif pool.rate is None:
+    elif pool.rate is None or not all_in(pool.rate):
         missing = "price"
     elif price is None:
         missing = "quote"
@@ -345,7 +386,7 @@ def _quote(
 ) -> tuple[float | None, str]:
     """Return the committed price before overheads, and where it came from."""
     name, rate = pool.accelerator, pool.rate or 0.0
-    quoted = [key for key in offer.prices if key in ("", name) or covers(key, name)]
+    quoted = [key for key in offer.prices if _is_of(key, name)]
     if quoted:
         return offer.prices[max(quoted, key=len)], "--price"
     if offer.discount is not None:

@@ -90,6 +90,13 @@ def holes(ledger: Ledger, since: int, until: int) -> Iterator[tuple[int, int]]:
         yield since, until
 
 
+def silences(ledger: Ledger, since: int, until: int) -> list[tuple[int, int]]:
+    """Return the parts of a range whose periods hold no sample, whether or not they are stored."""
+    heard = [p for p in within(ledger, floor(since, DAY), until) if p.latest > p.start]
+    ends, starts = [since, *(max(since, p.end) for p in heard)], [*(p.start for p in heard), until]
+    return [(low, high) for low, high in zip(ends, starts, strict=True) if low < high]
+
+
 def snap(ledger: Ledger, time: float) -> int:
     """Move one end of a range to the edge of a period.
 

@@ -20,6 +20,7 @@ from fleet_collector.settings.http import check_token
 from fleet_collector.web import (
     access,
     alert_questions,
+    finance_questions,
     job_questions,
     parameters,
     questions,
@@ -41,6 +42,8 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     questions.AskExport,
     questions.AskStatements,
     questions.AskAdvice,
+    finance_questions.AskExplanation,
+    finance_questions.AskCommitments,
     questions.AskHosts,
     questions.AskStatus,
     questions.AskTop,

@@ -4,7 +4,9 @@ import pytest
 from pytest import approx
 
 from fleet_collector.analysis.commitments import CommitmentOffer, plan_commitments
+from fleet_core.errors import InputError
 from tests.collector.planning.fleets import book, run
+from tests.collector.web.test_commands import run as command
 from tests.support.books import DAY, HOUR, T0, Host, at, gpu, price_list
 
 WEEK = range(168)
@@ -107,3 +109,27 @@ def test_what_is_missing_is_named_in_place_of_a_number(fleet):
         ("quote", None),
         ("price", None),
     ]
+
+
+def test_the_command_gives_the_risks_and_refuses_an_unclear_quote(fleet):
+    capacity = CAPACITY + "H100,1,2.6,2026-01-01,2026-03-10,,\n"
+    books = fleet(run("a", 3, range(24)), run("b", 1, range(24), chip="L4"), capacity=capacity)
+    words = ("commit", "-c", books.config, "--until", "2026-03-03")
+    text = " ".join(command(*words, "--price", "h100=3").stdout.split())
+    assert "H100-SXM at ams: commit to 2 more, which saves $1,460 a month" in text
+    assert "by 25%, and it loses $730.00 a month" in text
+    assert "ends in 7 days. To size its renewal, add --start 2026-03-10" in text
+    assert "This is not proven by 1d of history" in text
+    text = command(*words, "--accelerator", "H100", "--devices", 4).stdout
+    assert "a commitment to 4 more loses $1,752 a month" in text
+    for options, error in {
+        "--price 3": "name its chip",
+        "--price H200=3": "no 'H200.*' ran",
+        "--price H100=nan": "not a price",
+        "--discount 35": "write 35%",
+        "--term 12m": "like 1y or 6mo",
+        "--devices 4": "one chip at one site",
+        "--site fra": "match no demand",
+    }.items():
+        with pytest.raises(InputError, match=error):
+            command(*words, *options.split())

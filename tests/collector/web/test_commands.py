@@ -34,6 +34,8 @@ def run(name, *arguments):
         "racks RANGE --host-watts 10",
         "racks RANGE --format json",
         "advise RANGE",
+        "explain RANGE --by workload --format html",
+        "commit RANGE --price H100=1.5 --devices 2 --accelerator H100",
         "advise chat RANGE --format json",
         "alerts --all --format json",
         "alerts history RANGE",
