@@ -12,6 +12,7 @@ from fleet_agent.devices.sampler import DeviceSampler
 from fleet_agent.engines.discovery import Census, Discovery
 from fleet_agent.engines.engine import is_loopback
 from fleet_agent.engines.roster import Roster, RosterState
+from fleet_agent.resource_id import find_resource_id
 from fleet_agent.schedulers.allocations import View
 from fleet_agent.schedulers.holds import Schedulers
 from fleet_agent.settings import AgentSettings
@@ -48,6 +49,7 @@ class HostSampler:
         self._settings = settings
         self._deadline = min(5.0, max(2.0, settings.interval / 2))
         self._boot = boot_id(settings.devices.proc_root)
+        self._resource_id = find_resource_id(settings)
         self._earlier = saved.timeline if saved else anchor
         self._saved = saved = (
             saved if saved and saved.timeline.reaches(self._boot, Now.read()) else None
@@ -149,6 +151,7 @@ class HostSampler:
             team=self._settings.labels.team,
             labels=self._settings.labels.own,
             drained=holds.drained,
+            resource_id=self._resource_id,
             devices=tuple(reading.devices),
             workloads=tuple(attribution.workloads),
             meters=tuple(reading.meters),

@@ -74,6 +74,9 @@ class Labels(Section):
     site: Name = Field("", description="The data centre or region. Part of the MQTT topic.")
     rack: Name = Field("", description="The rack, for power budgets.")
     team: Name = Field("", description="Who pays for what no workload rule gives to another team.")
+    resource_id: Name = Field(
+        "", description="This machine's id on its cloud's bill. Default: read from local files."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -206,6 +209,10 @@ class AgentSettings(Settings):
         default_factory=lambda: default_state_dir("agent"),
         description="Holds the spool. Default: /var/lib/fleetctl-agent if it exists, "
         "else ~/.local/state/fleetctl/agent.",
+    )
+    resource_id_file: ConfigPath = Field(
+        Path("/var/lib/cloud/data/instance-id"),
+        description="Holds the machine's id, where neither a label nor the firmware gives it.",
     )
     mqtt: MqttSettings = Field(default_factory=MqttSettings)
     labels: Labels = Field(default_factory=Labels)

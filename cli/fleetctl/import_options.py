@@ -59,11 +59,6 @@ def options_from(
     for name, text in (*names.items(), *(("label", value) for value in labels.values())):
         if len(text) > MAX_LABEL_LENGTH or not text.isprintable():
             raise InputError(f"--{name} must be at most {MAX_LABEL_LENGTH} printable characters")
-    orders: dict[str, DateOrder | None] = {"": None, "dmy": "dmy", "mdy": "mdy"}
-    if date_order.lower() not in orders:
-        raise InputError("--date-order must be dmy, for the day first, or mdy")
-    check_encoding(encoding or "utf-8")
-    columns = pairs("--column", column, "'GPU load=utilization_pct'", str.rpartition)
     return Options(
         interval=_duration("--interval", interval),
         zone=parse_zone(tz) if tz else None,
@@ -75,8 +70,18 @@ def options_from(
         devices=devices,
         fields=fields,
         bill_gaps=_duration("--bill-gaps", bill_gaps) or 0.0,
-        layout=Layout(encoding, orders[date_order.lower()], columns, from_options=True),
+        layout=layout_from(encoding, date_order, column, "'GPU load=utilization_pct'"),
     )
+
+
+def layout_from(encoding: str, date_order: str, column: list[str] | None, example: str) -> Layout:
+    """Return what --encoding, --date-order and --column say."""
+    orders: dict[str, DateOrder | None] = {"": None, "dmy": "dmy", "mdy": "mdy"}
+    if date_order.lower() not in orders:
+        raise InputError("--date-order must be dmy, for the day first, or mdy")
+    check_encoding(encoding or "utf-8")
+    columns = pairs("--column", column, example, str.rpartition)
+    return Layout(encoding, orders[date_order.lower()], columns, from_options=True)
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:

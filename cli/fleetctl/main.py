@@ -27,6 +27,7 @@ COMMANDS = {
     "reprice": "Apply corrected prices and tables to the past.",
     "close": "Freeze a month, so that later changes become adjustments.",
     "statements": "Charge a month to each team or cost centre, to the cent.",
+    "reconcile": "Compare a month with its bill, and adopt the bill's prices.",
     "advise": "Rank the workloads that would cost less elsewhere, with the evidence.",
     "savings": "Follow each finding from open to done, and measure what it saved.",
     "compare": "Estimate one model's throughput on one accelerator against another.",

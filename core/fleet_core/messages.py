@@ -163,6 +163,7 @@ class Sample(Struct, omit_defaults=True, kw_only=True, gc=False):
     team: Label = ""
     # The host's, of the user's own. Decoding folds what is past the limits, and refuses nothing.
     labels: dict[str, str] = {}
+    resource_id: Label = ""  # the host's on its cloud's bill
     simulated: bool = False
     drained: bool = False  # cordoned in Kubernetes or drained in Slurm, as for maintenance
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)] = ()

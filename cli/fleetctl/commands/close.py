@@ -46,9 +46,14 @@ def close(
         record = reopen_month(settings, month, by=by, reason=reason)
     if output is Format.JSON:
         print_json(msgspec.to_builtins(record) | {"dry_run": dry_run})
-        return
+    else:
+        print_close(record, dry_run=dry_run)
+
+
+def print_close(record: CloseRecord, *, dry_run: bool) -> None:
+    """Say that a month was closed or reopened, and what is doubtful."""
     what, cost = f"{record.month} ({record.tz})", exact_money(record.cost, record.currency)
-    if reopen:
+    if record.reopened_at:
         print(f"Reopened {what}, which was closed at {cost}. It now includes its adjustments.")
         return
     for warning in record.warnings:

@@ -12,20 +12,26 @@ from typing import Annotated
 import typer
 
 from fleet_collector.analysis.request import Request
+from fleet_collector.app.invoices import Reconciling, reconcile_month
+from fleet_collector.app.month_end import close_month
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.daemon import Daemon
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.opened import report_from_ledger
+from fleet_collector.web.questions import AskStatements
 from fleet_core import logs
 from fleet_core.errors import InputError
 from fleet_core.labels import BUILT_IN, CALENDAR, PROVIDER, WELL_KNOWN, check_dimensions
 from fleet_core.service import lock_state, run_until_stopped
+from fleetctl.commands.close import print_close
+from fleetctl.commands.statements import print_statements
 from fleetctl.options import Format, FormatOption, IrregularOption
 from fleetctl.progress import show_progress
+from fleetctl.reconcile_view import print_reconciliation
 from fleetctl.report_view import print_report
-from fleetctl.simulator.demo import DATABASE, Demo, fill_demo
+from fleetctl.simulator.demo import DATABASE, Demo, DemoMonth, fill_demo, fill_last_month
 from fleetctl.simulator.running import run_live
-from fleetctl.terminal import print_json
+from fleetctl.terminal import console, plain, print_json
 
 app = typer.Typer()
 
@@ -61,7 +67,7 @@ def demo(
     database: Annotated[str, typer.Option(metavar="NAME", help="It must be empty.")] = DATABASE,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Run a week of a simulated fleet through the real pipeline, and print its report."""
+    """Run a simulated fleet through the real pipeline: report a week, and close a month."""
     if broker and not serve:
         raise InputError("--broker carries the live samples, so it needs --serve")
     now = time.time()
@@ -84,7 +90,11 @@ def demo(
                 progress=progress,
             )
         _report(filled, grouping, output)
-        _suggest(filled, kept=bool(keep or serve))
+        last = None
+        if output is Format.TABLE:
+            last = fill_last_month(filled.config.parent / "month-end", now, seed)
+            _walk_month_end(last)
+        _suggest(filled, last, kept=bool(keep or serve))
         if serve:
             _serve(filled, use_broker=bool(broker))
 
@@ -106,12 +116,33 @@ def _report(filled: Demo, by: tuple[str, ...], output: Format) -> None:
     sys.stdout.flush()
 
 
-def _suggest(filled: Demo, *, kept: bool) -> None:
+def _walk_month_end(last: DemoMonth) -> None:
+    out, settings, month = console(), last.settings, last.name
+
+    def step(command: str) -> None:
+        out.print()
+        out.print(plain(f"$ fleetctl {command}", "cyan"))
+
+    out.print()
+    out.print(plain(f"Month end, for the same fleet's last two days of {month}", "bold"))
+    step(f"reconcile {last.bill.name} --month {month} --apply")
+    print_reconciliation(*reconcile_month(settings, [last.bill], month, Reconciling(apply=True)))
+    step(f"close {month}")
+    print_close(close_month(settings, month, by="demo"), dry_run=False)
+    step(f"statements {month}")
+    print_statements(AskStatements(month=month).answer(settings, time.time()))
+    sys.stdout.flush()
+
+
+def _suggest(filled: Demo, last: DemoMonth | None, *, kept: bool) -> None:
     if kept:
         commands = ["report --by team", "jobs", "advise", "racks", "alerts"]
         commands += ["dashboards"] if filled.settings.influxdb else []
         config = shlex.quote(str(filled.config))
         hint = "Try:" + "".join(f"\n  fleetctl {each} --config {config}" for each in commands)
+        if last:
+            hint += f"\n  fleetctl statements {last.name} --format html"
+            hint += f" --config {shlex.quote(str(last.config))}"
     else:
         hint = "`fleetctl demo --serve` shows it live, and `--keep FOLDER` keeps it to explore."
     print(f"\nEvery figure above is simulated. {hint}", file=sys.stderr)

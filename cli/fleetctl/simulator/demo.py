@@ -4,8 +4,10 @@ import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC
 from pathlib import Path
 
+from fleet_collector.analysis.request import month_start
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.influx.writer import InfluxWriter
@@ -14,8 +16,9 @@ from fleet_collector.settings import CollectorSettings, InfluxSettings
 from fleet_core.errors import InputError
 from fleet_core.logs import redact
 from fleet_core.settings import load
-from fleet_core.units import MINUTE, WEEK
+from fleet_core.units import DAY, HOUR, MINUTE, WEEK, format_time
 from fleetctl.files import write_files
+from fleetctl.simulator.billing import simulated_bill
 from fleetctl.simulator.fleet import SimulatedFleet
 from fleetctl.simulator.layout import build_fleet
 from fleetctl.simulator.running import Clock, feed
@@ -90,6 +93,35 @@ def fill_demo(
             if not asyncio.run(writer.drain()) and writer.failure:
                 raise InputError(f"--influxdb: the write failed: {writer.failure[1]}")
     return Demo(fleet, config, settings, since, until)
+
+
+@dataclass(frozen=True)
+class DemoMonth:
+    """A month that has ended, in a ledger of its own, and its bill."""
+
+    name: str
+    config: Path
+    settings: CollectorSettings
+    bill: Path
+
+
+def fill_last_month(folder: Path, now: float, seed: int) -> DemoMonth:
+    """Book the last two days of the month before `now` in `folder`, and write their bill."""
+    until = int(month_start(now, UTC))
+    since, fleet = until - 2 * DAY, build_fleet(seed)
+    values: Table = {"state_dir": "state", "listen": "off", "prices": "prices.csv"}
+    write_tables(fleet, folder)
+    config, bill = write_files(
+        folder,
+        {
+            "collector.toml": "# A simulated fleet.\n" + _toml(values),
+            "simulated-bill.csv": simulated_bill(fleet, since, until),
+        },
+    )
+    settings, clock = load(CollectorSettings, config, values), Clock(since)
+    with Pipeline(settings, clock) as pipeline:
+        feed(pipeline, clock, fleet, until, HOUR)
+    return DemoMonth(format_time(since)[:7], config, settings, bill)
 
 
 def _require_empty(influx: InfluxSettings) -> None:

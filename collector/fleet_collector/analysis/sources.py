@@ -10,6 +10,7 @@ from fleet_collector.ledger import (
     closed,
     closings,
     coverage,
+    invoices,
     labels,
     periods,
     queries,
@@ -182,5 +183,9 @@ class LedgerSource:
                 f"Days up to {format_time(max(merged))[:10]} were compacted by an earlier release, "
                 "so they are whole UTC days."
             )
+        notes += [
+            f"{month} has the prices of the bill {source}, where that covers a host."
+            for month, source in invoices.sources(ledger, since, until)
+        ]
         notes += coverage.reported_twice(ledger, since, until)
         return notes

@@ -9,6 +9,7 @@ import msgspec
 from fleet_collector.ledger import (
     adjustments,
     closings,
+    invoices,
     jobs,
     latency,
     peaks,
@@ -21,6 +22,7 @@ from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, HOUR
+from fleet_cost.invoices.adoption import invoiced_books
 from fleet_cost.pricing import price_period
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
@@ -62,7 +64,10 @@ def price(
 ) -> dict[Account, Amounts]:
     """Return what a period's books should be."""
     end = min(period.end, max(ledger.clock(), period.latest))
-    return price_period(tariffs, period.start, end, usage.of(ledger, period, prune=prune))
+    priced = price_period(tariffs, period.start, end, usage.of(ledger, period, prune=prune))
+    for bill in invoices.within(ledger, period.start, period.end):
+        priced = invoiced_books(bill.adoption, tariffs, period.start, period.end, priced)
+    return priced
 
 
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
@@ -124,6 +129,7 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     tariffs = ledger.tariffs(period.terms)
     # With its imports undone, a period goes back to not being stored.
     emptied = period.live is None and period.latest <= period.start
+    emptied = emptied and not invoices.within(ledger, period.start, period.end)
     peaks.forget_facts(ledger, period)
     jobs.forget_facts(ledger, period.start)
     new = {} if emptied else price(ledger, period, tariffs, prune=True)

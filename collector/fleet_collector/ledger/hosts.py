@@ -43,6 +43,7 @@ class Details(Struct, omit_defaults=True):
     version: str = ""
     certificate_ends: float | None = None
     drained: bool = False
+    resource_ids: tuple[str, ...] = ()  # its cloud's, the latest last
 
     def series(self, host: str) -> Series:
         """Return the host's own labels, to look up in the tables."""
@@ -162,6 +163,21 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
             )
         )
     return found
+
+
+def inventory(ledger: Ledger) -> dict[str, Series]:
+    """Return the latest series of each host that has had accelerators."""
+    query = "SELECT host, max(id) FROM series_in_use WHERE accelerator != '' GROUP BY host"
+    return {host: ledger.series[number] for host, number in ledger.db.execute(query).fetchall()}
+
+
+def resource_ids(ledger: Ledger) -> list[tuple[str, str]]:
+    """Return each id that an agent has sent or a label has held, with its host."""
+    query = """
+        SELECT value, name FROM hosts, json_each(CAST(details AS TEXT), '$.resource_ids')
+        UNION SELECT json_extract(value, '$[1]'), host FROM series_in_use, json_each(labels)
+        WHERE json_extract(value, '$[0]') = 'resource_id'"""
+    return ledger.db.execute(query).fetchall()
 
 
 def never_reported(ledger: Ledger, sites: Collection[str], at: float) -> list[Placement]:

@@ -14,6 +14,7 @@ from fleet_collector.ledger import files, schema
 from fleet_collector.ledger.devices import Devices
 from fleet_collector.ledger.upgrade import lock_for_upgrade, upgrade
 from fleet_core import database
+from fleet_cost.invoices.adoption import Adoption
 from fleet_cost.jobs import Job
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
@@ -100,6 +101,7 @@ class Ledger:
         self.accounts = Interned(db, "accounts", Account)
         self.jobs = Interned(db, "jobs", Job, _MAX_CACHED_JOBS)
         self.devices = Devices(db)
+        self.adoptions: dict[bytes, Adoption] = {}  # by digest; a cache for `invoices`
         self._tariffs: dict[int, Tariffs] = {}
         self._models: dict[str, str] = {}
 

@@ -49,7 +49,12 @@ def is_unknown(cell: str) -> bool:
 
 def is_currency(text: str) -> bool:
     """Tell whether `text` is the sign or code of a common currency."""
-    return text.upper() in _CODES or text.upper() in _SIGNS
+    return bool(currencies_of(text))
+
+
+def currencies_of(mark: str) -> tuple[str, ...]:
+    """Return the codes that a sign or a code can stand for, the likeliest first."""
+    return (mark.upper(),) if mark.upper() in _CODES else _SIGNS.get(mark.upper(), ())
 
 
 def check_currency(mark: str, currency: str) -> None:

@@ -36,6 +36,7 @@ class Tables:
     label_keys: tuple[str, ...] = ()  # the labels and other dimensions that the tables name
     api_prices: dict[str, ApiPrice] = field(default_factory=dict)  # by casefolded model, or '*'
     sharing: Sharing = field(default_factory=Sharing)
+    resource_ids: dict[str, set[str]] = field(default_factory=dict)  # the hosts that have each
     warnings: tuple[str, ...] = ()  # doubts that did not stop the reading, each with its place
 
     @cached_property
@@ -104,6 +105,7 @@ def load_tables(
         sharing=read_sharing(sharing, splits, reading),
         label_keys=tuple(sorted(reading.label_keys)),
         api_prices=read_api_prices(api_prices, reading),
+        resource_ids=reading.resource_ids,
         warnings=tuple(warnings),
     )
 

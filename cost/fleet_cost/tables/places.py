@@ -10,7 +10,13 @@ from fleet_cost.tables.reading import FROM, HOST, UNTIL, Register, TableLoader, 
 from fleet_cost.terms import Placement, Site
 
 _LABELS = ("site", "rack", "team")
-_HOSTS = (Column("host", required=True, aliases=HOST.aliases), *map(Column, _LABELS), FROM, UNTIL)
+_HOSTS = (
+    Column("host", required=True, aliases=HOST.aliases),
+    *map(Column, _LABELS),
+    Column("resource_id", aliases=("instance_id",)),
+    FROM,
+    UNTIL,
+)
 _RACKS = (
     Column("rack", required=True),
     Column("budget_watts", "number", required=True, aliases=("budget",), units=WATTS),
@@ -38,6 +44,8 @@ def read_hosts(path: Path | None, reading: TableLoader) -> tuple[Placement, ...]
     placements = []
     for row, labels in reading.labelled_rows(path, _HOSTS):
         host, dates = row.need("host", row.scope), read_dates(row)
+        if resource := row.text("resource_id"):
+            reading.resource_ids.setdefault(resource, set()).add(host)
         place = {name: row.text(name) for name in _LABELS}
         if register.add(row, host, (place, labels), dates):
             placements.append(

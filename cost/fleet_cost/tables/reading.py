@@ -38,6 +38,7 @@ class TableLoader:
         self.currency = currency
         self.names = catalogue.names()
         self.families: set[str] = set()
+        self.resource_ids: dict[str, set[str]] = {}
         self.label_keys: set[str] = set()
         self.warnings = warnings
         self._layouts = layouts

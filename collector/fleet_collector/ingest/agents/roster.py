@@ -19,6 +19,7 @@ log = get_logger(__name__)
 
 MAX_STREAMS = 256
 MAX_KNOWN_DEVICES = 2048
+MAX_RESOURCE_IDS = 100  # a host's name can pass from one machine to the next
 _LEAST_FOLDED_SERIES = 8  # that each step of folding may add in an hour
 _NOTICE_SECONDS = 600
 # Covers the host's engines that hold no device.
@@ -120,8 +121,12 @@ class HostState:
 
     def describe(self, site: str, sample: Sample) -> None:
         """Store what the newest sample says about the host, if that changed."""
+        ids = self.details.resource_ids
+        if sample.resource_id and sample.resource_id not in ids:
+            ids = (*ids, sample.resource_id)[-MAX_RESOURCE_IDS:]
         said = replace(
             self.details,
+            resource_ids=ids,
             site=site,
             rack=sample.rack,
             team=sample.team,

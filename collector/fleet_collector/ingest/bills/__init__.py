@@ -1,0 +1,1 @@
+"""Reading bills: a cloud's export, or a plain invoice."""

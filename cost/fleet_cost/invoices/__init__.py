@@ -1,0 +1,1 @@
+"""Comparing a bill with the ledger, and pricing a month as the bill does."""
