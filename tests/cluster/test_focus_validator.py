@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from fleet_collector.web.questions import AskExport
-from tests.support.books import HOUR, Host, gpu, price_list, serving
+from tests.collector.closing.months import close, reprice
+from tests.support.books import HOUR, Host, at, gpu, price_list, serving
 from tests.support.processes import cluster_folder
 
 SUPPORTED = """
@@ -48,7 +49,11 @@ def test_only_the_rules_that_do_not_apply_fail(open_books, tmp_path, strict):
             c.sample(HOUR, [gpu(name="Mystery")]),
             d.sample(HOUR, [gpu(name="NVIDIA L4")]),
         )
+    books.now = at("2026-04-02T00:00")
+    close(books)
+    reprice(books, prices=price_list("H100-SXM,1.5,device-hour"))
     export = AskExport(format="focus", since="2026-03-01").answer(books.settings, books.now)
+    assert b"Correction" in export.body
     (path := tmp_path / "focus.csv").write_bytes(export.body)
 
     criteria = ",".join(f"{name}_SUPPORTED" for name in SUPPORTED.split())

@@ -186,6 +186,8 @@ class LedgerSource:
         notes += [
             f"{month} has the prices of the bill {source}, where that covers a host."
             for month, source in invoices.sources(ledger, since, until)
+            # A closed month lacks the prices of a bill that came later.
+            if month not in {each.month for each in self.closings()}
         ]
         notes += coverage.reported_twice(ledger, since, until)
         return notes

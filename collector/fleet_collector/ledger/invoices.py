@@ -67,9 +67,10 @@ def add(
     capacity = ledger.tariffs(terms).terms.capacity
     holes = [
         hole
-        for day, span in enumerate(pairwise(adoption.edges))
-        if capacity or any(charge.daily[day] for charge in adoption.charges)
-        for hole in periods.holes(ledger, *span)
+        for day, (start, end) in enumerate(pairwise(adoption.edges))
+        if any(pool.since < end and (pool.until or end) > start for pool in capacity)
+        or any(charge.daily[day] for charge in adoption.charges)
+        for hole in periods.holes(ledger, start, end)
     ]
     starts = (start for low, high in holes for start in range(low, high, PERIOD))
     periods.touch(ledger, dict.fromkeys(starts, 0), imported_under=terms)

@@ -11,6 +11,7 @@ from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.app.backups import back_up, restore
 from fleet_collector.app.imports import Importer
+from fleet_collector.app.invoices import Reconciling, reconcile_month, undo_bill
 from fleet_collector.ledger import batches
 from fleet_collector.web.questions import AskReport
 from fleet_core.errors import InputError
@@ -47,9 +48,8 @@ def tables(rng):
     }
 
 
-def any_change(rng, step):
+def any_change(rng, step, kind, zone):
     """Return something to do to some books."""
-    kind = rng.choice(["late", "late", "import", "replace", "undo", "reprice"])
     host, busy, team = f"h{rng.randrange(3)}", rng.randrange(100), rng.choice(["", "x", "y"])
     times, new, pick = rng.sample(HOURS, 5), tables(rng), rng.random()
 
@@ -63,6 +63,12 @@ def any_change(rng, step):
         elif kind == "reprice":
             reprice(books, **new)
             books.restart()
+        elif kind == "bill":
+            (path := books.folder / "bill.csv").write_text(f"host,hours,amount\nh9,1,{busy + 1}\n")
+            options = Reconciling(tz=zone, apply=True)
+            reconcile_month(books.settings, [path], "2026-03", options, lambda: books.now)
+        elif kind == "unbill":
+            undo_bill(books.settings, "2026-03", lambda: books.now)
         elif kind != "undo":
             rows = [(format_time(time)[:16], host, team, "", busy) for time in sorted(times)]
             take(books, *rows, replace=kind == "replace")
@@ -110,6 +116,15 @@ def play(seed, books, never_closed=None, after_each=lambda: None):
     for each in both:
         reprice(each, **tables(random.Random(seed)))
         each.restart()
+        each.send(Host("h9", start=at("2026-03-15T00:00"), team="x").sample())
+    kinds = rng.sample(
+        [
+            *["late", "late", "import", "import", "replace", "undo", "reprice", "reprice"],
+            *["bill"] * 2,
+        ],
+        10,
+    )
+    kinds[max(n for n, kind in enumerate(kinds) if kind == "bill")] = "unbill"
     for step in range(14):
         if step in (2, 5, 8):
             month = rng.choice([month for month in MONTHS if month not in frozen][:2])
@@ -122,7 +137,7 @@ def play(seed, books, never_closed=None, after_each=lambda: None):
                 reopen(books, month)
                 del frozen[month]
         else:
-            change, settles = any_change(rng, step), rng.random() < 0.5
+            change, settles = any_change(rng, step, kinds.pop(0), zone), rng.random() < 0.5
             for each in both:
                 change(each)
                 if settles:

@@ -93,6 +93,7 @@ def test_a_closed_month_stays_and_the_open_one_gets_the_change(march):
     books.now += HOUR
     march.reconcile(BILL, apply=True)
     assert march.costs() == TABLES
+    assert "prices of the bill" not in str(books.report(since="2026-03", until="2026-04").notes)
     (adjustment,) = books.report(since="2026-04-01").adjustments
     assert (adjustment.kind, adjustment.amount) == ("reconcile", approx(630 - 576))
     assert causes(march.reconcile(BILL)) == {}
