@@ -24,7 +24,7 @@ from fleet_cost.usage import AMOUNT_FIELDS
 
 AGENT_KEYS = frozenset(
     ("host", "interval", "labels", "spool", "devices", "power", "discovery", "engines", "workloads")
-) | {"kubernetes", "slurm"}
+) | {"kubernetes", "slurm", "resource_id_file"}
 
 
 def split_address(address: str) -> tuple[str, int]:
