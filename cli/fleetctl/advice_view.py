@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
-import msgspec
 from rich.console import Console
 from rich.table import Table
 
 from fleet_core.errors import InputError, suggest
-from fleet_core.text import UNKNOWN, count, latency, money, percent, printable, watts
+from fleet_core.text import UNKNOWN, count, money, percent, printable, watts
+from fleet_cost.advice import wording
 from fleet_cost.advice.results import Advice, Option, WorkloadAdvice
-from fleet_cost.advice.verdicts import add_up
-from fleet_cost.advice.wording import months, saving_range
+from fleet_cost.advice.verdicts import only
+from fleet_cost.advice.wording import months, qualified, saving_range
 from fleetctl.terminal import console, plain, table
 
 _STYLES = {"migrate": "green", "right-size": "green", "commit": "green", "bake-off": "yellow"}
@@ -25,7 +25,7 @@ def narrow(advice: Advice, workload: str) -> Advice:
         names = {each.workload for each in advice.workloads}
         hint = suggest(workload, names) or "; `fleetctl advise` lists them"
         raise InputError(f"no workload {workload!r} ran in this range{hint}")
-    return msgspec.structs.replace(advice, workloads=kept, total=add_up(kept))
+    return only(advice, kept)
 
 
 def print_advice(advice: Advice, in_depth: bool = False) -> None:
@@ -60,7 +60,9 @@ def _print_ranking(out: Console, advice: Advice) -> None:
                 _whole(each.monthly_cost, currency),
                 plain(each.verdict, _STYLES.get(each.verdict, "")),
                 option.label if option else "",
-                _whole(option.monthly_saving, currency) if option else "",
+                _whole(option.monthly_saving, currency) + "*" * bool(option.caveats)
+                if option
+                else "",
                 saving_range(option, each.monthly_cost or 1) if option else "",
             )
         )
@@ -70,7 +72,7 @@ def _print_ranking(out: Console, advice: Advice) -> None:
     out.print()
     if total.monthly_saving:
         out.print(
-            f"Proven: {_whole(total.monthly_saving, currency)} a month "
+            f"Advised: {_whole(total.monthly_saving, currency)} a month "
             f"({_whole(total.monthly_saving_low, currency)} to "
             f"{_whole(total.monthly_saving_high, currency)}) of "
             f"{_whole(total.monthly_cost, currency)}; "
@@ -81,14 +83,19 @@ def _print_ranking(out: Console, advice: Advice) -> None:
         )
     else:
         out.print("No saving is proven.")
+    for commitment in advice.commitments:
+        out.print(plain(wording.commitment_sentence(commitment, currency)))
+    if any(each.shown and each.shown.caveats for each in advice.workloads):
+        out.print("* The figure has a caveat, which is given in brackets below.")
     if total.unproven_saving:
         out.print(f"Bake-offs might find {_whole(total.unproven_saving, currency)} a month.")
     for each in advice.workloads:
-        if said := [each.summary] * bool(each.advised) + [*each.held_back]:
+        told = each.advised or (each.trial and each.trial.caveats) or each.verdict == "cannot-tell"
+        if said := dict.fromkeys([each.summary] * bool(told) + [*each.held_back]):
             out.print()
             name = f"{each.workload} on {each.accelerator}: "
             out.print(plain(name, "bold") + plain(" ".join(said)))
-    out.print("\n`fleetctl advise WORKLOAD` gives the evidence, every option and any bake-off.")
+    out.print("\n`fleetctl advise WORKLOAD` gives every option, and `--memo FILE` a page to sign.")
 
 
 def _print_workload(out: Console, advice: WorkloadAdvice, whole: Advice) -> None:
@@ -98,14 +105,30 @@ def _print_workload(out: Console, advice: WorkloadAdvice, whole: Advice) -> None
     out.print(plain(f"{advice.workload}: {today}{where}", "bold"))
     out.print(plain(advice.summary, _STYLES.get(advice.verdict, "")))
     _print_facts(out, _situation(advice))
-    for option in dict.fromkeys(filter(None, (advice.advised, advice.move, advice.trial))):
+    for option in advice.proposed:
         out.print(plain(option.label, "bold"), end="")
         _print_facts(out, _details(option, whole))
-    if advice.bake_off_command:
+        if option.schedule:
+            _print_schedule(out, option, advice.chips_per_replica)
+    if advice.would_change:
+        out.print(plain("What would change the verdict", "bold"), end="")
+        _print_facts(out, [("-", text) for text in advice.would_change])
+    if advice.bake_off_command and (advice.trial or advice.move):
         out.print(plain("The bake-off", "bold"))
         # Never wrapped, so that it can be pasted.
-        print("\n".join(map(printable, advice.bake_off_command.split("\n"))), end="\n\n")
+        print("\n".join(map(printable, advice.bake_off_command.split("\n"))))
+        print('# Then add to collector.toml:  [[advisor.bakeoffs]]  with  path = "bakeoffs"\n')
     _print_options(out, advice, whole.currency)
+
+
+def _print_schedule(out: Console, option: Option, replica: int | None) -> None:
+    unit = "Replicas" if replica and option.kind == "schedule" else "Devices"
+    divisor = replica if replica and unit == "Replicas" else 1
+    width = len(f"{max(option.schedule) / divisor:.0f}")
+    print(f"  {unit} by hour, in UTC\n     ", *(f"{hour:{max(width, 2)}}" for hour in range(24)))
+    for day, sizes in wording.schedule_by_day(option).items():
+        print(f"  {day}", *(f"{size / divisor:{max(width, 2)}.0f}" for size in sizes))
+    print()
 
 
 def _print_options(out: Console, advice: WorkloadAdvice, currency: str) -> None:
@@ -113,9 +136,10 @@ def _print_options(out: Console, advice: WorkloadAdvice, currency: str) -> None:
     ruled_out: dict[str, list[str]] = defaultdict(list)
     for option in advice.options:
         if option.evidence_kind == "modelled" and option.monthly_saving <= 0:
-            ruled_out["by the estimate it costs more than today"].append(option.accelerator)
+            reason = qualified(option, "by the estimate it costs more than today")
+            ruled_out[reason].append(option.accelerator)
             continue
-        standing = f"{option.standing}: {option.reason}" if option.reason else option.standing
+        standing = wording.standing(option)
         cost, ends = option.monthly_cost, saving_range(option, advice.monthly_cost or 1)
         rows.append((option.label, _whole(cost, currency), ends, option.evidence_kind, standing))
     for rejection in advice.rejected:
@@ -142,16 +166,22 @@ def _print_facts(out: Console, facts: list[tuple[str, str]]) -> None:
 
 def _situation(advice: WorkloadAdvice) -> list[tuple[str, str]]:
     peak = "" if advice.peak_load is None else f"; peaks at {percent(advice.peak_load)} of capacity"
-    target = (
-        f"p95 of {latency(advice.ttft_target_seconds)} to the first token, "
-        f"{latency(advice.tpot_target_seconds)} for each further one"
-    )
+    contender = advice.contender
     return [
         ("Observed", f"{count(advice.hours_observed)} hours{peak}"),
-        ("Latency target", target if advice.ttft_target_seconds else ""),
+        ("Latency target", wording.target_sentence(advice)),
+        ("List prices", wording.price_spread(advice.accelerator, advice.list_prices)),
+        (
+            "",
+            wording.price_spread(contender.accelerator, contender.list_prices) if contender else "",
+        ),
         ("For leaving GPUs", ", ".join(advice.for_leaving_gpus)),
         ("Against", ", ".join(advice.against_leaving_gpus)),
-        *(("Note", text) for text in advice.held_back if text != advice.summary),
+        *(
+            ("Note", text)
+            for text in advice.held_back
+            if text not in (advice.summary, *advice.would_change)
+        ),
         *(("Note", note) for note in advice.notes),
     ]
 
@@ -170,6 +200,11 @@ def _details(option: Option, whole: Advice) -> list[tuple[str, str]]:
             f"right-sizing, {cash(option.chip_saving)} beyond it",
         ),
     ]
+    facts += [
+        (f"  {n}", f"{a.label}: {cash(a.monthly_saving)}") for n, a in enumerate(option.actions, 1)
+    ]
+    facts += [("Caveat", caveat) for caveat in option.caveats]
+    facts.append(("Latency", wording.latency_sentence(option)))
     if option.freed_capacity:
         facts.append(("Frees", f"prepaid devices worth {cash(option.freed_capacity)} a month"))
     if option.throughput_ratio:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from fleet_core.units import HOUR, HOURS_PER_MONTH, WEEK
+from fleet_cost.catalogue import Accelerator
 
 # How far demand is taken to drift in a week until history says otherwise. It is a judgement, and
 # it weighs as much as one week of history.
@@ -61,6 +62,15 @@ class CommitmentSize(Struct, frozen=True, kw_only=True):
     monthly_saving_if_demand_falls: float  # by `fall`
     monthly_saving_if_idle_freed: float
     devices_if_idle_freed: int  # the best size, had they been freed first
+
+
+def listed_discount(chip: Accelerator, term_months: float) -> tuple[float, str] | None:
+    """Return what a provider's list takes off a chip's price for a term, and whose list it is."""
+    for offer in chip.offers:
+        if offer.plan == "committed" and offer.term == f"{term_months / 12:g}y":
+            listed = chip.list_price(offer.provider) or offer.usd_per_chip_hour
+            return 1 - offer.usd_per_chip_hour / listed, f"{offer.provider}'s list price"
+    return None
 
 
 def size_commitment(

@@ -22,7 +22,13 @@ from fleet_core.text import UNASSIGNED, some
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_time
 from fleet_cost.advice.policy import Policy
 from fleet_cost.chip_names import covers
-from fleet_cost.commitments import USUAL_FALL, CommitmentSize, DemandStep, size_commitment
+from fleet_cost.commitments import (
+    USUAL_FALL,
+    CommitmentSize,
+    DemandStep,
+    listed_discount,
+    size_commitment,
+)
 from fleet_cost.pricing import draw_on_pools
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariff, Tariffs
@@ -394,8 +400,6 @@ def _quote(
     if policy.commitment_discount is not None and offer.term_months == 12:
         return rate * (1 - policy.commitment_discount), "advisor.commitment_discount"
     chip = tables.catalogue.find(name) if pool.tariff.plan == "list" else None
-    for each in chip.offers if chip else ():
-        if chip and each.plan == "committed" and each.term == f"{offer.term_months / 12:g}y":
-            listed = chip.list_price(each.provider) or each.usd_per_chip_hour
-            return rate * each.usd_per_chip_hour / listed, f"{each.provider}'s list price"
+    if listed := chip and listed_discount(chip, offer.term_months):
+        return rate * (1 - listed[0]), listed[1]
     return None, ""

@@ -14,7 +14,7 @@ from fleet_collector.views import charts, wording
 from fleet_collector.views.review import Review
 from fleet_core import text
 from fleet_core.units import format_duration
-from fleet_cost.advice.wording import months
+from fleet_cost.advice.wording import months, qualified
 
 
 def render(template: str, review: Review | None, **context: Any) -> str:
@@ -75,6 +75,8 @@ def _environment() -> jinja2.Environment:
         "plural": text.plural,
         "duration": format_duration,
         "months": months,
+        "qualified": qualified,
+        "latency": text.latency,
         "moment": _moment,
         "pos": lambda position: f"{position:.2f}%",
     }

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from fleet_collector.analysis.advising.service import fleet_advice
 from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.report import Report, build_report
@@ -15,7 +13,7 @@ from fleet_collector.views.opened import Opened
 from fleet_collector.views.tables import Table, spend_table, unit_table
 from fleet_core.errors import InputError
 from fleet_cost.advice.results import Advice, WorkloadAdvice
-from fleet_cost.advice.verdicts import add_up
+from fleet_cost.advice.verdicts import only
 
 Advisor = Callable[[Opened], Advice | None]
 
@@ -93,4 +91,4 @@ def _advice(opened: Opened, report: Report, advisor: Advisor) -> Advice | None:
         request.where, lambda: source.entries(*bounds(source, request), spend_only=True)
     )
     kept = tuple(each for each in advice.workloads if keeps(each.labels | each.own_labels))
-    return replace(advice, workloads=kept, total=add_up(kept)) if kept else None
+    return only(advice, kept) if kept else None

@@ -18,6 +18,7 @@ PROMPTS_PER_SLOT = 40
 _SUFFIXES = (".json", ".jsonl", ".csv")
 # These tools keep a summary among other files, in a folder for each run.
 _SUMMARIES = ("*_aiperf.json", "*_genai_perf.json", "benchmarks.json")
+_MIG_PROFILE = re.compile(r" (?:MIG )?(\dg\.\d+gb)$")
 _MAX_FILES = 1000
 _MILLISECONDS = {"ms": 1, "s": 1000}
 _COLUMNS = (
@@ -101,7 +102,8 @@ def _identify(found: Stated, stated: Stated, catalogue: Catalogue) -> tuple[str,
         if not value:
             raise InputError(f"the result has no {key}; set `{key}` in its [[advisor.bakeoffs]]")
     printable = str(model).encode(errors="replace").decode()  # JSON can escape half a character
-    return printable, catalogue.get(str(name)).name, int(chips or 0)
+    chip, *mig_profile = _MIG_PROFILE.split(str(name))[:2]
+    return printable, " ".join([catalogue.get(chip).name, *mig_profile]), int(chips or 0)
 
 
 def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> BakeoffRun:

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from statistics import linear_regression, median
-from typing import NamedTuple
+from statistics import median
+from typing import Literal, NamedTuple
 
+from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION, RESOLUTION, LatencyFit, Reading, Trend
 from fleet_cost.advice.profiles import INPUT_WEIGHT, INPUT_WEIGHTS, Profile
 from fleet_cost.throughput.estimate import Bounded
 
 MIN_STEPS = 4
 _BINS = 10
 _STEPS_PER_BIN = 9
-# Latency alone is trusted to this multiple of the highest load seen.
-_MAX_EXTRAPOLATION = 2.0
 # Half-widths in natural logarithms. They are judgements, and have met only simulated fleets.
 _ALWAYS = 0.04
 _ONE_STEP = 0.2
@@ -21,11 +20,22 @@ _PER_EXTRAPOLATION = 0.1
 _BLIND = 0.3
 
 
+# The time for each further token: a request's mean, or each single gap. Their p95s can differ by
+# half, since a gap that waits for another's prompt is long and a mean hides it.
+TokenMeasure = Literal["tpot", "itl"]
+TOKEN_MEASURES: tuple[TokenMeasure, ...] = ("tpot", "itl")
+
+
 class Target(NamedTuple):
     """The p95 seconds allowed for the first token, and for each further one."""
 
     ttft: float
     tpot: float
+    measure: TokenMeasure = "tpot"
+
+    def times(self, factor: float) -> "Target":
+        """Return a target that is `factor` times as slow."""
+        return Target(self.ttft * factor, self.tpot * factor, self.measure)
 
 
 class LoadPoint(NamedTuple):
@@ -35,10 +45,21 @@ class LoadPoint(NamedTuple):
     utilization: float | None
     ttft: float | None
     tpot: float | None
+    itl: float | None = None
 
     def strain(self, target: Target) -> float:
         """Return the worse latency as a multiple of its target."""
-        return max((self.ttft or 0) / target.ttft, (self.tpot or 0) / target.tpot)
+        per_token = getattr(self, target.measure) or self.tpot or self.itl or 0
+        return max((self.ttft or 0) / target.ttft, per_token / target.tpot)
+
+
+def measures_of(points: Sequence[LoadPoint]) -> list[TokenMeasure]:
+    """Return the measures that most of some points have, the preferred one first."""
+    return [
+        measure
+        for measure in TOKEN_MEASURES
+        if 2 * sum(bool(getattr(point, measure)) for point in points) > len(points)
+    ]
 
 
 class LoadLimit(NamedTuple):
@@ -58,11 +79,25 @@ class Curve(NamedTuple):
 
     points: Sequence[LoadPoint]
     steps: int
+    groups: Sequence[Sequence[LoadPoint]]  # the quarter hours behind each point
 
     @property
     def has_latency(self) -> bool:
         """Whether the engine reported any."""
-        return any(point.ttft or point.tpot for point in self.points)
+        return any(point.ttft or point.tpot or point.itl for point in self.points)
+
+    def at_peak(self, metric: str) -> float | None:
+        """Return the worst of a latency's medians at the highest loads."""
+        return max((getattr(point, metric) or 0 for point in self.points[-3:]), default=0) or None
+
+    def fit(self, metric: str) -> LatencyFit | None:
+        """Return a latency at any load, if the loads seen differ enough."""
+        groups = [found for group in self.groups if (found := _readings(group, metric))]
+        return LatencyFit.of(_readings(self.points, metric), groups)
+
+
+def _readings(points: Sequence[LoadPoint], metric: str) -> list[Reading]:
+    return [(point.load, seconds) for point in points if (seconds := getattr(point, metric))]
 
 
 def _median(values: Iterable[float | None]) -> float | None:
@@ -76,13 +111,13 @@ def learn_curve(profile: Profile) -> Curve | None:
     if len(loaded) < MIN_STEPS:
         return None
     bins = min(_BINS, len(loaded) // 3)
-    points = []
+    points, groups = [], []
     for low, high in pairwise(len(loaded) * index // bins for index in range(bins + 1)):
         sample = loaded[low : high : math.ceil((high - low) / _STEPS_PER_BIN)]
-        rows = [(s.load, s.utilization, *profile.latency_at(s.start)) for s in sample]
-        load, utilization, ttft, tpot = map(_median, zip(*rows, strict=True))
-        points.append(LoadPoint(load or 0, utilization, ttft, tpot))
-    return Curve(points, len(loaded))
+        rows = [LoadPoint(s.load or 0, s.utilization, *profile.latency_at(s.start)) for s in sample]
+        points.append(LoadPoint._make(map(_median, zip(*rows, strict=True))))
+        groups.append(rows)
+    return Curve(points, len(loaded), groups)
 
 
 def crossing(points: Sequence[LoadPoint], target: Target) -> float | None:
@@ -102,6 +137,15 @@ def crossing(points: Sequence[LoadPoint], target: Target) -> float | None:
 
 def capacity_at(curve: Curve, target: Target) -> LoadLimit | None:
     """Return the load at which a device is full or misses the target. None if it always did."""
+    if (limit := _limit(curve, target)) is None or not curve.has_latency:
+        return limit
+    # Where latency hardly rises with load, a small error in it is a large one in capacity.
+    less, more = (_limit(curve, target.times(1 + error)) for error in (-RESOLUTION, RESOLUTION))
+    doubt = math.log((more or limit).load / (less or limit).load) / 2
+    return limit._replace(half_width=math.hypot(limit.half_width, min(doubt, _BLIND)))
+
+
+def _limit(curve: Curve, target: Target) -> LoadLimit | None:
     top = curve.points[-1]
     noise = math.hypot(_ALWAYS, _ONE_STEP / math.sqrt(curve.steps))
     if (limit := crossing(curve.points, target)) is None:
@@ -122,7 +166,7 @@ def capacity_at(curve: Curve, target: Target) -> LoadLimit | None:
         within = ", within the latency target" if curve.has_latency else ""
         return beyond(full, stretch, f"its load per busy second{within}")
     if by_latency < math.inf:
-        load = min(by_latency, _MAX_EXTRAPOLATION * top.load)
+        load = min(by_latency, MAX_EXTRAPOLATION * top.load)
         return beyond(load, math.sqrt(by_latency / top.load), "its latency's trend")
     return LoadLimit(top.load, math.hypot(noise, _BLIND), 1.0, "its highest load", blind=True)
 
@@ -137,16 +181,12 @@ def _utilization_follows_load(points: Sequence[LoadPoint]) -> bool:
 
 def _extrapolate(points: Sequence[LoadPoint], target: Target) -> float:
     """Return the load at which latency's trend reaches the target, or infinity if it has none."""
+    measures = measures_of(points)
+    measure = target.measure if target.measure in measures else next(iter(measures), "tpot")
     limits = [math.inf]
-    for metric, allowed in target._asdict().items():
-        known = [(p.load, 1 / seconds) for p in points if (seconds := getattr(p, metric))]
-        if len(known) < 3 or known[-1][0] < 1.3 * known[0][0]:
-            continue
-        slope, _ = linear_regression(*zip(*known, strict=True))
-        load, speed = known[-1]
-        # A fall of a few percent over the whole range is the histogram's noise.
-        if -slope * (load - known[0][0]) > 0.03 * speed:
-            limits.append(max(load + (1 / allowed - speed) / slope, points[-1].load))
+    for metric, allowed in (("ttft", target.ttft), (measure, target.tpot)):
+        if len(known := _readings(points, metric)) >= 3 and (trend := Trend.through(known)):
+            limits.append(max(trend.load_at(allowed), points[-1].load))
     return min(limits)
 
 

@@ -8,8 +8,10 @@ from fleet_cost.advice.policy import Policy
 from fleet_cost.advice.profiles import Profile
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
+from fleet_cost.chip_names import covers
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
+from fleet_cost.terms import Capacity
 from fleet_cost.throughput.models import Models
 from fleet_cost.throughput.physics import has_specs
 
@@ -45,11 +47,21 @@ class AdvisedFleet:
 
     def runs(self, here: Situation, chip: Accelerator) -> list[BakeoffRun]:
         """Return the bake-off runs of a workload's model on a chip."""
-        return [run for name in self.names(here) for run in self._runs.get((name, chip.name), ())]
+        names = self.names(here) if self._runs else ()
+        return [run for name in names for run in self._runs.get((name, chip.name), ())]
 
     def names(self, here: Situation) -> list[str]:
         """Return the identities of a workload's model: as configured, and as served."""
         return sorted({here.identity, self.models.identity(here.profile.account.model)})
+
+    def capacity(self, site: str, chip: str) -> list[Capacity]:
+        """Return the committed or owned devices that any host of a chip at a site can draw on."""
+        return [
+            row
+            for row in self.tables.terms.capacity
+            if not row.host and row.site.casefold() in ("", site.casefold())
+            if not row.accelerator or covers(row.accelerator, chip)
+        ]
 
     def candidates(self, here: Situation) -> list[Accelerator]:
         """Return the other chips that have figures or a price, and any that run the same model."""

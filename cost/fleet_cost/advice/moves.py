@@ -1,7 +1,7 @@
 """Moving a workload to another chip: fit first, then evidence, then price."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,27 +9,42 @@ from msgspec.structs import replace
 from fleet_core.text import count, money, plural
 from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.advice import evidence
-from fleet_cost.advice.economics import Proposal, break_even_factor, judge, migration_cost
-from fleet_cost.advice.evidence import Evidence, RejectedError
+from fleet_cost.advice.economics import (
+    SCHEDULE_NOTE,
+    Deployed,
+    Plan,
+    Proposal,
+    followed_by,
+    judge,
+    size_range,
+)
+from fleet_cost.advice.evidence import MIN_BATCH, Evidence, RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.power import power_change
-from fleet_cost.advice.quotes import SizedPrice, choose_listed, list_quotes, own_quote, tariff_for
-from fleet_cost.advice.results import Option, OptionKind
+from fleet_cost.advice.quotes import (
+    SizedPrice,
+    choose_listed,
+    list_quotes,
+    own_quote,
+    price_caveats,
+    tariff_for,
+)
+from fleet_cost.advice.results import Action, OptionKind
 from fleet_cost.advice.situation import Situation
-from fleet_cost.advice.sizing import Block, Shape, mean_devices, right_sized
+from fleet_cost.advice.sizing import Shape, Timetable, right_sized, sized
 from fleet_cost.advice.suitability import Suitability
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.estimate import Bounded
 from fleet_cost.throughput.physics import Job, has_specs, room_for
 from fleet_cost.throughput.precision import supports
 
-# A replica must hold this many requests' caches beside the weights, to serve at all.
-_MIN_BATCH = 4
 # What each reason against leaving GPUs takes off an unmeasured range, and adds to engineering.
 _LOW_END_PER_REASON, _WORK_PER_REASON = 0.85, 0.5
 _CUSTOM_KERNELS = 3
 # The parts of the hourly needs, in order of size, that are tried as the steady base.
 _BASE_LEVELS = (0.1, 0.25, 0.5, 0.75)
+# A workload is too small for its chip if its least replicas are this many times what it needs.
+_OVERSIZED = 1.5
 _ROUNDED_UP = "Rounding up to whole replicas also covers the low end of the throughput."
 
 
@@ -106,19 +121,18 @@ def _estimated(
     job = _estimable(here, chip)
 
     def roomy(sizes: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(size for size in sizes if room_for(job, chip, size) >= _MIN_BATCH)
+        return tuple(size for size in sizes if room_for(job, chip, size) >= MIN_BATCH)
 
     quote = own or _listed(here, chip, fleet, lambda sizes: bool(roomy(sizes)))
     if not (sizes := roomy(quote.sizes)):
         raise _too_big(quote.sizes[-1])
-    setup = evidence.feasible_setup(here, chip, sizes)
-    found = evidence.from_estimate(here, setup)
+    found, replica = evidence.from_estimate(here, chip, sizes)
     if quote.listed and not found.doubt:
         found = found._replace(doubt="it rests on others' results and on a list price")
     if leaves_gpus(here, chip):
         low = found.ratio.low * _LOW_END_PER_REASON**suits.weight
         found = found._replace(ratio=replace(found.ratio, low=low))
-    return Candidate(chip, quote, _rented(setup.chips or 1, quote), found, None)
+    return Candidate(chip, quote, _rented(replica, quote), found, None)
 
 
 def _estimable(here: Situation, chip: Accelerator) -> Job:
@@ -137,38 +151,51 @@ def _estimable(here: Situation, chip: Accelerator) -> Job:
     return here.job
 
 
-def move_options(
+def move_plans(
     here: Situation, candidate: Candidate, fleet: AdvisedFleet, suits: Suitability
-) -> Iterator[Option]:
-    """Yield the whole move and, where the load swings, a move of its steady base."""
+) -> Iterator[Plan]:
+    """Yield the whole move, that move on a schedule and, for spiky load, a move of its base."""
     chip, peer = candidate.chip, candidate.peer
     # Other chips take long to start and are rationed, so they are held at their peak size.
     elastic = not leaves_gpus(here, chip) or (peer is not None and peer.varies)
-    blocks = here.blocks if elastic else [here.peak]
-    yield _option(here, candidate, fleet, suits, "move", blocks, 0.0)
+    timetable = here.timetable if elastic else Timetable([here.peak])
+    yield (whole := _plan(here, candidate, fleet, suits, timetable))
+    if elastic and whole.proposal.deployed and whole.option.standing == "proven" and here.weekly:
+        hosts = candidate._replace(shape=here.by_host(candidate.shape))
+        yield from _scheduled(whole, _plan(here, hosts, fleet, suits, here.weekly))
     if leaves_gpus(here, chip) and here.may_shrink:
-        needs = sorted(need for _, need, _ in here.hours)
+        needs = sorted(need for _, need, _ in here.hours.values())
         bases = {needs[int(level * len(needs))] for level in _BASE_LEVELS}
         splits = [
-            _option(here, candidate, fleet, suits, "split", [_base(here, b)], _spikes(here, b))
-            for b in sorted(bases)
-            if 0 < b < 0.8 * here.peak.need
+            _plan(here, candidate, fleet, suits, _base(here, base), _spikes(here, base))
+            for base in sorted(bases)
+            if 0 < base < 0.8 * here.peak.need
         ]
-        best = max(splits, key=lambda option: option.monthly_saving_low, default=None)
-        if best and best.chip_saving_low > 0:
+        best = max(splits, key=lambda plan: plan.option.monthly_saving_low, default=None)
+        if best and best.option.chip_saving_low > 0:
             yield best
 
 
-def _base(here: Situation, need: float) -> Block:
+def _scheduled(fixed: Plan, weekly: Plan) -> Iterator[Plan]:
+    assert weekly.proposal.deployed is not None
+    sizes, option = tuple(weekly.proposal.deployed.sizes), weekly.option
+    if len(set(sizes)) > 1:
+        saving = option.monthly_saving - fixed.option.monthly_saving
+        option = replace(option, schedule=sizes, notes=(*option.notes, SCHEDULE_NOTE))
+        action = Action("schedule", f"schedule {size_range(sizes)}", saving)
+        yield weekly._replace(option=followed_by(fixed.option, option, action))
+
+
+def _base(here: Situation, need: float) -> Timetable:
     # The GPUs that are kept provide the spare replicas.
-    return here.peak._replace(need=need, spares=0)
+    return Timetable([here.peak._replace(need=need, spares=0)])
 
 
 def _spikes(here: Situation, base: float) -> float:
     """Return the mean number of today's devices that carry what is above a base."""
-    rest = [block._replace(need=max(block.need - base, 0), tight=False) for block in here.blocks]
-    sizes = right_sized(rest, 1.0, here.layout)
-    return sum(block.share * size for block, size in zip(rest, sizes, strict=True))
+    blocks = here.timetable.blocks
+    rest = [block._replace(need=max(block.need - base, 0), tight=False) for block in blocks]
+    return here.timetable.mean(right_sized(rest, 1.0, here.layout))
 
 
 def _weeks(here: Situation, candidate: Candidate, suits: Suitability) -> float:
@@ -183,52 +210,59 @@ def _weeks(here: Situation, candidate: Candidate, suits: Suitability) -> float:
     return weeks * (1 - rates.already_ported if candidate.peer else 1)
 
 
-def _option(
+def _plan(
     here: Situation,
     candidate: Candidate,
     fleet: AdvisedFleet,
     suits: Suitability,
-    kind: OptionKind,
-    blocks: Sequence[Block],
-    kept: float,
-) -> Option:
-    chip, quote, shape, (ratio, evidence_kind, text, doubt), _ = candidate
-    sizes = [mean_devices(blocks, r, shape) for r in (ratio.high, ratio.middle, ratio.low)]
-    cost, devices = Bounded(*(size * quote.rate * HOURS_PER_MONTH for size in sizes)), sizes[1]
+    timetable: Timetable,
+    kept: float | None = None,
+) -> Plan:
+    """Price a timetable on a candidate. With `kept`, that many of today's devices take the rest."""
+    chip, quote, shape, found, peer = candidate
+    ratio = found.ratio
+    sizes = [sized(timetable.blocks, end, shape) for end in (ratio.high, ratio.middle, ratio.low)]
+    fewest, devices, most = map(timetable.mean, sizes)
     label = f"{count(devices)} x {chip.name}"
-    if kind == "split":
-        label += f" + {count(kept)} x {here.chip.name} for spikes"
-    # A workload too small to fill today's chip can look cheaper on any smaller one.
-    if not doubt and quote.rate / ratio.low >= (here.profile.rate or 0):
-        doubt = "it may be no cheaper per token, and save only by being smaller"
-    weeks, other_vendor = _weeks(here, candidate, suits), chip.vendor != here.chip.vendor
-    migration = migration_cost(here, weeks, cost.middle, fallback=other_vendor and not kept)
+    kind: OptionKind = "move"
+    dearest = ratio.low * (here.profile.rate or 0)
+    if kept is not None:
+        kind, label = "split", f"{label} + {count(kept)} x {here.chip.name} for spikes"
+    elif quote.rate >= dearest and _is_oversized(here):
+        kind, dearest = "smaller", math.inf
+    watts, carbon, power_notes = power_change(here, chip, peer, devices, kept or 0, fleet)
+    other_vendor = chip.vendor != here.chip.vendor
+    deployed = Deployed(chip, quote.rate, quote.listed, timetable, sizes[1], ratio.middle)
     proposal = Proposal(
-        kind, label, chip.name, devices, cost, kept, evidence_kind, text, migration, doubt
-    )
-    option = judge(here, proposal._replace(other_vendor=other_vendor), fleet.currency)
-    factor = break_even_factor(here, option, cost.middle)
-    watts, carbon, power_notes = power_change(here, chip, candidate.peer, devices, kept, fleet)
-    rounding = (_ROUNDED_UP,) if sizes[0] < devices == sizes[2] else ()
-    return replace(
-        option,
+        kind,
+        label,
+        chip.name,
+        devices,
+        Bounded(*(size * quote.rate * HOURS_PER_MONTH for size in (fewest, devices, most))),
+        kept or 0.0,
+        found.kind,
+        found.text,
+        _weeks(here, candidate, suits),
+        fallback=other_vendor and not kept,
+        doubt=found.doubt,
+        caveats=found.caveats + price_caveats(here, quote),
+        notes=(
+            f"Priced at {money(quote.rate, fleet.currency)} a device-hour: {quote.origin}.",
+            *[_ROUNDED_UP] * (fewest < devices == most),
+            *power_notes,
+        ),
+        other_vendor=other_vendor,
+        deployed=None if quote.spot else deployed,
+        replica=shape.replica,
+        ratio=ratio,
         price=quote.rate,
-        break_even_price=factor and quote.rate * factor,
-        throughput_ratio=ratio.middle,
-        throughput_ratio_low=ratio.low,
-        throughput_ratio_high=ratio.high,
-        break_even_throughput_ratio=factor and ratio.middle / factor,
-        power_change_watts=watts,
-        carbon_change_kg=carbon,
-        notes=_price_notes(here, quote, fleet.currency) + rounding + power_notes,
+        dearest=dearest,
     )
+    option = judge(here, proposal, fleet.currency).option
+    return Plan(replace(option, power_change_watts=watts, carbon_change_kg=carbon), proposal)
 
 
-def _price_notes(here: Situation, quote: SizedPrice, currency: str) -> tuple[str, ...]:
-    notes = [f"Priced at {money(quote.rate, currency)} a device-hour: {quote.origin}."]
-    if quote.listed != here.profile.at_list_price:
-        today, new = ("your contract", "a list") if quote.listed else ("a list", "your contract")
-        notes.append(f"This compares {today} price today with {new} price there.")
-    if quote.spot and "spot" not in here.profile.plans:
-        notes.append("That is a spot price, and such devices can be taken away.")
-    return tuple(notes)
+def _is_oversized(here: Situation) -> bool:
+    """Tell whether whole replicas, and not its load, keep a workload from shrinking further."""
+    needed = here.peak.need * (1 + here.policy.headroom)
+    return here.may_shrink and here.kept_devices > _OVERSIZED * needed

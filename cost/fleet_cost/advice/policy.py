@@ -48,12 +48,12 @@ class WorkloadPolicy(Section):
     ttft: Duration = Field(
         2,
         gt=0,
-        description="The p95 target for the first token. Unless set, never stricter than today.",
+        description="The p95 target for the first token. Unless set, today's, if reported.",
     )
     tpot: Duration = Field(
         0.1,
         gt=0,
-        description="The p95 target for each further token. Unless set, never stricter than today.",
+        description="The p95 target for each further token. Unless set, today's, if reported.",
     )
     chips_per_replica: int | None = Field(
         None, ge=1, description="Today's replica size. Default: the fewest chips that fit."
@@ -62,7 +62,8 @@ class WorkloadPolicy(Section):
         1, ge=0, description="Replicas that may fail while the rest still carry the peak."
     )
     autoscaling: bool = Field(
-        False, description="Size for each hour. Assumed where the device count already varies."
+        False,
+        description="Size for each hour, as where the count varies. False rules out a schedule.",
     )
     counts_are_complete: bool = Field(
         False, description="Hosts that count no tokens are workers of hosts that do."
@@ -98,6 +99,9 @@ class Policy(Section):
     )
     headroom: Percentage = Field(
         0.35, description="Capacity above the busiest 15 minutes, for bursts inside them."
+    )
+    latency_slack: Percentage = Field(
+        0.1, description="How much slower than today still counts as the same speed."
     )
     commitment_discount: Percentage | None = Field(
         None, lt=1, description="What a year's commitment takes off your on-demand price."

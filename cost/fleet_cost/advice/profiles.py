@@ -1,21 +1,26 @@
 """What one workload did on one accelerator, period by period."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from heapq import nlargest
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from fleet_core.units import HOUR
-from fleet_cost.usage import Account, Amounts, Charges, Usage, add, charges_of, total, usage_of
+from fleet_core.units import DAY, HOUR
+from fleet_cost.usage import Account, Amounts, Charges, Usage, charges_of, total, usage_of
 
 # What an uncached input token costs against an output token: the estimate, and its plausible ends.
 INPUT_WEIGHT = 0.25
 INPUT_WEIGHTS = (0.1, 0.5)
 # Periods in which the hosts are looked at one by one, which is dear in a large fleet.
 _SAMPLED = 7
+# A workload scales itself if its size, or its span against its time present, differs this much.
+COMES_AND_GOES = 1.25
+_PREPAID = ("committed", "owned")
 
 
 class Place(NamedTuple):
@@ -34,8 +39,8 @@ class Place(NamedTuple):
         return cls._make(map(account.value, cls._fields))
 
 
-# The p95 seconds to the first token, and for each further one.
-Latencies = tuple[float | None, float | None]
+# The p95 seconds to the first token, of a request's mean for each further one, and of single gaps.
+Latencies = tuple[float | None, float | None, float | None]
 
 
 class Interval(NamedTuple):
@@ -54,6 +59,7 @@ class Step(NamedTuple):
     devices: float
     utilization: float | None
     load: float | None  # per device
+    prepaid: float = 0.0  # of its devices
     burst: float = 1.0  # its busiest sample over its mean, by utilization
 
     def demand(self, headroom: float) -> float:
@@ -75,8 +81,10 @@ class Profile:
     account: Account
     plans: frozenset[str]
     steps: Sequence[Step]
+    span: float  # the seconds that the steps stand for, with the pauses between them
     charges: Charges
     usage: Usage
+    prepaid: Amounts  # the part of both that was on committed or owned devices
     # By a step's start. Quantiles are dear, so they are worked out only when asked for.
     latency_at: Callable[[float], Latencies]
     hosts_at: Callable[[float], Sequence[Usage]]
@@ -143,6 +151,12 @@ class Profile:
         return _uncached(usage) / usage.output_tokens if usage.output_tokens else 0.0
 
     @property
+    def cached(self) -> float:
+        """The part of its input that was cached."""
+        usage = self.usage
+        return 1 - _uncached(usage) / usage.input_tokens if usage.input_tokens else 0.0
+
+    @property
     def request(self) -> tuple[float, float] | None:
         """The mean request's input and output tokens."""
         usage = self.usage
@@ -192,29 +206,42 @@ def build_profiles(
     `peaks_of` gives the most busy devices in any sample, by the start of the interval.
     """
     steps: dict[Place, list[Step]] = defaultdict(list)
-    sums: dict[Place, dict[Account, Amounts]] = defaultdict(dict)
+    rows: dict[Place, dict[Account, list[Amounts]]] = defaultdict(lambda: defaultdict(list))
+    place_of, first, last = cache(Place.of), math.inf, 0.0
     for interval in intervals:
+        first, last = min(first, interval.start), interval.start + interval.seconds
         parts: dict[Place, list[Amounts]] = defaultdict(list)
+        prepaid_s: dict[Place, float] = {}
         for account, amounts in interval.accounts.items():
-            if account.accelerator and (account.workload or account.model):
-                place = Place.of(account)
-                parts[place].append(amounts)
-                before = sums[place].get(account)
-                sums[place][account] = add(before, amounts) if before else amounts
-        for place, rows in parts.items():
-            usage = usage_of(rows[0] if len(rows) == 1 else total(rows))
-            if step := _step(interval, usage):
+            if account.accelerator and account.held:
+                parts[place := place_of(account)].append(amounts)
+                rows[place][account].append(amounts)
+                if account.plan in _PREPAID:
+                    prepaid_s[place] = prepaid_s.get(place, 0) + amounts.billed_s
+        for place, own in parts.items():
+            if step := _step(interval, total(own), prepaid_s.get(place, 0)):
                 steps[place].append(step)
-    for place, own in steps.items():
-        peaks = peaks_of(place)
-        steps[place] = [_with_burst(step, peaks.get(step.start)) for step in own]
-    return [
-        _profile(steps[place], sums[place], partial(latency_at, place), partial(hosts_at, place))
-        for place in sorted(steps)
-    ]
+    profiles = []
+    for place in sorted(steps):
+        peaks, sums = peaks_of(place), {each: total(own) for each, own in rows[place].items()}
+        whole = total(sums.values())
+        profiles.append(
+            Profile(
+                max(sums, key=lambda account: sums[account].billed_s),
+                frozenset(account.plan for account in sums),
+                [_with_burst(step, peaks.get(step.start)) for step in steps[place]],
+                _span(steps[place], last - first),
+                charges_of(whole),
+                usage_of(whole),
+                total(sums[account] for account in sums if account.plan in _PREPAID),
+                partial(latency_at, place),
+                partial(hosts_at, place),
+            )
+        )
+    return profiles
 
 
-def _step(interval: Interval, usage: Usage) -> Step | None:
+def _step(interval: Interval, usage: Usage, prepaid_s: float) -> Step | None:
     observed = usage.busy_s + usage.idle_s
     if (billed := observed + usage.unobserved_s) <= 0:
         return None
@@ -222,23 +249,23 @@ def _step(interval: Interval, usage: Usage) -> Step | None:
     # A silent host's tokens are missing too, so the observed devices stand for all of them.
     load = None if done is None else done / (observed if observed > billed / 2 else billed)
     utilization = usage.busy_s / observed if observed > billed / 2 else None
-    devices = billed / interval.seconds
-    return Step(interval.start, interval.seconds, devices, utilization, load)
+    start, seconds, _ = interval
+    return Step(start, seconds, billed / seconds, utilization, load, prepaid_s / seconds)
 
 
 def _with_burst(step: Step, peak: float | None) -> Step:
     busy = (step.utilization or 0) * step.devices
-    return step._replace(burst=peak / busy) if peak and busy else step
+    return Step(*step[:-1], peak / busy) if peak and busy else step
 
 
-def _profile(
-    steps: list[Step],
-    accounts: dict[Account, Amounts],
-    latency_at: Callable[[float], Latencies],
-    hosts_at: Callable[[float], Sequence[Usage]],
-) -> Profile:
-    largest = max(accounts, key=lambda account: accounts[account].billed_s)
-    amounts = total(accounts.values())
-    plans = frozenset(account.plan for account in accounts)
-    charges, usage = charges_of(amounts), usage_of(amounts)
-    return Profile(largest, plans, steps, charges, usage, latency_at, hosts_at)
+def _span(steps: Sequence[Step], watched: float) -> float:
+    """A lone gap is an outage. A workload that comes and goes has pauses at its ends too."""
+    gaps = [gap for a, b in pairwise(steps) if (gap := b.start - a.start - a.seconds) > 0]
+    present = sum(step.seconds for step in steps)
+    if len(gaps) < 2:
+        return present
+    seen = present + sum(gaps)
+    if seen <= COMES_AND_GOES * present:
+        return seen
+    days = math.ceil(seen / DAY - 0.01) * DAY if seen > DAY else seen
+    return max(days, watched) if seen > watched / 2 else days

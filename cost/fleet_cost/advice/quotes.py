@@ -76,15 +76,23 @@ def own_quote(
         return SizedPrice(profile.rate or 0, profile.at_list_price, origin, _sizes(chip), spot=spot)
     if tariff.price and tariff.rate:
         _check_allowed(here, chip, provider, tariff.price.plan == "owned")
-        rate, spot = with_overheads(tariff.rate, tariff), tariff.price.plan == "spot"
+        rate, spot = tariff.all_in(tariff.rate), tariff.price.plan == "spot"
         return SizedPrice(rate, False, tariff.price.source or "your price", _sizes(chip), spot=spot)
     _check_allowed(here, chip, "", owned=False)
     return None
 
 
-def with_overheads(rate: float, tariff: Tariff) -> float:
-    """Return a price with what the user adds to every device."""
-    return rate * tariff.overhead_factor + tariff.overhead_rate
+def price_caveats(here: Situation, quote: SizedPrice) -> tuple[str, ...]:
+    """Return what must be said wherever a price is set against today's."""
+    unlike = "a list price against your contract price"
+    if not quote.listed:
+        unlike = "your contract price against a list price today"
+    caveats = {
+        unlike: quote.listed != here.profile.at_list_price,
+        "a spot price, for devices that can be taken away": quote.spot
+        and "spot" not in here.profile.plans,
+    }
+    return tuple(caveat for caveat, holds in caveats.items() if holds)
 
 
 def list_quotes(
@@ -95,14 +103,14 @@ def list_quotes(
     if chip.name not in tariffs.terms.list_prices:
         return
     if chip.own_list_price:
-        rate = with_overheads(chip.own_list_price, tariff)
+        rate = tariff.all_in(chip.own_list_price)
         yield "", SizedPrice(rate, True, "your catalogue's list price", _sizes(chip))
         return
     allowed = allowed_providers(here)
     for offer in chip.offers:
         if offer.plan == "on-demand" and (not allowed or offer.provider in allowed):
             origin = f"{offer.provider} {offer.instance}".strip() + " list price"
-            rate = with_overheads(offer.usd_per_chip_hour, tariff)
+            rate = tariff.all_in(offer.usd_per_chip_hour)
             yield offer.provider, SizedPrice(rate, True, origin, _sizes(chip, offer), offer.chips)
 
 

@@ -1,22 +1,34 @@
 """Where a workload stands today: its model, target, capacity, size and bill."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_duration
-from fleet_cost.advice.capacity import Curve, LoadLimit, Target, capacity_at, learn_curve
+from fleet_cost.advice.capacity import (
+    Curve,
+    LoadLimit,
+    Target,
+    TokenMeasure,
+    capacity_at,
+    learn_curve,
+    measures_of,
+)
+from fleet_cost.advice.latency_fit import LatencyFit
 from fleet_cost.advice.policy import Policy, WorkloadPolicy
 from fleet_cost.advice.profiles import Profile
+from fleet_cost.advice.results import FittedLatency
 from fleet_cost.advice.sizing import (
+    HOURS_PER_WEEK,
     Block,
     Shape,
+    Timetable,
+    hour_of_week,
     hourly_needs,
     like_for_like,
     right_sized,
     scales_itself,
-    span_of,
+    weekly_peaks,
 )
 from fleet_cost.catalogue import Accelerator, Catalogue
 from fleet_cost.throughput.models import Models, ModelShape, served_precision
@@ -30,10 +42,11 @@ UNKNOWN_REPLICA = 8
 _A_DAY = 0.95 * DAY
 _SLACK = 3 * HOUR
 _ALL_COUNTED = 0.98
+_KEYS = ("ttft", "tpot")
 _NO_TARGET = Target(math.inf, math.inf)
 
 
-def rounded(number: float) -> float:
+def _rounded(number: float) -> float:
     """Return two significant digits, so that like workloads share their estimates."""
     return float(f"{number:.2g}")
 
@@ -48,6 +61,9 @@ class Situation:
     chip: Accelerator
     shape: ModelShape | None
     identity: str  # equal for one model under any name; empty where no model is reported
+    curve: Curve | None  # load against utilization and latency
+    # Where it shares a commitment, how many of its devices would leave the bill if they were freed.
+    releasable: float | None = None
 
     @classmethod
     def of(
@@ -57,7 +73,8 @@ class Situation:
         wishes = policy.for_workload(profile.name)
         name, model = profile.account.accelerator, wishes.model or profile.account.model
         chip = catalogue.find(name) or Accelerator(name=name)
-        return cls(profile, policy, wishes, chip, models.find(model), models.identity(model))
+        shape, identity = models.find(model), models.identity(model)
+        return cls(profile, policy, wishes, chip, shape, identity, learn_curve(profile))
 
     @cached_property
     def job(self) -> Job | None:
@@ -71,7 +88,7 @@ class Situation:
         named = precision_in(account.model)
         if named and not self.wishes.precision and named.weight_bytes < precision.weight_bytes:
             precision = named
-        return Job(self.shape, precision, *self.request)
+        return Job(self.shape, precision, *self.request, round(self.profile.cached, 1))
 
     @property
     def request(self) -> tuple[float, float]:
@@ -79,23 +96,59 @@ class Situation:
         mix = self.profile.mix or 1
         whole = 2 * DEFAULT_TOKENS / (1 + mix)
         tokens_in, tokens_out = self.profile.request or (whole * mix, whole)
-        return max(rounded(tokens_in), 1), max(rounded(tokens_out), 1)
+        return max(_rounded(tokens_in), 1), max(_rounded(tokens_out), 1)
 
     @cached_property
-    def curve(self) -> Curve | None:
-        """Load against utilization and latency."""
-        return learn_curve(self.profile)
+    def measures(self) -> list[TokenMeasure]:
+        """How its engine reports the time for each further token."""
+        return measures_of(self.curve.points) if self.curve else []
+
+    def delivered(self, metric: str) -> float | None:
+        """Return a latency's p95 in its busiest hours."""
+        return self.curve.at_peak(metric) if self.curve else None
+
+    def target_by(self, measure: TokenMeasure) -> Target:
+        """Return what is stated, else what it delivers today, else the default."""
+
+        def limit(name: str, metric: str) -> float:
+            today = None if name in self.wishes.model_fields_set else self.delivered(metric)
+            return today * (1 + self.policy.latency_slack) if today else getattr(self.wishes, name)
+
+        return Target(limit("ttft", "ttft"), limit("tpot", measure), measure)
 
     @cached_property
     def target(self) -> Target:
         """The latency that any option must keep."""
-        points = self.curve.points[-3:] if self.curve else ()
-        limits = []
-        for metric in Target._fields:
-            worst = max((getattr(point, metric) or 0 for point in points), default=0)
-            stated = metric in self.wishes.model_fields_set
-            limits.append(max(getattr(self.wishes, metric), 0 if stated else worst))
-        return Target(*limits)
+        return self.target_by(self.measures[0] if self.measures else "tpot")
+
+    @cached_property
+    def _fits(self) -> dict[str, LatencyFit]:
+        metrics = {"ttft": "ttft", "tpot": self.target.measure}
+        fits = {name: self.curve and self.curve.fit(metric) for name, metric in metrics.items()}
+        return {name: fit for name, fit in fits.items() if fit}
+
+    def latency_at(self, load: float) -> FittedLatency | None:
+        """Return what its own curve predicts at a load per device."""
+        found: dict[str, float] = {}
+        for name, fit in self._fits.items():
+            if seconds := fit.at(load):
+                key = f"{name}_seconds"
+                found |= {
+                    key: seconds.middle,
+                    f"{key}_low": seconds.low,
+                    f"{key}_high": seconds.high,
+                }
+        return FittedLatency(load, **found) if found else None
+
+    @cached_property
+    def relaxed(self) -> "Situation":
+        """The same workload, if the default target were enough wherever none is stated."""
+        slower = {
+            name: max(getattr(self.target, name), getattr(self.wishes, name)) for name in _KEYS
+        }
+        if all(slower[name] == getattr(self.target, name) for name in _KEYS):
+            return self
+        return replace(self, wishes=self.wishes.model_copy(update=slower))
 
     @cached_property
     def misses_target(self) -> bool:
@@ -119,6 +172,12 @@ class Situation:
             return Shape(replica, replica)
         return Shape(min(devices, UNKNOWN_REPLICA), 1)
 
+    def by_host(self, shape: Shape) -> Shape:
+        """Return a shape that grows by whole hosts, since half a host cannot be switched off."""
+        coverage = self.profile.coverage
+        host = min(max(round(coverage.host_devices), 1), UNKNOWN_REPLICA) if coverage else 1
+        return Shape(shape.replica, math.lcm(shape.step, host))
+
     @property
     def knows_replica(self) -> bool:
         """Whether `layout` is more than a guess."""
@@ -138,7 +197,7 @@ class Situation:
     @cached_property
     def varies(self) -> bool:
         """Whether its size already follows its load."""
-        return scales_itself(self.profile.steps)
+        return scales_itself(self.profile)
 
     @property
     def elastic(self) -> bool:
@@ -146,37 +205,45 @@ class Situation:
         stated = "autoscaling" in self.wishes.model_fields_set
         return self.wishes.autoscaling if stated else self.varies
 
+    @property
+    def saw_a_day(self) -> bool:
+        """Whether its daily peak has been seen."""
+        steps = self.profile.steps
+        return steps[-1].start + steps[-1].seconds - steps[0].start >= _A_DAY
+
+    @property
+    def saw_a_week(self) -> bool:
+        """Whether its weekly peak has been seen."""
+        return self.profile.span >= WEEK - _SLACK
+
     @cached_property
     def may_shrink(self) -> bool:
         """Whether enough is known to give devices up."""
         known = self.capacity is not None and not self.capacity.blind and not self.misses_target
-        steps = self.profile.steps
-        long_enough = steps[-1].start + steps[-1].seconds - steps[0].start >= _A_DAY
-        return known and long_enough and self.profile.account.purpose != "training"
+        return known and self.saw_a_day and self.profile.account.purpose != "training"
 
     @property
     def caveat(self) -> str:
         """What must be said beside a smaller size, if the weekly peak may not have been seen."""
-        if (seen := span_of(self.profile.steps)) >= WEEK - _SLACK:
+        if self.saw_a_week or self.kept_devices >= self.devices - 0.01:
             return ""
-        if self.kept_devices() >= self.devices - 0.01:
-            return ""
+        seen = self.profile.span
         return (
             f"Only {format_duration(seen)} of traffic was seen, which may lack its weekly peak; "
             "give up no device before a week has."
         )
 
     @cached_property
-    def hours(self) -> list[tuple[float, float, float]]:
+    def hours(self) -> dict[int, tuple[float, float, float]]:
         """Each hour's share of time, peak need and size, in today's devices."""
         capacity = self.capacity.load if self.capacity else 1
-        return hourly_needs(self.profile.steps, capacity, self.policy.headroom)
+        return hourly_needs(self.profile, capacity, self.policy.headroom)
 
     @cached_property
     def devices(self) -> float:
         """The devices that it pays for, on average."""
         if self.varies:
-            return sum(share * today for share, _, today in self.hours)
+            return round(sum(share * today for share, _, today in self.hours.values()), 9)
         return self.profile.devices
 
     def _block(self, share: float, need: float, today: float) -> Block:
@@ -188,32 +255,47 @@ class Situation:
     @cached_property
     def peak(self) -> Block:
         """One size for all hours."""
-        today = max(each[2] for each in self.hours) if self.varies else self.devices
+        today = max(each[2] for each in self.hours.values()) if self.varies else self.devices
         load = max(step.demand(self.policy.headroom) for step in self.profile.steps)
         return self._block(1.0, load / self.capacity.load if self.capacity else today, today)
 
     @cached_property
-    def blocks(self) -> Sequence[Block]:
-        """The sizes that it can take."""
+    def timetable(self) -> Timetable:
+        """The sizes that it can take as it is run today."""
         if not self.elastic:
-            return [self.peak]
-        return [
+            return Timetable([self.peak])
+        blocks = [
             self._block(share, need, today if self.varies else self.devices)
-            for share, need, today in self.hours
+            for share, need, today in self.hours.values()
         ]
+        index = {hour: number for number, hour in enumerate(self.hours)}
+        return Timetable(blocks, lambda time: index[int(time // HOUR)])
 
-    def kept_devices(self, ratio: float = 1.0) -> float:
-        """Return the mean size after right-sizing, if a device carries `ratio` of the estimate."""
-        sizes = right_sized(self.blocks, ratio, self.layout)
-        mean = sum(block.share * size for block, size in zip(self.blocks, sizes, strict=True))
-        return min(mean, self.devices)
+    @cached_property
+    def weekly(self) -> Timetable | None:
+        """A size for each hour of the week, for a workload that has one size today."""
+        fixed = not (self.varies or "autoscaling" in self.wishes.model_fields_set)
+        if not (fixed and self.may_shrink and self.saw_a_week and self.capacity):
+            return None
+        capacity, share = self.capacity.load, 1 / HOURS_PER_WEEK
+        blocks = [
+            self._block(share, self.peak.need if load is None else load / capacity, self.devices)
+            for load in weekly_peaks(self.profile.steps, self.policy.headroom)
+        ]
+        return Timetable(blocks, hour_of_week)
+
+    @cached_property
+    def kept_devices(self) -> float:
+        """The mean size after right-sizing."""
+        sizes = right_sized(self.timetable.blocks, 1.0, self.layout)
+        return min(self.timetable.mean(sizes), self.devices)
 
     @cached_property
     def device_month(self) -> float:
         """What one of today's devices costs for a month."""
         return (self.profile.rate or 0.0) * HOURS_PER_MONTH
 
-    @property
+    @cached_property
     def cost(self) -> float:
         """Today's monthly bill."""
         return self.devices * self.device_month
@@ -225,11 +307,40 @@ class Situation:
         paid = charges.cost
         return self.cost * min(charges.prepaid_cost / paid, 1) if paid else 0.0
 
+    @cached_property
+    def prepaid_devices(self) -> float:
+        """The devices that are committed or owned."""
+        return self.devices * self.profile.prepaid.billed_s / self.profile.billed_s
+
+    @cached_property
+    def on_demand_month(self) -> float:
+        """What a device that is not prepaid costs for a month."""
+        profile = self.profile
+        seconds = profile.billed_s - profile.prepaid.billed_s
+        if not self.prepaid or seconds < 1e-3 * profile.billed_s:
+            return self.device_month
+        return (profile.charges.cost - profile.prepaid.cost) / seconds * HOUR * HOURS_PER_MONTH
+
+    @cached_property
+    def floor(self) -> float:
+        """The size below which a freed device is still paid for."""
+        return self.prepaid_devices if self.releasable is None else self.devices - self.releasable
+
+    def stranded(self, kept_devices: float) -> float:
+        """Return the monthly worth of the prepaid devices that a size leaves without a use."""
+        idle = self.floor - kept_devices
+        return (
+            self.prepaid * min(idle / self.prepaid_devices, 1) if idle > 0 and self.prepaid else 0
+        )
+
     def cash(self, kept_devices: float) -> float:
         """Return the monthly bill for today's chip with some devices kept."""
-        return max(kept_devices * self.device_month, self.prepaid)
+        bill = self.cost - (self.devices - max(kept_devices, self.floor)) * self.on_demand_month
+        if idle := self.stranded(kept_devices):  # only their electricity and overheads stop
+            bill -= idle * (self.profile.prepaid.cost / self.profile.prepaid.prepaid_cost - 1)
+        return bill
 
     @cached_property
     def baseline(self) -> float:
         """The bill after right-sizing, which every other option must beat."""
-        return self.cash(self.kept_devices())
+        return self.cash(self.kept_devices)

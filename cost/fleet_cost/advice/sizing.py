@@ -2,12 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from heapq import nlargest
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleet_core.units import HOUR
-from fleet_cost.advice.profiles import Step
+from fleet_core.units import HOUR, WEEK
+from fleet_cost.advice.profiles import COMES_AND_GOES, Profile, Step
+
+HOURS_PER_WEEK = WEEK // HOUR
+# How far an hour's load may differ next week, in natural logarithms. It is a judgement.
+NEXT_WEEK = 0.1
+# Unix time starts on a Thursday.
+_SINCE_MONDAY = 72
+# Replicas are started this long before they are needed, to load their weights.
+_WARM_UP = 900
 
 
 class Shape(NamedTuple):
@@ -26,6 +35,17 @@ class Block(NamedTuple):
     spares: int
     today: float
     tight: bool = False  # it has less headroom than the policy wants
+
+
+class Timetable(NamedTuple):
+    """Blocks, and which of them holds at a time."""
+
+    blocks: Sequence[Block]
+    block_at: Callable[[float], int] = lambda _: 0
+
+    def mean(self, sizes: Sequence[float]) -> float:
+        """Return the mean over time of a size for each block."""
+        return sum(block.share * size for block, size in zip(self.blocks, sizes, strict=True))
 
 
 def devices_for(block: Block, ratio: float, shape: Shape) -> int:
@@ -53,42 +73,61 @@ def like_for_like(wanted: Block, replica: int) -> Block:
 
 
 def hourly_needs(
-    steps: Sequence[Step], capacity: float, headroom: float
-) -> list[tuple[float, float, float]]:
+    profile: Profile, capacity: float, headroom: float
+) -> dict[int, tuple[float, float, float]]:
     """Return each hour's share of time, peak need and mean devices. Absent hours cost nothing."""
     hours: dict[int, list[Step]] = defaultdict(list)
-    for step in steps:
+    for step in profile.steps:
         hours[int(step.start // HOUR)].append(step)
-    needs, span = [], span_of(steps)
-    for inside in hours.values():
+    needs = {}
+    for hour, inside in hours.items():
         seconds = sum(step.seconds for step in inside)
         today = sum(step.devices * step.seconds for step in inside) / seconds
         loads = [step.demand(headroom) for step in inside if step.load is not None]
-        needs.append((seconds / span, max(loads) / capacity if loads else today, today))
+        needs[hour] = seconds / profile.span, max(loads) / capacity if loads else today, today
     return needs
 
 
-def span_of(steps: Sequence[Step]) -> float:
-    """Return the seconds that steps stand for. A lone gap is taken for an outage, not a pause."""
-    gaps = [b.start - a.start - a.seconds for a, b in pairwise(steps)]
-    gaps = [gap for gap in gaps if gap > 0]
-    present = sum(step.seconds for step in steps)
-    return present + sum(gaps) if len(gaps) > 1 else present
+def hour_of_week(time: float) -> int:
+    """Return the hours since Monday began in UTC."""
+    return int(time // HOUR + _SINCE_MONDAY) % HOURS_PER_WEEK
 
 
-def scales_itself(steps: Sequence[Step]) -> bool:
+def weekly_peaks(steps: Sequence[Step], headroom: float) -> list[float | None]:
+    """Return the most load at each hour of the week, in any week. An hour never seen has None.
+
+    A surge that came at its time of day only once could come at any hour, so every hour has it.
+    """
+    hours: dict[int, float] = defaultdict(float)
+    peaks: dict[int, float] = defaultdict(float)
+    for step in (step for step in steps if step.load is not None):
+        hour, load = int(step.start // HOUR), step.demand(headroom)
+        hours[hour] = max(hours[hour], load)
+        for time in (step.start, step.start - _WARM_UP):
+            peaks[hour_of_week(time)] = max(peaks[hour_of_week(time)], load)
+    by_time_of_day: dict[int, list[float]] = defaultdict(list)
+    for hour, load in hours.items():
+        by_time_of_day[hour % 24].append(load)
+    highest = (nlargest(2, [*loads, 0]) for loads in by_time_of_day.values())
+    surge = max((most for most, second in highest if most > (1 + headroom) * second), default=0)
+    seen = {hour_of_week(hour * HOUR) for hour in hours}
+    return [max(peaks[n], surge) if n in seen else None for n in range(HOURS_PER_WEEK)]
+
+
+def scales_itself(profile: Profile) -> bool:
     """Tell whether the device count comes and goes, as opposed to having changed once."""
-    if span_of(steps) > 1.25 * sum(step.seconds for step in steps):
+    steps = profile.steps
+    if profile.span > COMES_AND_GOES * profile.seconds:
         return True
     counts = sorted(step.devices for step in steps)
     few, many = counts[len(counts) // 10], counts[-1 - len(counts) // 10]
     large = [step.devices > (few + many) / 2 for step in steps]
-    return many > 1.25 * few and sum(a != b for a, b in pairwise(large)) >= 2
+    return many > COMES_AND_GOES * few and sum(a != b for a, b in pairwise(large)) >= 2
 
 
-def mean_devices(blocks: Sequence[Block], ratio: float, shape: Shape) -> float:
-    """Return the mean number of devices, each `ratio` times as capable as today's."""
-    return sum(b.share * devices_for(b, ratio, shape) for b in blocks)
+def sized(blocks: Sequence[Block], ratio: float, shape: Shape) -> list[float]:
+    """Return each block's size in devices that are `ratio` times as capable as today's."""
+    return [devices_for(block, ratio, shape) for block in blocks]
 
 
 def right_sized(blocks: Sequence[Block], ratio: float, shape: Shape) -> list[float]:

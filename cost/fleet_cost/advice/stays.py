@@ -1,18 +1,26 @@
-"""The options that need no other chip: a smaller size, a cheaper plan and a hosted API."""
+"""The options that need no other chip: fewer devices, another provider and a hosted API."""
 
 import math
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
 from fleet_core.units import HOUR, HOURS_PER_MONTH
-from fleet_cost.advice.economics import Proposal, judge, migration_cost, shortfall
+from fleet_cost.advice.economics import (
+    SCHEDULE_NOTE,
+    Deployed,
+    Plan,
+    Proposal,
+    judge,
+    shortfall,
+    size_range,
+)
 from fleet_cost.advice.evidence import RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
-from fleet_cost.advice.quotes import allowed_providers, list_quotes, tariff_for
-from fleet_cost.advice.results import Option
+from fleet_cost.advice.quotes import allowed_providers, list_quotes, price_caveats, tariff_for
 from fleet_cost.advice.situation import Situation
-from fleet_cost.advice.sizing import Shape, mean_devices, right_sized, span_of
+from fleet_cost.advice.sizing import NEXT_WEEK, Shape, Timetable, right_sized, sized
 from fleet_cost.throughput.estimate import Bounded
 
 
@@ -28,71 +36,77 @@ def _why_not_smaller(here: Situation) -> str:
     return "it needs a day of traffic, to see the daily peak"
 
 
-def right_size(here: Situation, fleet: AdvisedFleet) -> Option:
+def right_size(here: Situation, fleet: AdvisedFleet) -> Plan:
     """Return the same chip with fewer devices."""
-    if not (here.may_shrink and here.capacity):
+    if not here.may_shrink:
         raise RejectedError(_why_not_smaller(here))
-    if (kept := here.kept_devices()) >= here.devices - 0.01:
+    if here.kept_devices >= here.devices - 0.01:
         raise RejectedError("its peak, headroom and spare replicas need all of its devices")
-    label = f"{count(kept)} x {here.chip.name}" + (", by the hour" if here.elastic else "")
-    text = f"its own traffic replayed, with capacity from {here.capacity.basis}"
+    return _resized(here, here.timetable, fleet.currency)
+
+
+def schedule(here: Situation, fleet: AdvisedFleet) -> Plan:
+    """Return the same chip with a size for each hour of the week."""
+    if not here.may_shrink:
+        raise RejectedError(_why_not_smaller(here))
+    if here.elastic:
+        raise RejectedError("it is sized by the hour already")
+    if here.weekly is None:
+        fixed = "`autoscaling = false` keeps it at one size"
+        raise RejectedError(fixed if here.saw_a_week else "it needs a week of traffic")
+    if len(set(right_sized(here.weekly.blocks, 1.0, here.by_host(here.layout)))) == 1:
+        raise RejectedError("every hour of the week needs the same whole hosts")
+    return _resized(here, here.weekly, fleet.currency)
+
+
+def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
+    assert here.capacity is not None
+    weekly, chip = timetable is not here.timetable, here.chip.name
+    shape = here.by_host(here.layout) if weekly else here.layout
+
+    def billed(ratio: float) -> float:
+        """Prepaid devices are owed in a schedule's quiet hours too."""
+        sizes = right_sized(timetable.blocks, ratio, shape)
+        return min(timetable.mean([max(n, here.floor * weekly) for n in sizes]), here.devices)
+
+    sizes = right_sized(timetable.blocks, 1.0, shape)
+    kept = min(timetable.mean(sizes), here.devices)
+    label = f"{count(kept)} x {chip}" + (", by the hour" if here.elastic else "")
+    rate = here.on_demand_month / HOURS_PER_MONTH
+    deployed = Deployed(here.chip, rate, here.profile.at_list_price, timetable, sizes)
     proposal = Proposal(
-        "right-size", label, here.chip.name, kept, Bounded(0, 0, 0), kept, "fleet", text
+        "schedule" if weekly else "right-size",
+        f"{size_range(sizes)} x {chip} by schedule" if weekly else label,
+        chip,
+        kept,
+        Bounded.around(0.0),
+        billed(1.0),
+        "fleet",
+        f"its own traffic replayed, with capacity from {here.capacity.basis}",
+        notes=(SCHEDULE_NOTE,) * weekly,
+        deployed=deployed,
     )
-    option = judge(here, proposal, fleet.currency)
-    doubt = math.exp(here.capacity.half_width)
-    low, high = (here.cost - here.cash(here.kept_devices(ratio)) for ratio in (1 / doubt, doubt))
-    reason = shortfall(here, low, 0, here.cost, fleet.currency)
-    if reason and option.freed_capacity:
+    option = judge(here, proposal, currency).option
+    doubt = math.exp(math.hypot(here.capacity.half_width, NEXT_WEEK * weekly))
+    low, high = (here.cost - here.cash(billed(ratio)) for ratio in (1 / doubt, doubt))
+    reason = shortfall(here, low, 0, here.cost, currency)
+    if reason and min(sizes) < here.floor:
         reason += " while today's devices are prepaid"
-    elif reason and not shortfall(here, option.monthly_saving, 0, here.cost, fleet.currency):
+    elif reason and not shortfall(here, option.monthly_saving, 0, here.cost, currency):
         reason = f"at the low end of its range {reason}"
-    return replace(
+    option = replace(
         option,
         standing="rejected" if reason else "proven",
         reason=reason,
         monthly_saving_low=low,
         monthly_saving_high=high,
+        right_sizing_saving=option.monthly_saving,
+        chip_saving=0.0,
+        chip_saving_low=0.0,
+        schedule=tuple(sizes) * weekly,
+        latency=here.latency_at(deployed.fullest * here.capacity.load),
     )
-
-
-def _discount(here: Situation) -> tuple[float, str]:
-    if (stated := here.policy.commitment_discount) is not None:
-        return stated, "advisor.commitment_discount"
-    for offer in here.chip.offers:
-        if offer.plan == "committed" and offer.term == "1y" and here.profile.at_list_price:
-            listed = here.chip.list_price(offer.provider) or offer.usd_per_chip_hour
-            return 1 - offer.usd_per_chip_hour / listed, f"{offer.provider}'s one-year list price"
-    raise RejectedError("no discount is known; set advisor.commitment_discount")
-
-
-def commit(here: Situation, fleet: AdvisedFleet) -> Option:
-    """Return a commitment to the devices that are needed often enough to pay for it."""
-    if here.prepaid or "spot" in here.profile.plans:
-        raise RejectedError("it is on a prepaid or spot plan already")
-    discount, origin = _discount(here)
-    if here.wishes.research or here.wishes.frequent_model_changes or not here.may_shrink:
-        raise RejectedError("nothing shows that its size will hold for a year")
-    sizes = right_sized(here.blocks, 1.0, here.layout)
-    hours = [(size, block.share) for size, block in zip(sizes, here.blocks, strict=True)]
-
-    def cost(base: float) -> float:
-        above = sum(share * max(size - base, 0) for size, share in hours)
-        return (base * (1 - discount) + above) * here.device_month
-
-    base = min({0.0, *sizes}, key=cost)
-    proposal = Proposal(
-        "commit",
-        f"commit to {count(base)} x {here.chip.name}",
-        here.chip.name,
-        base,
-        Bounded.around(cost(base)),
-        0.0,
-        "prices",
-        f"its own traffic replayed, at {percent(discount)} off ({origin})",
-        notes=("A commitment is owed for its term, and so rules out a move until it ends.",),
-    )
-    return judge(here, proposal, fleet.currency)
+    return Plan(option, proposal)
 
 
 def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:
@@ -118,7 +132,7 @@ def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:
     )
 
 
-def change_provider(here: Situation, fleet: AdvisedFleet) -> Option:
+def change_provider(here: Situation, fleet: AdvisedFleet) -> Plan:
     """Return the same chip from the cheapest of the providers that the workload names."""
     listed = list_quotes(here, here.chip, fleet.tariffs, fleet.now)
     quotes = [quote for _, quote in listed if quote.sizes[-1] >= min(here.layout.replica, 8)]
@@ -130,7 +144,7 @@ def change_provider(here: Situation, fleet: AdvisedFleet) -> Option:
     if not allowed_providers(here):
         raise RejectedError(f"{priced}; name the workload's `providers` to have it compared")
     shape = Shape(here.layout.replica, math.lcm(here.layout.step, quote.instance))
-    devices = mean_devices(here.blocks, 1.0, shape)
+    devices = here.timetable.mean(sized(here.timetable.blocks, 1.0, shape))
     cost = devices * quote.rate * HOURS_PER_MONTH
     proposal = Proposal(
         "provider",
@@ -141,16 +155,14 @@ def change_provider(here: Situation, fleet: AdvisedFleet) -> Option:
         0.0,
         "prices",
         f"the same chip: {priced}, without storage or network",
-        migration_cost(here, here.policy.migration.same_vendor_weeks, cost, fallback=False),
-        notes=() if here.profile.at_list_price else (_AGAINST_LIST,),
+        here.policy.migration.same_vendor_weeks,
+        caveats=price_caveats(here, quote),
+        price=quote.rate,
     )
-    return replace(judge(here, proposal, fleet.currency), price=quote.rate)
+    return judge(here, proposal, fleet.currency)
 
 
-_AGAINST_LIST = "This compares your contract price today with a list price there."
-
-
-def hosted_api(here: Situation, fleet: AdvisedFleet) -> Option:
+def hosted_api(here: Situation, fleet: AdvisedFleet) -> Plan:
     """Return the workload's tokens at a hosted API's prices."""
     profile, tables = here.profile, fleet.tables
     if here.wishes.on_premises:
@@ -165,7 +177,7 @@ def hosted_api(here: Situation, fleet: AdvisedFleet) -> Option:
     if (allowed := allowed_providers(here)) and price.name.casefold() not in allowed:
         raise RejectedError(f"{price.name or 'its provider'} is not among the allowed providers")
     usage = profile.usage
-    millions = HOURS_PER_MONTH * HOUR / span_of(profile.steps) / 1e6 / here.counted
+    millions = HOURS_PER_MONTH * HOUR / profile.span / 1e6 / here.counted
     cost = usage.input_tokens * price.input_per_million
     cost = (cost + usage.output_tokens * price.output_per_million) * millions
     cached = usage.cached_tokens * price.input_per_million * millions
@@ -178,8 +190,17 @@ def hosted_api(here: Situation, fleet: AdvisedFleet) -> Option:
         0.0,
         "prices",
         "its own tokens at the API's prices; the high end takes cached tokens to be free",
-        migration_cost(here, here.policy.migration.api_weeks, cost, fallback=True),
-        "the price is not for this model" if price is general else "",
-        ("Check the API's latency, rate limits and terms for your data.",),
+        here.policy.migration.api_weeks,
+        fallback=True,
+        doubt="the price is not for this model" if price is general else "",
+        notes=("Check the API's latency, rate limits and terms for your data.",),
     )
     return judge(here, proposal, fleet.currency)
+
+
+BUILDERS: dict[str, Callable[[Situation, AdvisedFleet], Plan]] = {
+    "right-sizing": right_size,
+    "a schedule": schedule,
+    "another provider": change_provider,
+    "a hosted API": hosted_api,
+}

@@ -26,15 +26,16 @@ class Suitability(NamedTuple):
 
 def _batch(here: Situation) -> float | None:
     """Return the requests in a replica at the peak, by Little's law."""
-    if not (here.curve and (top := here.curve.points[-1]).tpot):
+    if not (here.curve and (seconds := here.delivered(here.target.measure))):
         return None
-    return top.load / (1 + INPUT_WEIGHT * here.profile.mix) * top.tpot * here.layout.replica
+    load = here.curve.points[-1].load
+    return load / (1 + INPUT_WEIGHT * here.profile.mix) * seconds * here.layout.replica
 
 
 def suitability(here: Situation) -> Suitability:
     """Return what the policy declares and the traffic shows."""
     wishes, batch = here.wishes, _batch(here)
-    needs = [need for _, need, _ in here.hours]
+    needs = [need for _, need, _ in here.hours.values()]
     against = {
         "custom kernels": wishes.custom_kernels,
         "dynamic shapes": wishes.dynamic_shapes,

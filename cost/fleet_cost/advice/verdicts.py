@@ -1,49 +1,78 @@
-"""Weighing every option for each workload, and adding up the fleet."""
+"""The verdict on each workload, and the fleet's totals."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from fleet_core.text import money, percent
-from fleet_core.units import DAY, HOUR, format_time
-from fleet_cost.advice import stays, wording
+from fleet_core.units import DAY, HOUR
+from fleet_cost.advice import committing, remarks, wording
+from fleet_cost.advice.bake_off_commands import bake_off_command
+from fleet_cost.advice.choices import Choice
+from fleet_cost.advice.committing import Share, with_commitment
 from fleet_cost.advice.evidence import RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
-from fleet_cost.advice.moves import examine, move_options
 from fleet_cost.advice.results import (
+    Advice,
     AdviceTotals,
     Option,
     Rejection,
+    SharedCommitment,
     Verdict,
     WorkloadAdvice,
 )
 from fleet_cost.advice.situation import Situation
-from fleet_cost.advice.suitability import Suitability, suitability
-from fleet_cost.terms import Capacity, Price
 
-# A workload from which right-sizing takes this much is told to do that first.
-_UNDER_USED = 0.3
-# A measured saving of this part of the bill is named even where it is not advised.
-_NOTABLE = 0.05
-_MEASURED = ("fleet", "bake-off")
-_VERDICTS: dict[str, Verdict] = {"right-size": "right-size", "commit": "commit"}
-_STANDINGS = ("proven", "promising", "rejected")
-_STAYS: dict[str, Callable[[Situation, AdvisedFleet], Option]] = {
-    "right-sizing": stays.right_size,
-    "a commitment": stays.commit,
-    "another provider": stays.change_provider,
-    "a hosted API": stays.hosted_api,
-}
+_VERDICTS: dict[str, Verdict] = {"commit": "commit"}
+_VERDICTS |= dict.fromkeys(("right-size", "schedule", "smaller", "slice"), "right-size")
 
 
-def advise_fleet(fleet: AdvisedFleet) -> list[WorkloadAdvice]:
-    """Return advice for each workload that ran in the last day of data, the best saving first."""
-    ends = {here: here.profile.steps[-1].start for here in fleet.situations}
-    latest = max(ends.values(), default=0)
-    advice = [advise(here, fleet) for here, end in ends.items() if end > latest - DAY]
-    return sorted(advice, key=_rank)
+def advise_fleet(fleet: AdvisedFleet) -> tuple[list[WorkloadAdvice], list[SharedCommitment]]:
+    """Return advice for what ran in the last day of data, the best saving first.
+
+    The commitments are those that the workloads' advice has a part in.
+    """
+    latest = max((here.profile.steps[-1].start for here in fleet.situations), default=0)
+    current = [here for here in fleet.situations if here.profile.steps[-1].start > latest - DAY]
+    choices = _choose([here for here in current if not remarks.missing_to_judge(here)], fleet)
+    running = {
+        here: choices[here].deployed if here in choices else committing.unchanged(here)
+        for here in current
+        if here.cost
+    }
+    shares = committing.share_out(running, fleet)
+    advice = [
+        _judged(choices[here], shares.get(here), fleet)
+        if here in choices
+        else _unjudged(here, shares.get(here), fleet)
+        for here in current
+    ]
+    return sorted(advice, key=_rank), list(dict.fromkeys(each.whole for each in shares.values()))
+
+
+def _choose(workloads: Sequence[Situation], fleet: AdvisedFleet) -> dict[Situation, Choice]:
+    """Choose in turn, since workloads that share a commitment can free only what is above it."""
+    sharing = {here: pool for here in workloads if (pool := _shared_pool(here, fleet))}
+    above: dict[tuple[str, str], float] = defaultdict(float)
+    for here, pool in sharing.items():
+        above[pool] += here.devices - here.prepaid_devices
+    choices = {}
+    for here in sorted(workloads, key=lambda here: -here.cost):
+        if here in sharing:
+            here.releasable = min(here.devices, above[sharing[here]])
+        choices[here] = choice = Choice(here, fleet)
+        if here in sharing and choice.plan:
+            option, proposal = choice.plan
+            kept = min(option.schedule) if option.kind == "schedule" else proposal.kept_devices
+            above[sharing[here]] -= here.devices - max(kept, here.floor)
+    return choices
+
+
+def _shared_pool(here: Situation, fleet: AdvisedFleet) -> tuple[str, str] | None:
+    pool = here.profile.account.site, here.chip.name
+    partly = 0 < here.prepaid_devices < here.devices and not here.varies
+    return pool if partly and any(row.holds(fleet.now) for row in fleet.capacity(*pool)) else None
 
 
 def _rank(advice: WorkloadAdvice) -> tuple[bool, float, float]:
@@ -51,10 +80,9 @@ def _rank(advice: WorkloadAdvice) -> tuple[bool, float, float]:
     return advice.advised is None, -saving, -(advice.monthly_cost or 0)
 
 
-def advise(here: Situation, fleet: AdvisedFleet) -> WorkloadAdvice:
-    """Return the verdict on one workload, with every option and every refusal."""
+def _today(here: Situation) -> WorkloadAdvice:
     profile, account = here.profile, here.profile.account
-    blank = WorkloadAdvice(
+    return WorkloadAdvice(
         workload=profile.name,
         site=account.site,
         team=account.team,
@@ -62,178 +90,128 @@ def advise(here: Situation, fleet: AdvisedFleet) -> WorkloadAdvice:
         accelerator=account.accelerator,
         own_labels=dict(account.labels),
         devices=here.devices,
+        price=profile.rate,
+        at_list_price=profile.at_list_price,
+        list_prices=tuple(here.chip.price_spread()),
+        simulated=bool(account.simulated),
         monthly_cost=None if profile.rate is None else here.cost,
         hours_observed=profile.seconds / HOUR,
-        verdict="stay",
+        verdict="cannot-tell",
         summary="",
     )
-    if not here.cost:
-        return _no_advice(blank, f"{account.accelerator} has no price")
-    if here.capacity is None:
-        trains = account.purpose == "training"
-        why = "it is training" if trains else "under an hour of its work was counted"
-        return _no_advice(blank, why)
-    suits = suitability(here)
-    options, rejected, replicas = _consider(here, fleet, suits)
-    advised, move, trial = _choose(here, options)
-    summary = wording.summary(here, advised, move, trial, fleet.currency)
-    serves_tokens = bool(profile.usage.output_tokens)
-    return replace(
-        blank,
-        verdict=_VERDICTS.get(advised.kind, "migrate") if advised else _idle_verdict(trial),
-        summary=summary or _why_stay(here, options, fleet),
+
+
+def _unjudged(here: Situation, share: Share | None, fleet: AdvisedFleet) -> WorkloadAdvice:
+    """A commitment needs only a history of devices, so it can be advised where nothing else can."""
+    missing = remarks.missing_to_judge(here)
+    if share is None:
+        text = f"Cannot tell: {missing}."
+        return replace(_today(here), summary=text, held_back=(text,))
+    option = with_commitment(here, None, share, fleet.currency)
+    text = f"Cannot tell whether fewer or other devices would do: {missing}."
+    advice = replace(
+        _today(here), verdict="commit", advised=option, options=(option,), held_back=(text,)
+    )
+    return replace(advice, summary=wording.summary(advice, fleet.currency))
+
+
+def _judged(choice: Choice, share: Share | None, fleet: AdvisedFleet) -> WorkloadAdvice:
+    here, currency = choice.here, fleet.currency
+    advised = choice.plan and choice.plan.option
+    if share:
+        advised = with_commitment(here, choice.plan, share, currency)
+    options = _options(choice, advised, fleet)
+    trial = choice.trial and choice.trial.option
+    if trial and advised and trial.monthly_saving <= advised.monthly_saving:
+        trial = None
+    contender = _contender(choice)
+    advice = replace(
+        _with_speed(_today(here), choice),
+        chips_per_replica=here.layout.replica if here.knows_replica else None,
         caveat=here.caveat,
-        held_back=tuple(_held_back(here, options, rejected, fleet)),
+        held_back=tuple(remarks.held_back(choice, options, fleet)),
         advised=advised,
-        move=move,
+        move=choice.move and choice.move.option,
         trial=trial,
-        bake_off_command=wording.bake_off_command(here, trial, replicas[trial.accelerator])
-        if trial and serves_tokens
-        else "",
-        ttft_target_seconds=here.target.ttft if serves_tokens else None,
-        tpot_target_seconds=here.target.tpot if serves_tokens else None,
+        contender=contender,
+        would_change=tuple(remarks.would_change(choice, contender, share, fleet)),
         peak_load=here.peak.need / here.peak.today if here.may_shrink else None,
-        for_leaving_gpus=suits.in_favour if here.chip.kind == "gpu" else (),
-        against_leaving_gpus=suits.against if here.chip.kind == "gpu" else (),
+        for_leaving_gpus=choice.suits.in_favour if here.chip.kind == "gpu" else (),
+        against_leaving_gpus=choice.suits.against if here.chip.kind == "gpu" else (),
         options=tuple(options),
-        rejected=tuple(rejected),
-        notes=tuple(_notes(here, fleet)),
+        rejected=(*([] if share else _no_commitment(choice)), *choice.rejected),
+        notes=tuple(remarks.notes(here, fleet)),
+    )
+    if advised or trial:
+        verdict = _VERDICTS.get(advised.kind, "migrate") if advised else "bake-off"
+        return replace(advice, verdict=verdict, summary=wording.summary(advice, currency))
+    if missing := remarks.missing_to_compare(choice, fleet):
+        return replace(advice, summary=f"Cannot tell whether another chip costs less: {missing}.")
+    return replace(advice, verdict="stay", summary=remarks.why_stay(here, contender, fleet))
+
+
+def _options(choice: Choice, advised: Option | None, fleet: AdvisedFleet) -> list[Option]:
+    """Return the advised option, then the rest. Only one of them can be taken."""
+    options = [plan.option for plan in choice.plans]
+    if advised and advised.kind != "commit" and (instead := choice.commitment_as_it_is):
+        option = with_commitment(choice.here, None, instead, fleet.currency)
+        reason = "it keeps devices that the advice gives up"
+        proven = sum(each.standing == "proven" for each in options)
+        options.insert(proven, replace(option, standing="rejected", reason=reason))
+    return [*filter(None, [advised]), *(each for each in options if each is not advised)]
+
+
+def _no_commitment(choice: Choice) -> Iterable[Rejection]:
+    here, reason = choice.here, "too few on-demand devices are needed for long enough"
+    try:
+        committing.discount_for(here, committing.unchanged(here))
+    except RejectedError as error:
+        reason = str(error)
+    else:
+        reason = reason if choice.deployed else "the devices that it would be for are to change"
+    yield Rejection("a commitment", reason)
+
+
+def _contender(choice: Choice) -> Option | None:
+    if (plan := choice.contender) is None:
+        return None
+    deployed = plan.proposal.deployed
+    return replace(
+        plan.option,
+        verdict_flips_at_price=choice.flip_price(plan),
+        list_prices=tuple(deployed.chip.price_spread()) if deployed else (),
     )
 
 
-def _no_advice(blank: WorkloadAdvice, reason: str) -> WorkloadAdvice:
-    text = f"No advice: {reason}."
-    return replace(blank, summary=text, held_back=(text,))
+def _with_speed(advice: WorkloadAdvice, choice: Choice) -> WorkloadAdvice:
+    """Add what concerns only a workload that makes tokens."""
+    here, plan = choice.here, choice.contender
+    if not (here.profile.usage.output_tokens and here.curve):
+        return advice
+    target = here.target
+    loads = [point.load for point in here.curve.points]
+    loads += [loads[-1] * beyond for beyond in (1.1, 1.2, 1.3)]
+    command = plan and bake_off_command(here, plan.option.accelerator, plan.proposal.replica)
+    return replace(
+        advice,
+        bake_off_command=command or "",
+        ttft_target_seconds=target.ttft,
+        tpot_target_seconds=target.tpot,
+        tpot_measure=target.measure,
+        stated_targets=tuple(sorted({"ttft", "tpot"} & here.wishes.model_fields_set)),
+        ttft_today_seconds=here.delivered("ttft"),
+        tpot_today_seconds=here.delivered(target.measure),
+        curve=tuple(filter(None, map(here.latency_at, loads))),
+    )
 
 
-def _held_back(
-    here: Situation, options: Sequence[Option], rejected: Sequence[Rejection], fleet: AdvisedFleet
-) -> Iterable[str]:
-    """Name each measured saving that is not advised, and what keeps one from being measured."""
-    if here.counted < 1:
-        yield (
-            f"Hosts with {percent(1 - here.counted)} of its busy time count no work, and are taken "
-            "to serve as much as the rest. Scrape their engines or, if they are other hosts' "
-            "workers, set counts_are_complete."
-        )
-    for option in options:
-        resized = option.kind == "right-size"
-        saving = (option.monthly_saving if resized else option.chip_saving) + option.freed_capacity
-        measured = option.evidence_kind in _MEASURED and option.kind != "split"
-        if measured and option.standing == "rejected" and saving >= _NOTABLE * here.cost:
-            catch = f", but {option.reason}"
-            if option.freed_capacity:
-                catch = f" once the term of the prepaid devices ends{_term_end(here, fleet)}"
-            yield f"{option.label} would save {money(saving, fleet.currency)} a month{catch}."
-    peers = fleet.peers(here)
-    for each in rejected:
-        if each.candidate in peers:
-            yield f"{each.candidate} runs this model too, but {each.reason}."
-
-
-def _idle_verdict(trial: Option | None) -> Verdict:
-    return "bake-off" if trial else "stay"
-
-
-def _consider(
-    here: Situation, fleet: AdvisedFleet, suits: Suitability
-) -> tuple[list[Option], list[Rejection], dict[str, int]]:
-    """Return the options, best first; the refusals; and each candidate's replica size."""
-    options, rejected, replicas = [], [], {}
-    for name, build in _STAYS.items():
-        try:
-            options.append(build(here, fleet))
-        except RejectedError as reason:
-            rejected.append(Rejection(name, str(reason)))
-    rejected.append(Rejection("spot", stays.why_not_spot(here, fleet)))
-    for chip in fleet.candidates(here):
-        try:
-            candidate = examine(here, chip, fleet, suits)
-        except RejectedError as reason:
-            rejected.append(Rejection(chip.name, str(reason)))
-        else:
-            options += move_options(here, candidate, fleet, suits)
-            replicas[chip.name] = candidate.shape.replica
-    return sorted(options, key=partial(_order, here)), rejected, replicas
-
-
-def _order(here: Situation, option: Option) -> tuple[int, float]:
-    """Order by standing, then by the lower half of the range, net of migration."""
-    saving = (option.monthly_saving + option.monthly_saving_low) / 2
-    net = saving - option.migration.total / here.policy.horizon_months
-    return _STANDINGS.index(option.standing), -net
-
-
-def _choose(
-    here: Situation, options: Sequence[Option]
-) -> tuple[Option | None, Option | None, Option | None]:
-    """Return the option to take, the best proven change of chip, and the one to try."""
-    proven = [option for option in options if option.standing == "proven"]
-    move = next((option for option in proven if option.kind in ("move", "split")), None)
-    smaller = next((option for option in proven if option.kind == "right-size"), None)
-    advised = proven[0] if proven else None
-    if smaller and smaller.saving_fraction >= _UNDER_USED:
-        advised = smaller
-    promising = (option for option in options if option.standing == "promising")
-    trial = None if move else next(promising, None)
-    if trial and advised and trial.monthly_saving <= advised.monthly_saving:
-        trial = None
-    return advised, move, trial
-
-
-def _why_stay(here: Situation, options: Sequence[Option], fleet: AdvisedFleet) -> str:
-    others = [option for option in options if option.kind in ("move", "split")]
-    if not others:
-        return "Stay: no other accelerator qualifies."
-    measured = [option for option in others if option.evidence_kind in _MEASURED]
-    nearest = (measured or others)[0]
-    text = f"Stay. The nearest alternative is {nearest.label}, but {nearest.reason}."
-    later = nearest.chip_saving_low + nearest.freed_capacity
-    if nearest.freed_capacity and later > 0:
-        text += (
-            f" Once the term ends{_term_end(here, fleet)}, "
-            f"it would save at least {money(later, fleet.currency)} a month."
-        )
-    return text
-
-
-def _term_end(here: Situation, fleet: AdvisedFleet) -> str:
-    terms, account = fleet.tables.terms, here.profile.account
-    rows: list[Capacity | Price] = [*terms.capacity, *terms.prices]
-    ends = [
-        row.until
-        for row in rows
-        if row.plan in ("committed", "owned") and row.holds(fleet.now)
-        if row.accelerator in ("", account.accelerator)
-        if row.site.casefold() in ("", account.site.casefold())
-    ]
-    known = [end for end in ends if end]
-    return f" ({format_time(max(known))[:10]})" if known and len(known) == len(ends) else ""
-
-
-def _notes(here: Situation, fleet: AdvisedFleet) -> Iterable[str]:
-    profile = here.profile
-    if here.shape is None and (model := here.wishes.model or profile.account.model):
-        yield (
-            f"Only measurements are used ({fleet.models.unknown(model)}). "
-            "Describe it in [[advisor.models]] to get estimates."
-        )
-    elif here.shape and here.shape.kv_values_per_token and profile.request is None:
-        yield "Requests were not counted, so estimates assume about 2,000 tokens in each."
-    if not here.knows_replica:
-        yield (
-            f"The size of a replica is unknown, so sizes start at {here.layout.replica} and have "
-            "no spare replica; set chips_per_replica."
-        )
-    if here.misses_target:
-        yield "It misses its latency target today, at every load seen."
-    if profile.seconds < 0.95 * DAY and not here.varies:
-        yield "Under a day was seen, so a move is sized to match today's devices."
-    if here.prepaid:
-        yield (
-            f"{money(here.prepaid, fleet.currency)} a month is owned or committed. Freeing that is "
-            f"capacity, not cash, until its term ends{_term_end(here, fleet)}."
-        )
+def only(advice: Advice, kept: Sequence[WorkloadAdvice]) -> Advice:
+    """Return the advice for some of its workloads."""
+    names = {(each.site, each.workload) for each in kept}
+    commitments = (c for c in advice.commitments if names & {(c.site, w) for w in c.workloads})
+    return replace(
+        advice, workloads=tuple(kept), total=add_up(kept), commitments=tuple(commitments)
+    )
 
 
 def add_up(workloads: Sequence[WorkloadAdvice]) -> AdviceTotals:

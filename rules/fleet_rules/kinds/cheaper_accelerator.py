@@ -1,12 +1,13 @@
 """A workload would cost less on another accelerator, even at the low end and after migration."""
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from fleet_core.settings import Duration
 from fleet_core.text import count, money
 from fleet_core.units import HOUR
 from fleet_cost.advice.results import WorkloadAdvice
-from fleet_cost.advice.wording import saving_sentence
+from fleet_cost.advice.wording import qualified, saving_sentence
 from fleet_rules.alerts import Alert, Finding, Severity
 from fleet_rules.rule import Computed, SlowRule
 
@@ -30,7 +31,7 @@ class CheaperAccelerator(SlowRule[WorkloadAdvice]):
     def judge(self, subject: Computed[WorkloadAdvice], firing: Alert | None) -> bool | None:
         """A workload with no price, or whose work was not counted, cannot be judged."""
         advice = subject.value
-        if not (advice.options or advice.rejected):
+        if not advice.rejected:
             return None
         least = self.min_monthly_saving * (_HYSTERESIS if firing else 1)
         return advice.move is not None and advice.move.chip_saving_low >= least
@@ -43,13 +44,18 @@ class CheaperAccelerator(SlowRule[WorkloadAdvice]):
         assert cost is not None
         change = f"On {move.label} it would cost {saving_sentence(move, cost, currency)}"
         if advice.caveat:  # the move's size gives up capacity, on too little history
+            less = f"{money(move.chip_saving, currency)} a month less"
             change = (
-                f"On {move.accelerator} the same work would cost "
-                f"{money(move.chip_saving, currency)} a month less. It takes a whole week to tell "
-                "how many devices it needs."
+                f"On {move.accelerator} the same work would cost {qualified(move, less)}. "
+                "It takes a whole week to tell how many devices it needs."
             )
         elif advice.verdict == "right-size":
             change += " Right-size it first: see fleetctl advise."
+        elif (advised := advice.advised) and advised.actions:
+            rest = " and ".join(action.label for action in advised.actions[1:])
+            after = f"{money(advised.monthly_cost, currency)} a month"
+            added = replace(advised, caveats=advised.caveats[len(move.caveats) :])
+            change += f" Then {rest}, for {qualified(added, after)}."
         source = {"fleet": "this fleet", "bake-off": "your bake-off"}
         return Finding(
             subject=advice.workload,
@@ -71,5 +77,6 @@ class CheaperAccelerator(SlowRule[WorkloadAdvice]):
                 "migration_cost": move.migration.total,
                 "payback_months": move.payback_months,
                 "evidence": move.evidence,
+                "caveats": "; ".join(move.caveats),
             },
         )

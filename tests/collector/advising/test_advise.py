@@ -222,7 +222,7 @@ def test_a_simulated_fleet_gives_up_its_planted_case_and_nothing_else(tmp_path, 
     advice = advice_from(config)
     moves = {each.workload: each.move for each in advice.workloads if each.move}
     assert list(moves) == [c.subject for c in fleet.planted if c.kind == "cheaper_accelerator"]
-    assert all("within the latency target" in move.evidence for move in moves.values())
+    assert all("latency" in move.evidence and not move.caveats for move in moves.values())
     assert unsettled.total.monthly_saving == pytest.approx(advice.total.monthly_saving)
 
 

@@ -264,7 +264,7 @@ def test_a_peak_goes_with_its_import_and_reaches_the_advisor(tmp_path):
     assert smaller() == (28, "right-size")
     minute = one_host(lambda t: 1.0 if t == WEEK else 0.04, 15 * MINUTE, MINUTE, 32, WEEK)
     batch = served(minute)
-    assert smaller() == (0, "stay")
+    assert smaller() == (0, "cannot-tell")
     fleetctl("imports", "undo", batch, "--config", config)
     assert only(settings)["spare_devices"] == 28
 

@@ -35,6 +35,9 @@ class Served:
     model: str = LLAMA
     utilization: object = lambda load: load
     tpot: object = None  # a function of the load
+    itl: object = None  # likewise, for single gaps between tokens
+    cached: float = 0
+    memory: float = 0
     request: tuple = (1000, 250)
     site: str = ""
     purpose: str = ""
@@ -52,6 +55,8 @@ class Served:
             measured_j=self.watts * seconds,
             measured_s=seconds if self.watts else 0,
             input_tokens=output * self.request[0] // self.request[1],
+            cached_tokens=round(self.cached * output * self.request[0] / self.request[1]),
+            peak_memory_fraction=self.memory,
             output_tokens=output,
             requests=output // self.request[1],
             input_s=PERIOD,
@@ -80,16 +85,21 @@ def advise(folder, served, prices, *, periods=96, runs=(), tables=None, currency
 
     def latency_at(place, start):
         each = by_name[place.workload]
-        return (0.3, each.tpot(each.load((start - START) // PERIOD))) if each.tpot else (None, None)
+        load = each.load((start - START) // PERIOD)
+        return (
+            0.3 if each.tpot or each.itl else None,
+            *(f and f(load) for f in (each.tpot, each.itl)),
+        )
 
     profiles = build_profiles(map(interval, range(periods)), latency_at, lambda *_: ())
     now = START + periods * PERIOD
     fleet = AdvisedFleet(profiles, loaded, Policy(**policy), shipped_models(), runs, now)
-    return {each.workload: each for each in advise_fleet(fleet)}
+    return {each.workload: each for each in advise_fleet(fleet)[0]}
 
 
-def option(advice, accelerator, kind="move"):
-    return next(o for o in advice.options if (o.accelerator, o.kind) == (accelerator, kind))
+def option(advice, accelerator, *kinds):
+    kinds = kinds or ("move", "smaller")
+    return next(o for o in advice.options if o.accelerator == accelerator and o.kind in kinds)
 
 
 def why_not(advice, candidate):

@@ -185,10 +185,49 @@ def test_a_control_that_stopped_short_of_its_limit_proves_nothing(tmp_path):
     assert advice.move is None
 
 
+def test_a_short_control_cannot_make_a_candidate_look_better(tmp_path):
+    short = [run._replace(short=True) for run in CONTROL]
+    assert advice_with(tmp_path, short + CANDIDATE).move is None
+
+
+def test_cached_prompts_are_no_work_and_the_like_sweep_is_chosen(tmp_path):
+    """With 80% cached, a chip that does the same work makes 2 / 1.2 times the output."""
+    cached = [
+        run._replace(cached=0.8, output_per_second=run.output_per_second * 2 / 1.2)
+        for run in CANDIDATE
+    ]
+    flattering = [run._replace(output_per_second=3 * run.output_per_second) for run in CANDIDATE]
+    served = [Served("chat", H100, 128, 1000 * 2 / 1.2, cached=0.8)]
+    advice = advise(tmp_path, served, {H100: 4, TPU: 2.4}, runs=cached + flattering)["chat"]
+    assert option(advice, TPU).throughput_ratio == pytest.approx(1.0, rel=0.01)
+
+
+@pytest.mark.parametrize(("measure", "ratio"), [("tpot", 1.0), ("itl", 0.5)])
+def test_a_sweep_is_held_to_the_measure_that_the_fleet_reports(tmp_path, measure, ratio):
+    """Its requests' means reach 100 ms at 4,000 tokens a second, and its gaps at 2,000."""
+    levels = [(1000, 0.03, 0.05), (2000, 0.05, 0.1), (4000, 0.1, 0.3), (6000, 0.3, 0.9)]
+    runs = [BakeoffRun(LLAMA, TPU, 4, rate, 1000, 250, 0.3, a, "", b) for rate, a, b in levels]
+    served = [Served("chat", H100, 128, 1000, **{measure: lambda load: 0.05})]
+
+    def move(runs):
+        wishes = [{"tpot": "100ms"}]
+        advice = advise(tmp_path, served, {H100: 4, TPU: 1}, runs=runs, workloads=wishes)
+        return option(advice["chat"], TPU)
+
+    assert move(runs).throughput_ratio == pytest.approx(ratio, rel=0.01)
+    means_only = move([run._replace(itl=None) for run in runs])
+    assert means_only.standing == ("proven" if measure == "tpot" else "promising")
+
+
+def test_results_that_hide_their_failures_say_so_beside_the_saving(tmp_path):
+    runs = CONTROL + [run._replace(counts_failures=False) for run in CANDIDATE]
+    assert "do not say how many requests failed" in advice_with(tmp_path, runs).summary
+
+
 def test_the_suggested_command_runs_in_a_shell_and_keeps_a_name_as_text(tmp_path):
     name = "it's $(touch oops) m"
     wishes = [{"model": "Llama-3.1-8B"}]
-    served = [Served("a chat", H100, 64, 1000, model=name)]
+    served = [Served("a chat", H100, 64, 1000, model=name, cached=0.6)]
     advice = advise(tmp_path, served, {H100: 8, TPU: 0.2}, workloads=wishes)["a chat"]
     vllm = tmp_path / "vllm"
     vllm.write_text("#!/bin/sh\nprintf '%s|' \"$@\"; echo\n")
@@ -198,6 +237,7 @@ def test_the_suggested_command_runs_in_a_shell_and_keeps_a_name_as_text(tmp_path
     calls = out.decode().splitlines()
     assert len(calls) == 16
     assert calls[1].startswith(f"bench|serve|--model|{name}|")
-    assert "|--max-concurrency|4|--num-prompts|40|" in calls[1]
-    assert f"|--metadata|accelerator={TPU}|chips=1|" in calls[1]
+    assert "|--max-concurrency|4|--num-prompts|160|" in calls[1]
+    assert "|--random-prefix-len|600|--random-input-len|400|" in calls[1]
+    assert f"|--metadata|accelerator={TPU}|chips=1|cached_tokens=600|" in calls[1]
     assert not (tmp_path / "oops").exists()

@@ -108,8 +108,9 @@ def test_a_chip_that_is_merely_less_loaded_is_not_called_dearer(tmp_path):
 def test_a_quiet_workload_at_its_least_size_does_not_make_a_smaller_chip_cheaper(tmp_path):
     served = [Served("quiet", H100, 4, 1000, daily(0.1)), Served("busy", A100, 64, 500)]
     advice = advise(tmp_path, served, {H100: 4, A100: 2})["quiet"]
-    assert option(advice, A100).monthly_saving_low > 0
     assert advice.move is None
+    assert (advice.verdict, advice.advised.kind) == ("right-size", "smaller")
+    assert (advice.advised.label, round(advice.advised.monthly_saving)) == (f"4 x {A100}", 5840)
 
 
 def test_utilization_that_runs_ahead_of_load_does_not_make_a_quiet_chip_dearer(tmp_path):
@@ -128,7 +129,8 @@ def test_latency_shows_the_capacity_that_pinned_utilization_hides(tmp_path):
         Served("quiet", H100, 64, 1000, daily(0.3), **pinned),
         Served("busy", A100, 64, 500, daily(0.95), **pinned),
     ]
-    advice = advise(tmp_path, served, {H100: 4, A100: 2})["quiet"]
+    wishes = [{"tpot": "100ms"}]
+    advice = advise(tmp_path, served, {H100: 4, A100: 2}, workloads=wishes)["quiet"]
     assert advice.move is None
     assert advice.verdict == "right-size"
     assert "latency's trend" in advice.advised.evidence
@@ -203,7 +205,7 @@ def test_other_models_and_training_are_no_evidence(tmp_path):
     ]
     fleet = advise(tmp_path, served, {H100: 4, TPU: 2, A100: 2})
     assert all(each.evidence_kind != "fleet" for each in fleet["chat"].options)
-    assert fleet["tuning"].verdict == "stay"
+    assert fleet["tuning"].verdict == "cannot-tell"
 
 
 def test_a_model_that_does_not_fit_is_never_proposed(tmp_path):
@@ -251,7 +253,7 @@ def test_published_results_carry_a_verdict_only_at_a_price_of_your_own(tmp_path)
         "chat"
     ]
     assert option(listed, "H200").standing == "promising"
-    assert any("contract price today with a list" in n for n in option(listed, "H200").notes)
+    assert option(listed, "H200").caveats == ("a list price against your contract price",)
 
 
 def test_an_unpriced_chip_is_never_cheaper(tmp_path):
@@ -259,12 +261,13 @@ def test_an_unpriced_chip_is_never_cheaper(tmp_path):
     served = [Served("chat", H100, 64, 1000), Served("canary", "Mystery X1", 8, 5000)]
     fleet = advise(tmp_path, served, {H100: 4})
     assert "no price is known" in why_not(fleet["chat"], "Mystery X1")
-    assert (fleet["canary"].monthly_cost, fleet["canary"].verdict) == (None, "stay")
+    assert (fleet["canary"].monthly_cost, fleet["canary"].verdict) == (None, "cannot-tell")
 
 
 def test_dollar_list_prices_are_not_compared_with_euros(tmp_path):
     advice = advise(tmp_path, [Served("chat", H100, 64, 1000)], {H100: 40}, currency="EUR")["chat"]
     assert not advice.options
+    assert advice.summary.endswith("no other chip has a price in EUR.")
 
 
 def test_providers_limit_the_candidates_and_open_a_cheaper_seller(tmp_path):
@@ -304,8 +307,8 @@ def test_a_commitment_is_sized_to_the_steady_base(tmp_path):
     advice = fleet["chat"]
     assert advice.monthly_cost == pytest.approx(70 * 2 * 730)
     assert advice.verdict == "commit"
-    assert advice.advised.devices == 38  # 28 busy devices and 35% of headroom
-    assert advice.advised.monthly_cost == pytest.approx((38 * 0.6 + 114 / 4) * 2 * 730)
+    assert advice.advised.devices == 40
+    assert advice.advised.monthly_cost == pytest.approx((40 * 0.6 + 120 / 4) * 2 * 730)
 
 
 def test_a_spiky_load_moves_its_base_and_keeps_gpus_for_the_spikes(tmp_path):
@@ -402,7 +405,8 @@ def test_a_missing_price_is_named_on_both_sides(tmp_path):
     served = [Served("chat", H100, 64, 1000), Served("canary", "Mystery X1", 8, 5000)]
     fleet = advise(tmp_path, served, {H100: 4})
     assert "Mystery X1 runs this model too, but no price" in fleet["chat"].held_back[0]
-    assert fleet["canary"].held_back == ("No advice: Mystery X1 has no price.",)
+    assert fleet["canary"].held_back == (fleet["canary"].summary,)
+    assert fleet["canary"].summary.startswith("Cannot tell: Mystery X1 has no price")
 
 
 def test_an_estimate_at_the_end_of_its_range_is_explained(tmp_path):

@@ -87,6 +87,7 @@ class _LatencyReader:
                 sums[metric][bounds] += int.from_bytes(counts, "little")
         return (
             self._p95(sums[LatencyMetric.TTFT] or sums[LatencyMetric.FRONTEND_TTFT]),
+            self._p95(sums[LatencyMetric.TPOT]),
             self._p95(sums[LatencyMetric.ITL] or sums[LatencyMetric.FRONTEND_ITL]),
         )
 

@@ -40,7 +40,7 @@ def fleet_advice(
         # Prices are those of the moment asked about, even if the traffic is older.
         now = ledger.clock() if until is None else min(until, ledger.clock())
         fleet = AdvisedFleet(profiles, tables, settings, models, runs, now)
-        workloads = advise_fleet(fleet)
+        workloads, commitments = advise_fleet(fleet)
     if profiles:
         warnings += _unused(settings, runs, fleet)
     return Advice(
@@ -50,6 +50,7 @@ def fleet_advice(
         horizon_months=settings.horizon_months,
         total=add_up(workloads),
         workloads=tuple(workloads),
+        commitments=tuple(commitments),
         warnings=tuple(warnings),
     )
 

@@ -1,0 +1,211 @@
+"""Commitments to the devices that remain once the other advice is taken, by chip and site."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fleet_core.text import count, percent
+from fleet_core.units import HOURS_PER_MONTH, WEEK, format_duration
+from fleet_cost.advice.economics import Deployed, Plan, Proposal, followed_by, judge
+from fleet_cost.advice.evidence import RejectedError
+from fleet_cost.advice.fleet import AdvisedFleet
+from fleet_cost.advice.quotes import tariff_for
+from fleet_cost.advice.results import Action, Option, SharedCommitment
+from fleet_cost.advice.situation import Situation
+from fleet_cost.commitments import CommitmentSize, DemandStep, listed_discount, size_commitment
+from fleet_cost.throughput.estimate import Bounded
+
+_OWED = "A commitment is owed for its term, and so rules out a move until it ends."
+
+
+class Share(NamedTuple):
+    """A workload's part of a commitment."""
+
+    whole: SharedCommitment
+    part: float
+
+
+def unchanged(here: Situation) -> Deployed:
+    """Return a workload's devices as they are."""
+    return Deployed(here.chip, here.on_demand_month / HOURS_PER_MONTH, here.profile.at_list_price)
+
+
+def discount_for(here: Situation, deployed: Deployed | None) -> tuple[float, str]:
+    """Return what a year takes off the price, and who says so, or raise RejectedError."""
+    wishes = here.wishes
+    if deployed is None or (deployed.chip is here.chip and "spot" in here.profile.plans):
+        raise RejectedError("it would not run on whole on-demand devices")
+    if wishes.on_premises:
+        raise RejectedError("the workload must stay on premises")
+    if wishes.research or wishes.frequent_model_changes or not here.saw_a_day:
+        raise RejectedError("nothing shows that its size will hold for a year")
+    if (stated := here.policy.commitment_discount) is not None:
+        return stated, "advisor.commitment_discount"
+    if deployed.listed and (listed := listed_discount(deployed.chip, 12)):
+        return listed
+    raise RejectedError("no discount is known; set advisor.commitment_discount")
+
+
+def _size(
+    members: Mapping[Situation, Deployed], steps: Sequence[DemandStep], fleet: AdvisedFleet
+) -> SharedCommitment:
+    """The lowest price among the members stands for all, so that no saving is overstated."""
+    here, deployed = min(members.items(), key=lambda member: member[1].rate)
+    discount, origin = discount_for(here, deployed)
+    site = here.profile.account.site
+    fixed = tariff_for(fleet.tariffs, site, deployed.chip, fleet.now).overhead_rate
+    return SharedCommitment(
+        deployed.chip.name,
+        site,
+        tuple(sorted({each.profile.name for each in members})),
+        f"{percent(discount)} off ({origin})",
+        size_commitment(steps, deployed.rate, deployed.rate - discount * (deployed.rate - fixed)),
+    )
+
+
+def _may_commit(here: Situation, deployed: Deployed | None) -> bool:
+    try:
+        discount_for(here, deployed)
+    except RejectedError:
+        return False
+    return deployed is not None and deployed.rate > 0
+
+
+def alone(here: Situation, deployed: Deployed | None, fleet: AdvisedFleet) -> Share | None:
+    """Return what one workload would commit to by itself, to weigh its options by."""
+    if deployed is None or not _may_commit(here, deployed):
+        return None
+    profile, stays = here.profile, deployed.chip is here.chip
+    levels: dict[tuple[float, float], float] = defaultdict(float)
+    levels[0, 0] = profile.span - profile.seconds
+    for step in profile.steps:
+        levels[round(deployed.devices_in(here, step)), round(step.prepaid * stays)] += step.seconds
+    scale = min(WEEK / profile.span, 1)
+    steps, start = [], 0.0
+    for level, seconds in levels.items():
+        steps.append(DemandStep(start, seconds * scale, *level))
+        start += seconds * scale
+    whole = _size({here: deployed}, steps, fleet)
+    return Share(whole, 1.0) if whole.sizing.devices else None
+
+
+def share_out(
+    running: Mapping[Situation, Deployed | None], fleet: AdvisedFleet
+) -> dict[Situation, Share]:
+    """Size one commitment for each chip and site, and divide it by each workload's use of it."""
+    pools: dict[tuple[str, str], dict[Situation, Deployed]] = defaultdict(dict)
+    for here, deployed in running.items():
+        if deployed and _may_commit(here, deployed):
+            pools[here.profile.account.site, deployed.chip.name][here] = deployed
+    shares: dict[Situation, Share] = {}
+    for (site, chip), members in pools.items():
+        # What a workload leaves behind is still paid for, and others draw on it.
+        holders = [
+            here
+            for here, deployed in running.items()
+            if (here.profile.account.site, here.chip.name) == (site, chip)
+            if here in members or deployed is None or deployed.chip is not here.chip
+        ]
+        steps = _demand(members, holders, _signed(fleet, site, chip))
+        whole = _size(members, steps, fleet)
+        if whole.sizing.devices and whole.sizing.monthly_saving >= fleet.policy.min_monthly_saving:
+            uses = _uses(members, steps, whole.sizing)
+            shares |= {here: Share(whole, use / sum(uses.values())) for here, use in uses.items()}
+    return {here: share for here, share in shares.items() if share.part}
+
+
+def _signed(fleet: AdvisedFleet, site: str, chip: str) -> int:
+    """Return the devices of terms that are signed and have yet to begin."""
+    return sum(row.count for row in fleet.capacity(site, chip) if row.since > fleet.now)
+
+
+def _demand(
+    members: Mapping[Situation, Deployed], holders: Iterable[Situation], signed: int
+) -> list[DemandStep]:
+    devices: dict[float, float] = defaultdict(float)
+    prepaid: dict[float, float] = defaultdict(float)
+    seconds = {}
+    for here, deployed in members.items():
+        for step in here.profile.steps:
+            devices[step.start] += deployed.devices_in(here, step)
+            seconds[step.start] = step.seconds
+    for step in (step for here in holders for step in here.profile.steps):
+        prepaid[step.start] += step.prepaid
+    steps = [
+        DemandStep(at, seconds[at], devices[at], prepaid[at] + signed) for at in sorted(seconds)
+    ]
+    if not any(here.varies for here in members):
+        return steps
+    # A commitment is paid for in pauses too, and in those at the ends of the history.
+    starts = [step.start + step.seconds for step in steps]
+    ends = [step.start for step in steps[1:]]
+    ends.append(steps[0].start + max(here.profile.span for here in members))
+    pauses = [DemandStep(a, b - a, 0) for a, b in zip(starts, ends, strict=True) if b > a]
+    return sorted(steps + pauses)
+
+
+def _uses(
+    members: Mapping[Situation, Deployed], steps: Iterable[DemandStep], sizing: CommitmentSize
+) -> dict[Situation, float]:
+    covered = {
+        step.start: step.seconds * min(sizing.devices, step.devices - step.prepaid) / step.devices
+        for step in steps
+        if step.devices > step.prepaid
+    }
+    return {
+        here: sum(
+            covered.get(step.start, 0) * deployed.devices_in(here, step)
+            for step in here.profile.steps
+        )
+        for here, deployed in members.items()
+    }
+
+
+def with_commitment(here: Situation, plan: Plan | None, share: Share, currency: str) -> Option:
+    """Return a plan followed by a commitment, or with no plan the commitment alone."""
+    whole, part = share
+    sizing = whole.sizing
+    devices, saving = round(part * sizing.devices, 6), part * sizing.monthly_saving
+    more = here.prepaid and whole.accelerator == here.chip.name
+    label = f"commit to {count(devices)}" + (" more" if more else "")
+    before = plan.option if plan else _nothing(here, whole, currency)
+    history = format_duration(round(sizing.history_weeks * 7) * WEEK / 7)
+    short = () if sizing.well_founded else (f"a year's commitment rests on {history} of history",)
+    pooled = (
+        f"This is its part of one commitment to {sizing.devices} x {whole.accelerator}, shared by "
+        f"{len(whole.workloads)} workloads."
+    )
+    low = part * sizing.monthly_saving_low
+    option = replace(
+        before,
+        monthly_cost=before.monthly_cost - saving,
+        monthly_saving=before.monthly_saving + saving,
+        monthly_saving_low=before.monthly_saving_low + low,
+        monthly_saving_high=before.monthly_saving_high + part * sizing.monthly_saving_high,
+        annual_saving=before.annual_saving + 12 * saving,
+        saving_fraction=before.saving_fraction + saving / here.cost,
+        chip_saving=before.chip_saving + saving,
+        chip_saving_low=before.chip_saving_low + low,
+        committed_devices=devices,
+        caveats=before.caveats + short,
+        notes=(*before.notes, *[pooled] * (len(whole.workloads) > 1), _OWED),
+    )
+    if plan:
+        return followed_by(before, option, Action("commit", label, saving))
+    return replace(
+        option,
+        label=f"{label}{'' if more else ' x'} {whole.accelerator}",
+        devices=devices,
+        standing="proven" if sizing.well_founded else "promising",
+        reason="" if sizing.well_founded else "demand may not last for the term",
+    )
+
+
+def _nothing(here: Situation, whole: SharedCommitment, currency: str) -> Option:
+    text = f"the demand for {whole.accelerator} at its site replayed, at {whole.quote}"
+    free = Bounded.around(0.0)
+    proposal = Proposal("commit", "", whole.accelerator, 0, free, here.devices, "prices", text)
+    option = judge(here, proposal, currency).option
+    return replace(option, right_sizing_saving=0.0, chip_saving=0.0, chip_saving_low=0.0)
