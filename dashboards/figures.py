@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dashboards.queries import SHARED_VARIABLES, Figure, Source, total
+from dashboards.queries import SHARED_VARIABLES, Figure, Source, raw, total
 
 MONEY = "currencyUSD"  # `fleetctl dashboards` puts in the collector's currency
 FRACTION = "percentunit"
@@ -10,7 +10,7 @@ COUNT = "short"
 
 # `rollup` is a hidden variable, which picks `cost_hourly` for a long range.
 COST = Source('"cost${rollup}"', SHARED_VARIABLES, "1h")
-DEVICES = Source('"raw"."device"', SHARED_VARIABLES, "1m")
+DEVICES = Source(raw("device"), SHARED_VARIABLES, "1m")
 
 
 def lately(source: Source, duration: str) -> Source:

@@ -8,11 +8,12 @@ from grafana_foundation_sdk.builders.dashboard import (
     DashboardLink,
     DatasourceVariable,
     QueryVariable,
+    TextBoxVariable,
 )
 from grafana_foundation_sdk.models import dashboard as models
 
 from dashboards.panels import DATASOURCE, Panel, Target
-from dashboards.queries import SHARED_VARIABLES, matches
+from dashboards.queries import SHARED_VARIABLES, Source, matches
 
 _TAG = "fleetctl"
 
@@ -46,6 +47,7 @@ def dashboard(
         .link(others.include_vars(True).keep_time(True))
         .annotations([_alerts("firing", "red"), _alerts("resolved", "green")])
         .with_variable(_datasource())
+        .with_variable(_database())
     )
     for position, tag in enumerate(SHARED_VARIABLES):
         builder.with_variable(choice(tag, '"cost"', SHARED_VARIABLES[:position]))
@@ -72,18 +74,30 @@ def _finish(result: models.Dashboard) -> models.Dashboard:
     return result
 
 
-def choice(
-    tag: str, measurement: str, narrowed_by: Sequence[str], *, several: bool = True
-) -> QueryVariable:
+def choice(tag: str, measurement: str, narrowed_by: Sequence[str]) -> QueryVariable:
     """Return a variable that offers a tag's values."""
     # Without a time condition, InfluxDB 3 looks back one day.
     conditions = " AND ".join([*map(matches, narrowed_by), "$timeFilter"])
     query = f'SHOW TAG VALUES FROM {measurement} WITH KEY = "{tag}" WHERE {conditions}'
     variable = _queried(tag, query).label(tag.title()).sort(models.VariableSort.ALPHABETICAL_ASC)
-    if several:
-        everything = models.VariableOption(text="All", value="$__all")
-        variable.multi(True).include_all(True).all_value(".*").current(everything)
-    return variable
+    everything = models.VariableOption(text="All", value="$__all")
+    return variable.multi(True).include_all(True).all_value(".*").current(everything)
+
+
+def host_choice(devices: Source) -> QueryVariable:
+    """Return a variable that offers the hosts with raw samples.
+
+    InfluxDB 2 and 3 show the tag values of the default policy only, so this selects them. They
+    give a tag only beside a field, which Grafana would offer too, were it not for the pattern.
+    """
+    inner = devices.select(['count("ok") * 0 - 1 AS "filler"'], ['"host"'])
+    variable = _queried("host", f'SELECT "host", "filler" FROM ({inner})').regex("/^(?!-1$).+/")
+    return variable.label("Host").sort(models.VariableSort.ALPHABETICAL_ASC)
+
+
+def _database() -> TextBoxVariable:
+    name = models.VariableOption(text="fleet", value="fleet")
+    return TextBoxVariable("database").label("Database").default_value("fleet").current(name)
 
 
 def _queried(name: str, query: str) -> QueryVariable:

@@ -19,6 +19,11 @@ def total(*fields: str) -> str:
     return f"({terms})" if len(fields) > 1 else terms
 
 
+def raw(measurement: str) -> str:
+    """Return a measurement of raw samples. InfluxDB 3 ignores a policy without its database."""
+    return f'"${{database}}"."raw"."{measurement}"'
+
+
 def matches(tag: str) -> str:
     """Return the condition that applies a dashboard variable to the tag of the same name."""
     return f'"{tag}" =~ /^${{{tag}:regex}}$/'

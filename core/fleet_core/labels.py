@@ -72,7 +72,7 @@ def column_key(header: str) -> str | None:
 
 
 def check_labels(
-    labels: Mapping[str, str], spell: Callable[[str], str] = label_key
+    labels: Mapping[str, str], spell: Callable[[str], str] = label_key, most: float = MAX_LABELS
 ) -> dict[str, str]:
     """Return labels that a user wrote with their keys spelt, or raise InputError."""
     checked: dict[str, str] = {}
@@ -82,7 +82,7 @@ def check_labels(
         if len(value) > MAX_VALUE_LENGTH:
             raise InputError(f"the label {key} is over {MAX_VALUE_LENGTH} characters; shorten it")
         checked[key] = value.strip()
-    if len(checked) > MAX_LABELS:
+    if len(checked) > most:
         raise InputError(f"there are {len(checked)} labels; keep at most {MAX_LABELS}")
     return {key: value for key, value in checked.items() if value}
 

@@ -60,3 +60,14 @@ def matches(topic_filter: str, name: str) -> bool:
     return len(wanted) == len(levels) and all(
         want in ("+", level) for want, level in zip(wanted, levels, strict=True)
     )
+
+
+def silence_fix(origin: Origin) -> str:
+    """Return what to check when a host gets no answer. A broker drops what its ACL forbids."""
+    fix = (
+        "check that the collector runs on this broker and serves this site, and that the broker's "
+        f"ACL lets this client write {topic(origin, SAMPLES)} and read {topic(origin, ACKS)}"
+    )
+    if "%" in topic(origin, ""):
+        fix += ". An ACL's %u cannot match an encoded name: rename the host, or list its topics"
+    return fix

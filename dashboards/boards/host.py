@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from dashboards.figures import COUNT, DEVICES, FRACTION, reading
-from dashboards.frame import choice, dashboard
+from dashboards.frame import dashboard, host_choice
 from dashboards.panels import chart, table
-from dashboards.queries import SHARED_VARIABLES, Figure, Source, total
+from dashboards.queries import SHARED_VARIABLES, Figure, Source, raw, total
 
 _DEVICES = replace(DEVICES, filters=(*SHARED_VARIABLES, "host"))
-_ENGINES = replace(_DEVICES, measurement='"raw"."workload"')
-_HOST = Source('"raw"."host"', ("site", "host"), "1m")
+_ENGINES = replace(_DEVICES, measurement=raw("workload"))
+_HOST = Source(raw("host"), ("site", "host"), "1m")
 _EACH = ["device"]
 
 _BUSY = reading("Utilization", FRACTION, "mean", "utilization")
@@ -72,5 +72,5 @@ DASHBOARD = dashboard(
             by=["workload"],
         ),
     ],
-    variable=choice("host", DEVICES.measurement, SHARED_VARIABLES, several=False),
+    variable=host_choice(DEVICES),
 )

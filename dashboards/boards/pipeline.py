@@ -4,10 +4,10 @@ from dashboards import figures as f
 from dashboards.figures import COST, COUNT, lately, reading
 from dashboards.frame import dashboard
 from dashboards.panels import chart, stat, table
-from dashboards.queries import Figure, Source
+from dashboards.queries import Figure, Source, raw
 
 _COLLECTORS = Source('"collector"', (), "1m")
-_HOSTS = lately(Source('"raw"."host"', ("site",), "1m"), "15m")
+_HOSTS = lately(Source(raw("host"), ("site",), "1m"), "15m")
 _EACH = ["ledger"]  # each collector has a ledger id of its own
 
 _REPORTING = reading("Hosts reporting", COUNT, "last", "hosts_reporting")

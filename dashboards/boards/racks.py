@@ -4,10 +4,10 @@ from dashboards import figures as f
 from dashboards.figures import COST, lately, reading
 from dashboards.frame import choice, dashboard
 from dashboards.panels import chart, stat, table
-from dashboards.queries import Figure, Source, total
+from dashboards.queries import Figure, Source, raw, total
 
 _RACKS = Source('"rack"', ("site", "rack"), "1m")
-_HOSTS = lately(Source('"raw"."host"', ("site", "rack"), "1m"), "15m")
+_HOSTS = lately(Source(raw("host"), ("site", "rack"), "1m"), "15m")
 _RACK = ["site", "rack"]
 
 _OF_BUDGET = Figure("Peak of budget", f.FRACTION, 'max("peak_watts") / last("budget_watts")')

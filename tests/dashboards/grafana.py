@@ -23,6 +23,12 @@ def seconds(duration):
     return int(duration[:-1]) * _SECONDS[duration[-1]]
 
 
+def portable(statement):
+    """Return a statement, unless InfluxDB 2 or 3 would read it from the wrong retention policy."""
+    assert not re.search(r'FROM "raw"\.|SHOW TAG VALUES.*"raw"', statement), statement
+    return statement
+
+
 class View:
     """A dashboard opened on a range of Unix times. `chosen` sets variables; the rest are All.
 
@@ -32,10 +38,11 @@ class View:
     def __init__(self, influx, database, uid, since, until, **chosen):
         self.dashboard = DASHBOARDS[uid]
         self.panels = {panel["title"]: panel for panel in self.dashboard["panels"]}
-        self._ask = lambda statement: influx.query(database, statement)
+        self._ask = lambda statement: influx.query(database, portable(statement))
         self._span = until - since
         start, end = round(since * 1000), round(until * 1000)
         self.values = {
+            "database": database,
             "__from": str(start),
             "__to": str(end),
             "timeFilter": f"time >= {start}ms and time <= {end}ms",

@@ -146,14 +146,17 @@ class PagerDuty(Webhook):
         return None if valid else (400, "Event object is invalid", {})
 
     def incidents(self):
-        """Return the summary of each open incident, by key."""
+        """Return the summary of each open incident, by key.
+
+        A resolve under another routing key than the last trigger's is dropped.
+        """
         opened = {}
         for event in list(self.accepted):
             if event["event_action"] == "trigger":
-                opened[event["dedup_key"]] = event["payload"]["summary"]
-            else:
+                opened[event["dedup_key"]] = event
+            elif opened.get(event["dedup_key"], event)["routing_key"] == event["routing_key"]:
                 opened.pop(event["dedup_key"], None)
-        return opened
+        return {key: event["payload"]["summary"] for key, event in opened.items()}
 
 
 class Slack(Webhook):

@@ -173,10 +173,7 @@ class Publisher:
             del self._unanswered[key]
             if self._answered_at < sent.at:
                 self._window = 0
-                self.problem = (
-                    "no acknowledgement; check that the collector runs, and that the broker's "
-                    f"ACL allows {topics.topic(self._origin, '#')}"
-                )
+                self.problem = f"no acknowledgement; {topics.silence_fix(self._origin)}"
 
     def _next_replay(self) -> Key | None:
         replaying = sum(sent.replayed for sent in self._unanswered.values())

@@ -47,8 +47,10 @@ def _texts(settings: CollectorSettings, folder: Path) -> dict[str, str]:
     source, texts = bundled("dashboards"), {}
     symbol = money(0, settings.currency).rstrip("0.")
     unit = "currencyUSD" if settings.currency == "USD" else f"currency:{symbol}"
+    database = settings.influxdb.database if settings.influxdb else "fleet"
     for path in sorted(source.glob("json/*.json")):
-        texts[f"json/{path.name}"] = path.read_text().replace('"currencyUSD"', json.dumps(unit))
+        text = path.read_text().replace('"currencyUSD"', json.dumps(unit))
+        texts[f"json/{path.name}"] = text.replace(': "fleet"', f": {json.dumps(database)}")
     values = {"path": str(folder / "json")}
     if influx := settings.influxdb:
         values |= {"url": redact(influx.url), "dbName": influx.database}

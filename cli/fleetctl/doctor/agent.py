@@ -9,6 +9,7 @@ from fleet_core.messages import Sample
 from fleet_core.metrics.devices import PRESETS, Quantity
 from fleet_core.problems import LIMITS, NO_MIG_UTILIZATION
 from fleet_core.text import watts
+from fleet_core.topics import silence_fix
 from fleetctl.doctor.broker import check_link
 from fleetctl.doctor.checks import (
     READABLE,
@@ -43,8 +44,7 @@ async def check_agent(settings: AgentSettings, timeout: float) -> list[Check]:
         "round trip",
         "failed",
         f"no acknowledgement in {timeout:g}s",
-        "start the collector on the same broker, and check that its sites_served has this site "
-        f"and that the broker's ACL lets this client publish as {settings.host}",
+        silence_fix(settings.origin),
     )
     link = await check_link(settings.mqtt, settings.origin, timeout, silence)
     certificates = check_certificates(settings.mqtt.certificates())

@@ -137,6 +137,10 @@ def _try_influx(settings: InfluxSettings) -> Check:
             return _influx_failure(error)
         name = f"version {major}.{minor}" if major else "a compatible server"
         try:
+            server.check_name()
+        except InfluxError as error:
+            return from_message("InfluxDB", "failed", str(error), "")
+        try:
             # A write of no points tests the login and the database, and stores nothing.
             server.write(b"\n", raw=False)
         except InfluxError as error:

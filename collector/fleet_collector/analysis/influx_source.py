@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fleet_collector.analysis.figures import Sums, sums_of
@@ -19,9 +19,10 @@ from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED
+from fleet_core.units import DAY
 from fleet_cost.tables import Tables
 from fleet_cost.unit_costs import Breakdown
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, tidy
+from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge, tidy
 
 _FIELDS = (*Breakdown._fields, *AMOUNT_FIELDS[:-1])
 
@@ -58,16 +59,19 @@ class InfluxSource:
 
     def extent(self) -> tuple[float, float] | None:
         """Return when the first entry's quarter hour began, and when the last one's ends."""
-        ends = [self._query(f"SELECT {pick}(cost) FROM cost") for pick in ("first", "last")]
-        if not all(ends):
+        earliest = next(self._rows("SELECT first(cost) FROM cost WHERE {}".format), None)
+        latest = next(
+            self._rows("SELECT last(cost) FROM cost WHERE {}".format, backwards=True), None
+        )
+        if not (earliest and latest):
             return None
-        first, last = (rows[0]["time"] // 10**9 for rows in ends)
+        first, last = earliest["time"] // 10**9, latest["time"] // 10**9
         return first, min(last + PERIOD, max(last, self.now))
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return the sums for each set of tags."""
         rows = self._sums("cost", SPEND_FIELDS if spend_only else _FIELDS, since, until)
-        entries = map(self._entry, rows)
+        entries = merge(map(self._entry, rows)).items()
         # Labels that a correction has emptied leave entries that add up to nothing.
         return [entry for entry in entries if any(entry[1][-len(AMOUNT_FIELDS) :])]
 
@@ -96,12 +100,12 @@ class InfluxSource:
 
     def may_be_simulated(self, since: int) -> bool:
         """Tell whether a collector with simulated samples wrote entries that do not mark them."""
-        counts = self._query(
-            f"SELECT count(cost), count(simulated_s) FROM cost WHERE time >= {since}s"
+        counts = self._rows(
+            "SELECT count(cost), count(simulated_s) FROM cost WHERE {}".format, since
         )
-        rows = self._query("SELECT max(simulated_samples) FROM collector")
-        return bool(
-            rows and rows[0]["max"] and counts and counts[0]["count"] != counts[0]["count_1"]
+        totals = self._rows("SELECT max(simulated_samples) FROM collector WHERE {}".format)
+        return any(row["count"] != row["count_1"] for row in counts) and any(
+            row["max"] for row in totals
         )
 
     def notes(self, since: int, until: int) -> list[str]:
@@ -114,9 +118,13 @@ class InfluxSource:
     def _sums(
         self, measurement: str, fields: Sequence[str], since: float, until: float
     ) -> list[dict[str, Any]]:
-        during = f"time >= {self.snap(since)}s AND time < {self.snap(until)}s"
-        groups = (f'"{tag}"' for tag in self._tags)
-        return self._query(select_sums(measurement, fields, during, *groups))
+        groups = [f'"{tag}"' for tag in self._tags]
+        rows = self._rows(
+            lambda during: select_sums(measurement, fields, during, *groups),
+            self.snap(since),
+            self.snap(until),
+        )
+        return list(rows)
 
     def _account(self, row: dict[str, Any]) -> Account:
         tags = ((tag, row.get(tag) or "") for tag in self._tags)
@@ -133,8 +141,16 @@ class InfluxSource:
         )
         return account, sums_of(account, parts, amounts, self._tables)
 
-    def _query(self, statement: str) -> list[dict[str, Any]]:
+    def _rows(
+        self,
+        statement: Callable[[str], str],
+        since: int = 0,
+        until: int | None = None,
+        *,
+        backwards: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        end = periods.ceiling(self.now + DAY) if until is None else until
         try:
-            return self._server.query(statement)
+            yield from self._server.query_range(statement, since, end, backwards=backwards)
         except InfluxError as error:
             raise InputError(f"cannot read InfluxDB: {error}") from None

@@ -6,13 +6,9 @@ from typing import NamedTuple
 
 from fleet_collector.influx.server import InfluxError
 
-# Only these say that the points are at fault. Any other 400 may be a proxy's or a wrong URL's,
-# and must not cost data.
-_BAD_POINTS = re.compile(
-    r"unable to parse|parsing failed|failed to parse|partial write|field type conflict"
-    r"|retention (period|policy(?! not found))|invalid column type|invalid (field|tag)",
-    re.IGNORECASE,
-)
+# The operator can raise these, so the points wait for that.
+_SERVER_LIMIT = re.compile(r"max-(series|values)-per-\w+ limit|would exceed (limit|number) of")
+_VARYING = re.compile(r"[\w.:-]*\d[\w.:-]*")  # such as a proxy's request id, or the time
 _DROPPED = re.compile(r"partial write.*dropped=(\d+)", re.DOTALL)
 
 
@@ -29,8 +25,7 @@ def deliver(write: Callable[[bytes], None], body: bytes) -> list[RejectedPoints]
     try:
         write(body)
     except InfluxError as error:
-        at_fault = error.status in (400, 422, 500) and _BAD_POINTS.search(str(error))
-        if not at_fault and error.status != 413:
+        if not _points_are_at_fault(write, error):
             raise
         if (dropped := _DROPPED.search(str(error))) and int(dropped[1]):
             return [RejectedPoints(int(dropped[1]), str(error), body)]  # the rest is stored
@@ -41,3 +36,20 @@ def deliver(write: Callable[[bytes], None], body: bytes) -> list[RejectedPoints]
         halves = (points[: len(points) // 2], points[len(points) // 2 :])
         return [rejection for half in halves for rejection in deliver(write, b"".join(half))]
     return []
+
+
+def _points_are_at_fault(write: Callable[[bytes], None], error: InfluxError) -> bool:
+    """Each version words its refusals anew, so see whether it refuses no points in the same way.
+
+    If it does, the fault is a proxy's or a wrong URL's, and must not cost data.
+    """
+    if error.status not in (400, 422) or _SERVER_LIMIT.search(str(error)):
+        # InfluxDB 2.0 answers a conflict of types with 500.
+        return error.status == 413 or (error.status == 500 and bool(_DROPPED.search(str(error))))
+    try:
+        write(b"\n")
+    except InfluxError as other:
+        if other.status not in (400, 422):
+            raise
+        return _VARYING.sub("", str(other)) != _VARYING.sub("", str(error))
+    return True

@@ -4,15 +4,17 @@ The restored ledger books that time again, from agents' spools or as unobserved,
 InfluxDB would hold it twice.
 """
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 from fleet_collector.influx import lines
 from fleet_collector.influx.entries import FIELDS, MEASUREMENTS, select_sums
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_core.labels import Labels
 from fleet_core.logs import get_logger
-from fleet_core.units import DAY
+from fleet_core.units import DAY, HOUR
 
 log = get_logger(__name__)
 
@@ -55,11 +57,11 @@ def reversing_entries(
     conditions += [f"ledger = '{id_}' AND revision > {last}" for id_, last in ancestors.items()]
     # The entries may have tags that are no longer listed, or were not when the backup was taken.
     sums: dict[tuple[str, int, int, Labels], Counter[str]] = defaultdict(Counter)
+    end = int(time.time()) + 25 * HOUR
     for seconds, measurement in MEASUREMENTS.items():
         for number, condition in enumerate(conditions, 1):
-            during = f"{condition} AND time <= now() + 25h"
-            query = select_sums(measurement, FIELDS, during, f"time({abs(seconds)}s)", "*")
-            for row in server.query(f"{query} fill(none)"):
+            query = partial(_sums_by_period, measurement, abs(seconds), condition)
+            for row in server.query_range(query, 0, end):
                 tags = {
                     key: value for key, value in row.items() if value and isinstance(value, str)
                 }
@@ -67,6 +69,11 @@ def reversing_entries(
                 amounts = {field: row[field] or 0.0 for field in FIELDS}
                 sums[measurement, row["time"], number, pairs].subtract(amounts)
     return [
-        lines.line(measurement, dict(pairs), {**fields, "revision": number}, time + number)
-        for (measurement, time, number, pairs), fields in sums.items()
+        lines.line(measurement, dict(pairs), {**fields, "revision": number}, start + number)
+        for (measurement, start, number, pairs), fields in sums.items()
     ]
+
+
+def _sums_by_period(measurement: str, seconds: int, condition: str, during: str) -> str:
+    query = select_sums(measurement, FIELDS, f"{condition} AND {during}", f"time({seconds}s)", "*")
+    return f"{query} fill(none)"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -11,12 +12,15 @@ from fleet_core.http import HttpClient, HttpError, HttpReply, basic, bearer
 from fleet_core.logs import get_logger, redact
 from fleet_core.settings import read_secret
 from fleet_core.tls import client_context
+from fleet_core.units import HOUR
 
 log = get_logger(__name__)
 
 RAW_POLICY = "raw"
 _DEADLINE_SECONDS = 30
 _MAX_REPLY_BYTES = 2**30
+_NAME_IN_VERSION_3 = re.compile("[A-Za-z0-9][A-Za-z0-9_-]{0,59}")  # leaves room for /raw
+_FILE_LIMIT = re.compile("parquet files", re.IGNORECASE)
 
 
 class InfluxError(Exception):
@@ -89,6 +93,7 @@ class InfluxServer:
         self._version = None  # it may have been upgraded while it was away
         major = self.version().major
         settings = self._settings
+        self.check_name()
         wanted = {settings.database: int(settings.retention)}
         if settings.raw:
             wanted[f"{settings.database}/{RAW_POLICY}"] = int(settings.raw_retention)
@@ -101,6 +106,16 @@ class InfluxServer:
                     raise
                 if error.status != 409 and not re.search("already exists|conflicts", str(error)):
                     log.warning("cannot create in InfluxDB", name=name, error=str(error))
+
+    def check_name(self) -> None:
+        """Raise InfluxError if this version would refuse every write to the database."""
+        name = self._settings.database
+        if self.version().major == 3 and not _NAME_IN_VERSION_3.fullmatch(name):
+            raise InfluxError(
+                f"InfluxDB 3 cannot have a database named {name!r}; set influxdb.database to at "
+                "most 60 letters, digits, _ and -, starting with a letter or a digit",
+                400,
+            )
 
     def write(self, body: bytes, *, raw: bool) -> None:
         """Write lines of line protocol."""
@@ -117,7 +132,8 @@ class InfluxServer:
     def query(self, statement: str) -> list[dict[str, Any]]:
         """Return the rows of an InfluxQL statement, tags included, with times in nanoseconds."""
         form = {"db": self._settings.database, "q": statement, "epoch": "ns"}
-        reply = self._request("POST", "/query", form=form)
+        headers = self._token_header if self.version().major > 1 else {}  # 3.0 has no Basic
+        reply = self._request("POST", "/query", form=form, headers=headers)
         try:
             (result,) = json.loads(reply.body)["results"]
         except (ValueError, KeyError, TypeError):
@@ -129,6 +145,23 @@ class InfluxServer:
             for series in result.get("series", ())
             for row in series.get("values", ())
         ]
+
+    def query_range(
+        self, statement: Callable[[str], str], since: int, until: int, *, backwards: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the rows of a statement, which is made from a condition on time.
+
+        InfluxDB 3 Core reads only about three days at once. It is asked for ever smaller windows,
+        in order, that meet on whole hours. So an aggregate may come as several rows.
+        """
+        try:
+            yield from self.query(statement(f"time >= {since}s AND time < {until}s"))
+        except InfluxError as error:
+            middle = (since + until) // (2 * HOUR) * HOUR
+            if middle <= since or not _FILE_LIMIT.search(str(error)):
+                raise
+            for window in [(since, middle), (middle, until)][:: -1 if backwards else 1]:
+                yield from self.query_range(statement, *window, backwards=backwards)
 
     def close(self) -> None:
         """Close connections."""

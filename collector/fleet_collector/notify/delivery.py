@@ -64,6 +64,9 @@ class DeliveryLoop:
             with transaction(self._db):
                 self._incidents.queue_digest(now)
             self._digest_at = self._incidents.digest_due()
+        # A post reports a secret that cannot be read, and a full disk must hold back no page.
+        with contextlib.suppress(InputError, StorageUnavailableError):
+            self._incidents.follow_address(self._receiver.address().fingerprint, now)
         every = self._receiver.resend_seconds
         if batch := self._incidents.queue.peek(self._receiver.batch):
             await self._deliver(list(batch.values()), batch)

@@ -11,8 +11,12 @@ from fleet_collector.ledger.alerts.store import AlertsDb
 from fleet_collector.notify.receivers.base import Receiver
 from fleet_collector.notify.routing import route
 from fleet_collector.settings.schedule import next_time, parse_cron
+from fleet_core.database import transaction
+from fleet_core.logs import get_logger
 from fleet_core.units import MINUTE, parse_zone
 from fleet_rules.alerts import Alert, by_stake
+
+log = get_logger(__name__)
 
 # How long a resolution is repeated to a receiver that wants repeats.
 _REPEAT_RESOLVED_SECONDS = 5 * MINUTE
@@ -27,6 +31,7 @@ class Incidents:
 
     def __init__(self, db: AlertsDb, key: int, receiver: Receiver) -> None:
         self._open = OpenAlerts(db, key)
+        self._db, self._receiver = db, receiver
         self._settings = receiver.settings
         self._schedule = parse_cron(self._settings.digest, parse_zone(self._settings.timezone))
         self.queue = MessageQueue(db, key, receiver.name, self._settings.max_queued)
@@ -34,6 +39,8 @@ class Incidents:
     def accept(self, group: str, alerts: Sequence[Alert], now: float) -> None:
         """Take a group's firing and resolved alerts."""
         news: dict[str, list[Alert]] = defaultdict(list)
+        if self._receiver.keeps_incidents and self._open.count(group):
+            group = f"{group} {now}"  # those who acknowledged that incident would hear no more
         for alert in alerts:
             if alert.delivery == "heartbeat":
                 self._beat(alert, now)
@@ -75,6 +82,31 @@ class Incidents:
             incident, quiet = group if way == "immediate" else None, False
         self._open.save(alert, incident, now if resolved else None)
         return (incident, alert) if incident is not None and (resolved or not quiet) else None
+
+    def follow_address(self, fingerprint: str, now: float) -> None:
+        """Note the receiver's address. Under a new key, open its incidents again, to close them."""
+        if fingerprint != self._open.fingerprint:
+            with transaction(self._db):
+                self._open.fingerprint = fingerprint
+                self._open_again(self.queue.told() if self._receiver.keeps_incidents else [], now)
+
+    def _open_again(self, told: Sequence[str], now: float) -> None:
+        for incident in told:
+            waiting = self.queue.take(incident)
+            alerts = self._open.of_incident(incident) or [
+                replace(alert, state="firing") for each in waiting for alert in each.alerts
+            ]
+            if alerts:
+                self.queue.put(Message("alerts", incident, now, _ranked(alerts), len(alerts)))
+            for message in waiting:
+                self.queue.put(message)
+        if told:
+            log.warning(
+                "the routing key changed, so open incidents are triggered again; close any that "
+                "stay open under the old key by hand",
+                receiver=self._receiver.name,
+                incidents=len(told),
+            )
 
     def digest_due(self) -> float:
         """Return the time of the next digest, which is past if the collector was down for it."""

@@ -14,7 +14,17 @@ from fleet_collector.ledger import batches, coverage
 from fleet_core.errors import InputError
 from fleet_core.units import format_time
 from tests.collector.importing.books import COLUMNS, START, minutes, row
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, Host, gpu, influx_toml, price_list, serving
+from tests.support.books import (
+    DAY,
+    HOUR,
+    ONE_DOLLAR,
+    Books,
+    Host,
+    gpu,
+    influx_toml,
+    price_list,
+    serving,
+)
 from tests.support.processes import fleetctl, fleetctl_json
 
 UUID = "GPU-00000000-1111-2222-3333-444444444444"
@@ -250,3 +260,15 @@ def test_a_short_id_is_one_card_only_under_a_hosts_name_with_and_without_its_dom
     report = books.report()
     assert report.total["cost"] == approx(cost)
     assert any("both reported" in note for note in report.notes) == (cost == 1)
+
+
+def test_label_columns_past_the_limit_read_other_and_cost_no_money(tmp_path):
+    keys = [f"k{number:02}" for number in range(20)]
+    header = ",".join(["time,host,device,accelerator", *(f"label_{key}" for key in keys)])
+    rows = [f"2026-03-02T0{hour}:00Z,h1,0,H100-SXM{',x' * 20}" for hour in (0, 1)]
+    with Books(tmp_path, prices=ONE_DOLLAR) as books:
+        books.take("\n".join([header, *rows, ""]))
+        found = [
+            {name: row["cost"] for name, row in books.rows(key).items()} for key in keys[15:17]
+        ]
+    assert found == [{"x": approx(2)}, {"other": approx(2)}]

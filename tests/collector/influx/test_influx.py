@@ -2,11 +2,12 @@
 
 import csv
 import json
+import re
 import sqlite3
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from hypothesis import given, settings
@@ -15,11 +16,12 @@ from pytest import approx
 
 from fleet_collector.influx import lines
 from fleet_collector.influx.delivery import deliver
+from fleet_collector.influx.reversal import reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
-from fleet_collector.ledger import outbox
+from fleet_collector.ledger import lineage, outbox
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.settings import InfluxSettings, load_collector_settings
-from fleet_collector.web.questions import AskExport
+from fleet_collector.web.questions import AskExport, AskReport
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, Host, gpu, influx_toml, serving
 from tests.support.processes import fleetctl_json, free_port, wait_for
 from tests.support.servers import open_url
@@ -208,14 +210,26 @@ class StandIn(BaseHTTPRequestHandler):
         url, server = urlsplit(self.path), self.server
         body = self.rfile.read(int(self.headers["Content-Length"]))
         server.requests.append((url.path, parse_qs(url.query), self.headers["Authorization"], body))
+        if url.path == "/query":
+            return self.query(parse_qs(body.decode()))
         if not url.path.endswith("write"):
             return self.answer(200, "{}")
         points = set(body.splitlines())
         status, text, keeps_rest = server.answer
-        refused = len(points) > 2 if status == 413 else b"bad" in points
+        refused = len(points) > 2 if status == 413 else b"bad" in points or "HTTPS" in text
         if keeps_rest or not refused:
-            server.stored |= points - {b"bad"}
+            server.stored |= points - {b"bad", b""}
         return self.answer(status, text) if refused else self.answer(204, "")
+
+    def query(self, form):
+        """Pass a query on to a real server, unless it spans more than three days of data."""
+        first, last, real = self.server.held
+        bounds = re.search(r"time >= (\d+)s(?: AND time < (\d+)s)?", form["q"][0])
+        since, until = (int(each or last) for each in bounds.groups()) if bounds else (first, last)
+        if min(until, last) - max(since, first) > 3 * DAY:
+            return self.answer(500, "Query would scan 432 Parquet files, exceeding the file limit.")
+        with open_url(f"{real}/query?{urlencode(form, doseq=True)}") as reply:
+            return self.answer(200, reply.read().decode())
 
     def answer(self, status, text):
         self.send_response(status)
@@ -259,6 +273,9 @@ BATCH = b"a\nb\nbad\nc\nd\n"
         ("v2.7.1", 422, message(PARTIAL + "points beyond retention policy dropped=1"), True),
         ("v2.0.4", 500, message(PARTIAL + "field type conflict: input field dropped=1"), True),
         ("3.1.0", 400, '{"error":"parsing failed for write_lp endpoint"}', False),
+        ("3.4.2", 400, '{"error":"parsing for line protocol failed"}', False),
+        ("3.8.1", 400, '{"error":"line protocol parse failed"}', False),
+        ("3.99.0", 422, "words that no version has used yet", False),
         ("3.1.0", 400, '{"error":"invalid column type for column \'v\'"}', False),
     ],
 )
@@ -277,6 +294,32 @@ def test_each_versions_refusal_costs_only_the_bad_point(
     )
 
 
+def test_a_server_that_reads_three_days_at_once_is_asked_in_windows(
+    books, influx, database, stand_in
+):
+    host = Host(start=NOW - 10 * DAY)
+    books.send(*(host.sample(DAY) for _ in range(10)))
+    books.ship()
+    stand_in.version, stand_in.held = "3.10.1", (NOW - 10 * DAY, NOW, influx.url)
+    url = f"http://127.0.0.1:{stand_in.server_port}"
+    limited = InfluxSettings(url=url, database=database)
+    settings = books.settings.model_copy(update={"influxdb": limited})
+    (row,) = AskReport(source="influxdb", by=("site",)).answer(settings, NOW).rows
+    assert row["cost"] == approx(240)
+    family = lineage.family(books.ledger)
+    points = reversing_entries(InfluxServer(limited), family, "restored", {}, "new")
+    costs = [float(re.search(r"[ ,]cost=([^,]+)", point)[1]) for point in points]
+    assert sum(costs) == approx(-240 - 239)  # `cost_hourly` lacks the last hour, which is open
+
+
+def test_a_name_that_version_3_refuses_is_named_before_anything_is_sent(stand_in):
+    stand_in.version = "3.10.1"
+    url = f"http://127.0.0.1:{stand_in.server_port}"
+    with pytest.raises(InfluxError, match=r"set influxdb\.database"):
+        InfluxServer(InfluxSettings(url=url, database="fleet.prod")).provision()
+    assert stand_in.requests == []
+
+
 def test_a_batch_that_is_too_large_is_split(stand_in):
     stand_in.version, stand_in.answer = "3.1.0", (413, "too large", False)
     assert deliver(lambda body: stand_in.client.write(body, raw=False), b"a\nb\nc\nd\ne\n") == []
@@ -291,6 +334,8 @@ def test_a_batch_that_is_too_large_is_split(stand_in):
         (401, "unauthorized"),
         (404, message("bucket not found")),
         (500, message("retention policy not found: raw")),
+        (400, "partial write: max-values-per-tag limit exceeded (100000/100000): dropped=1"),
+        (422, "Adding a new database would exceed limit of 5 databases"),
         (400, "The plain HTTP request was sent to HTTPS port"),
     ],
 )

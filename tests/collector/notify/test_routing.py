@@ -1,6 +1,7 @@
 """Who gets what: routes, closing, the digest and the heartbeat."""
 
 import asyncio
+import contextlib
 from datetime import datetime
 
 import pytest
@@ -92,6 +93,39 @@ async def test_an_incident_stays_open_until_its_last_alert_ends(tmp_path, pagerd
         office.send(resolved(alert("b")))
         await office.drained()
     assert [event["event_action"] for event in pagerduty.accepted] == ["trigger", "resolve"]
+    assert not pagerduty.incidents()
+
+
+async def test_an_alert_that_joins_an_open_incident_pages_by_itself(tmp_path, pagerduty):
+    """PagerDuty tells nobody of a trigger for an incident that has been acknowledged."""
+    async with Office(tmp_path, entry("pagerduty", pagerduty)) as office:
+        office.send(alert("r1"))
+        office.send(alert("r1"), alert("r2"))
+        await office.drained()
+        assert [summary[:7] for summary in pagerduty.incidents().values()] == ["Hot, r1", "Hot, r2"]
+        office.send(resolved(alert("r1")), resolved(alert("r2")))
+        await office.drained()
+    assert not pagerduty.incidents()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_incidents_close_after_the_routing_key_is_rotated(tmp_path, pagerduty, restart):
+    (key := tmp_path / "key").write_text("a" * 32)
+    settings = entry("pagerduty", pagerduty, routing_key=None, routing_key_file=key)
+    async with contextlib.AsyncExitStack() as stack:
+        office = await stack.enter_async_context(Office(tmp_path, settings))
+        for name in ("r1", "r2"):
+            office.send(alert(name), group=name)
+        await office.drained()
+        if restart:
+            await stack.aclose()
+        key.write_text("b" * 32)
+        office = await stack.enter_async_context(Office(tmp_path, settings)) if restart else office
+        office.send(resolved(alert("r1")), group="r1")
+        await office.drained()
+        assert [summary[:7] for summary in pagerduty.incidents().values()] == ["Hot, r2"]
+        office.send(resolved(alert("r2")), group="r2")
+        await office.drained()
     assert not pagerduty.incidents()
 
 

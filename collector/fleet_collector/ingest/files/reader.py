@@ -13,7 +13,7 @@ from fleet_collector.ingest.files.logs import devices_in_turn
 from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels, Options
 from fleet_core.errors import InputError
 from fleet_core.labels import Labels as OwnLabels
-from fleet_core.labels import check_labels, column_key
+from fleet_core.labels import check_labels, column_key, fold_labels
 from fleet_core.text import plural
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.sheets.numbers import is_unknown
@@ -85,9 +85,10 @@ class Reader:
                 for name in self._places
                 if (key := column_key(name.removeprefix("workload_")))
             }
-            check_labels({key: "" for own, key in keys.values() if own})
+            check_labels({key: "" for own, key in keys.values() if own}, most=math.inf)
             check_labels(
-                {key: "" for own, key in keys.values() if not own} | {**self._options.labels}
+                {key: "" for own, key in keys.values() if not own} | {**self._options.labels},
+                most=math.inf,
             )
         except InputError as error:
             raise self.sheet.error(self.sheet.header.line or 1, str(error)) from None
@@ -227,7 +228,7 @@ class Reader:
         for name, (own, key) in self._label_keys.items():
             if value := names.pop(name, ""):
                 tags[own][key] = value
-        hosts, workloads = (tuple(sorted(each.items())) for each in tags.values())
+        hosts, workloads = map(fold_labels, tags.values())
         host, label, uuid = names.pop("host"), names.pop("device"), names.pop("uuid")
         needed = {"host": host, "device": label or uuid, "accelerator": names["accelerator"]}
         for name, value in needed.items():

@@ -105,6 +105,19 @@ class MessageQueue:
         if dropped and self._throttle.allows("full"):
             log.error("notification queue is full; dropping the oldest", receiver=self._name)
 
+    def told(self) -> list[str]:
+        """Return the incidents that the receiver may have open."""
+        query = "SELECT incident FROM notify_told WHERE receiver = ?"
+        return [incident for (incident,) in self._db.execute(query, (self._receiver,))]
+
+    def take(self, incident: str) -> list[Message]:
+        """Remove an incident's messages, and return them in order."""
+        delete = (
+            "DELETE FROM notify_queue WHERE receiver = ? AND incident = ? RETURNING id, message"
+        )
+        rows = sorted(self._db.execute(delete, (self._receiver, incident)))
+        return [msgspec.json.decode(message, type=Message) for _, message in rows]
+
     def peek(self, count: int) -> dict[int, Message]:
         """Return the next messages by row, at most one for each incident."""
         rows = self._db.execute(_NEXT, (self._receiver, count))

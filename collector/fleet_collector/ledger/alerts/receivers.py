@@ -70,7 +70,7 @@ def register(db: AlertsDb, receivers: Sequence[tuple[str, str, str]], now: float
         db.execute(
             "INSERT INTO notify_receivers (id, name, type, fingerprint, digested_at) "
             "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
-            "SET name = excluded.name, fingerprint = excluded.fingerprint RETURNING id",
+            "SET name = excluded.name RETURNING id",
             (ids.get(position), *receiver, now),
         ).fetchall()[0][0]
         for position, receiver in enumerate(receivers)
@@ -116,6 +116,10 @@ class OpenAlerts:
         query = f"SELECT count(*) FROM notify_open WHERE {where}"
         return int(self._db.execute(query, (self._receiver, incident)).fetchone()[0])
 
+    def of_incident(self, incident: str) -> list[Alert]:
+        """Return the open alerts of an incident."""
+        return [alert for _, alert in self._select("incident = ? AND closed_at IS NULL", incident)]
+
     def for_digest(self) -> list[Alert]:
         """Return the alerts that belong to no incident."""
         return [alert for _, alert in self._select("incident IS NULL")]
@@ -150,6 +154,17 @@ class OpenAlerts:
     def digested_at(self, time: float) -> None:
         update = "UPDATE notify_receivers SET digested_at = ? WHERE id = ?"
         self._db.execute(update, (time, self._receiver))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the address at which these alerts are open."""
+        query = "SELECT fingerprint FROM notify_receivers WHERE id = ?"
+        return str(self._db.execute(query, (self._receiver,)).fetchone()[0])
+
+    @fingerprint.setter
+    def fingerprint(self, value: str) -> None:
+        update = "UPDATE notify_receivers SET fingerprint = ? WHERE id = ?"
+        self._db.execute(update, (value, self._receiver))
 
     def _select(self, where: str, *values: str | float) -> list[tuple[str | None, Alert]]:
         query = f"SELECT incident, alert FROM notify_open WHERE receiver = ? AND {where}"

@@ -22,6 +22,11 @@ class Address:
     token: str | None
     routing_key: str | None
 
+    @property
+    def fingerprint(self) -> str:
+        """What recognises a receiver after it is renamed or moved in the file."""
+        return hashlib.sha256(f"{self.url} {self.routing_key}".encode()).hexdigest()
+
     def scrub(self, words: str) -> str:
         """Return `words` without the secrets, which a server's error may repeat."""
         parts = urlsplit(self.url)
@@ -41,16 +46,14 @@ class Receiver(ABC):
     final: ClassVar[frozenset[int]]  # the statuses that no retry would change
     limited_wait: ClassVar[float] = 0.0  # after a 429 without Retry-After
     resend_seconds: ClassVar[float | None] = None  # for one that forgets what is not repeated
+    # It pages once for an incident, and closes it only under the key that opened it.
+    keeps_incidents: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: NotifySettings, links: LinkSettings) -> None:
         self.name = name
         self.settings = settings
         self.links = links
-        address = self.address()
-        # Recognises the receiver after it is renamed or moved in the file.
-        self.fingerprint = hashlib.sha256(
-            f"{address.url} {address.routing_key}".encode()
-        ).hexdigest()
+        self.fingerprint = self.address().fingerprint
         try:
             self.tls = client_context(settings.ca_file) if settings.ca_file else None
         except OSError as error:

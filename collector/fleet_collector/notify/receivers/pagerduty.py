@@ -21,6 +21,7 @@ class PagerDuty(Receiver):
     rate = (110, 60.0)  # the documented limit is "about" 120
     final = frozenset({400, 413})
     limited_wait = 30.0
+    keeps_incidents = True
 
     def bodies(self, messages: Sequence[Message], address: Address, now: float) -> list[Any]:
         """Return a trigger, a resolve, or nothing while only part of an incident has ended."""
