@@ -61,7 +61,7 @@ class Schedulers:
 
     def __init__(self, settings: AgentSettings, saved: Mapping[str, View]) -> None:
         self._each: dict[str, Scheduler] = {}
-        period = min(5.0, max(0.1, settings.interval / 2))
+        period = min(10.0, max(0.1, settings.interval))
         # Imported only where needed, since imports are most of the agent's memory.
         kubernetes = settings.kubernetes
         if kubernetes.has_kubelet or (settings.devices.exporters and kubernetes.enabled is None):
