@@ -1,5 +1,6 @@
 """A month of the ledger against a bill."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -88,7 +89,7 @@ class Reconciliation:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BillComparison:
     """A reconciliation, and what adopting its bill takes."""
 
     result: Reconciliation
@@ -104,7 +105,7 @@ def compare(
     paths: Sequence[Path],
     request: BillRequest,
     sites: Collection[str] = (),
-) -> Comparison:
+) -> BillComparison:
     """Compare a bill with the ledger. With `sites`, hosts elsewhere count only if it has them."""
     now = periods.floor(ledger.clock())
     since, until = int(request.since), int(request.until)
@@ -114,9 +115,9 @@ def compare(
     known = {short_name(name) for name in hosts.inventory(ledger)}
     known |= {resource_key(each) for each in ids}
     bill = read_bill(paths, replace(request, known=known))
+    last = max((line.until or now for line in bill.lines if line.kind == "usage"), default=now)
     if until > now:  # a bill so far lags the ledger
-        ends = [line.until or now for line in bill.lines if line.kind == "usage"]
-        until = min(now, max(periods.ceiling(max(ends, default=now)), since + HOUR))
+        until = min(now, max(periods.ceiling(last), since + HOUR))
         bill.notes.append(f"The month is not over, so it is compared up to {format_time(until)}.")
     edges = sorted({since, until, *range(periods.ceiling(since, DAY), until, DAY)})
     with ledger.reading():
@@ -145,6 +146,13 @@ def compare(
             "The bill does not say whose hours it counts. They fit the devices', and are read so."
         )
     bill.notes += _doubts(bill, matches, replaces, others)
+    after = bisect.bisect_left(edges, last)
+    if any(
+        any(host.hours[after:]) for each in matches if each.usage for host in each.metered.values()
+    ):
+        bill.notes.append(
+            f"The bill ends at {format_time(last)}, and its hosts ran on. Is it the final one?"
+        )
     found = differences(matches, (d for each in replaces for d in each.adoption.absorbed))
     invoice_total = sum(map(invoiced, matches), Decimal())
     difference = sum((each.amount for each in found), Decimal())
@@ -166,7 +174,7 @@ def compare(
         machines=sorted((_machine(m, current) for m in matches if m.name), key=lambda m: m.name),
         notes=bill.notes,
     )
-    return Comparison(result, matches, edges, replaces, others)
+    return BillComparison(result, matches, edges, replaces, others)
 
 
 def _resource_ids(ledger: Ledger, tables: Tables) -> dict[str, set[str]]:

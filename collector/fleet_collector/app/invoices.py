@@ -7,7 +7,7 @@ from math import fsum
 from pathlib import Path
 
 from fleet_collector.analysis.months import find_month
-from fleet_collector.analysis.reconcile import Comparison, Reconciliation, compare
+from fleet_collector.analysis.reconcile import BillComparison, Reconciliation, compare
 from fleet_collector.ingest.bills.request import BillRequest
 from fleet_collector.ledger import books, files, invoices, reconciliations, schema
 from fleet_collector.ledger.adjustments import Cause
@@ -93,7 +93,7 @@ def reconcile_month(
     return result, applied
 
 
-def _apply(ledger: Ledger, terms: Terms, comparison: Comparison, adoption: Adoption) -> None:
+def _apply(ledger: Ledger, terms: Terms, comparison: BillComparison, adoption: Adoption) -> None:
     """The first commit decides it: reports price what is not settled, so stopping later is safe."""
     result, replaced = comparison.result, comparison.replaces
     if [each.adoption for each in replaced] != [adoption]:
@@ -108,7 +108,7 @@ def _apply(ledger: Ledger, terms: Terms, comparison: Comparison, adoption: Adopt
     books.settle(ledger)
 
 
-def _standing(comparison: Comparison, applied: Applied | None, now: float) -> Reconciled:
+def _standing(comparison: BillComparison, applied: Applied | None, now: float) -> Reconciled:
     """Return how the whole month stands, with the bills that price its other hosts."""
     result, others = comparison.result, comparison.others
     elsewhere = fsum(cost for each in others for cost in each.adoption.after.values())

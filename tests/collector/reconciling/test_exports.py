@@ -147,7 +147,9 @@ def test_an_agents_ids_match_each_machine_that_had_its_name(march):
     march.books.send(Host("e", labels={"resource_id": "vm-5"}).sample(DAY))
     unknown = {"ChargeDescription": "A type that is yet to come"}
     rows = [focus("i-0d1", 96, day=3), focus("i-0d2", 96, day=4), focus("vm-5", 96, **unknown)]
-    assert causes(march.reconcile(sheet(rows))) == {"not_invoiced": -576}
+    whole = march.reconcile(sheet(rows))
+    assert (causes(whole), whole.notes) == ({"not_invoiced": -576}, [])
+    assert "The bill ends at 2026-03-04" in march.reconcile(sheet(rows[:1])).notes[0]
 
 
 def test_a_folder_of_parts_reads_as_one_bill_and_a_copy_is_refused(march):

@@ -43,7 +43,7 @@ class Columns:
         return f"ifnull(checked_number({self.text(*keys)}, filename, '{keys[-1]}'), 0)"
 
 
-class Meaning(NamedTuple):
+class LineExpressions(NamedTuple):
     """One line of a bill, whatever its format."""
 
     period: str  # the billing period's start
@@ -66,12 +66,12 @@ class Meaning(NamedTuple):
     covered: str = "0.0"  # the price of what a 'fee' paid for on this line
 
 
-def _focus(c: Columns) -> Meaning:
+def _focus(c: Columns) -> LineExpressions:
     category, pricing = c.word("chargecategory"), c.word("pricingcategory")
     status, commitment = c.word("commitmentdiscountstatus"), c.text("commitmentdiscountid")
     billed, quantity = c.number("billedcost"), c.number("consumedquantity", "pricingquantity")
     prepaid = f"({commitment} IS NOT NULL OR {status} != '' OR {pricing} = 'committed')"
-    return Meaning(
+    return LineExpressions(
         period=c.period("billingperiodstart", "chargeperiodstart"),
         since=c.text("chargeperiodstart"),
         until=c.text("chargeperiodend"),
@@ -97,14 +97,14 @@ def _focus(c: Columns) -> Meaning:
     )
 
 
-def _aws(c: Columns) -> Meaning:
+def _aws(c: Columns) -> LineExpressions:
     def net(prefix: str, name: str) -> str:
         return c.number(f"{prefix}net{name}", f"{prefix}{name}")
 
     kind, usage = c.text("lineitemlineitemtype"), c.word("lineitemusagetype")
     reservation = c.text("reservationreservationarn")
     billed = net("lineitem", "unblendedcost")
-    return Meaning(
+    return LineExpressions(
         period=c.period("billbillingperiodstartdate", "lineitemusagestartdate"),
         since=c.text("lineitemusagestartdate"),
         until=c.text("lineitemusageenddate"),
@@ -137,7 +137,7 @@ def _aws(c: Columns) -> Meaning:
     )
 
 
-def _google(c: Columns) -> Meaning:
+def _google(c: Columns) -> LineExpressions:
     stated = c.text("credits")
 
     def credited(test: str, flat: str = "0") -> str:
@@ -152,7 +152,7 @@ def _google(c: Columns) -> Meaning:
     kind, sku, cost = c.word("costtype"), c.word("skudescription"), c.number("cost")
     promotion = "ifnull(each.type, 'PROMOTION') = 'PROMOTION'"
     covered = credited("each.type = 'COMMITTED_USAGE_DISCOUNT'")
-    return Meaning(
+    return LineExpressions(
         period=f"""regexp_replace({c.period("invoicemonth", "usagestarttime")},
             '^(\\d{{4}})(\\d\\d)$', '\\1-\\2-01')""",
         since=c.text("usagestarttime"),
@@ -182,7 +182,7 @@ class Dialect(NamedTuple):
 
     name: str
     needs: tuple[str, ...]
-    meaning: Callable[[Columns], Meaning]
+    meaning: Callable[[Columns], LineExpressions]
 
 
 DIALECTS = (
