@@ -9,9 +9,16 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+
+from fleet_collector.app.pipeline import Pipeline
+from fleet_collector.ledger import queries
+from fleet_collector.settings import CollectorSettings
+from fleet_core.messages import VERSION, Device, Holder, Owner, Sample, Workload, encode
+from fleet_core.topics import SAMPLES, Origin, topic
 
 START = 1_772_323_200
 ROWS, NAMES, HOSTS, DEVICES = 200_000, 40_000, 25, 8
@@ -51,6 +58,47 @@ def run(folder: Path, command: tuple[str, ...]) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def live(*, holders: bool, hours: int = 4, hosts: int = 100) -> tuple[float, int, int, float]:
+    """Return the CPU seconds, jobs, names and MiB of agents' samples, a minute apart.
+
+    Each device has a workload: one of ten, or else a job of half an hour with a name of its own.
+    """
+    devices = tuple(
+        Device(f"gpu{n}", n, "H100-SXM", utilization=0.5, owners=(Owner(n),))
+        for n in range(DEVICES)
+    )
+    now, ids = START, set()
+    with tempfile.TemporaryDirectory() as name:
+        settings = CollectorSettings.model_construct(state_dir=Path(name))
+        with Pipeline(settings, lambda: now) as pipeline:
+            pipeline.ledger.skip_syncing()
+            spent = 0.0
+            for step in range(hours * 60):
+                now, inbox = now + 60, []
+                for host in range(hosts):
+                    first = (step // 30 * hosts + host) * DEVICES
+                    ids.update(own := range(first, first + DEVICES))
+                    workloads = tuple(
+                        Workload(f"job{n}", holder=Holder("slurm", str(n)))
+                        if holders
+                        else Workload(f"job{(host + n % DEVICES) % 10}")
+                        for n in own
+                    )
+                    sample = Sample(
+                        v=VERSION, epoch="e", seq=step + 1, oldest=1, boot="b", devices=devices,
+                        start_ms=(now - 60) * 1000, end_ms=now * 1000, workloads=workloads,
+                    )  # fmt: skip
+                    inbox.append((topic(Origin("ams", f"gpu-{host}"), SAMPLES), encode(sample)))
+                began = time.process_time()
+                for message in inbox:
+                    pipeline.receive(*message)
+                pipeline.commit()
+                pipeline.settle()
+                spent += time.process_time() - began
+            names = len(queries.totals(pipeline.ledger, START, now, ["workload"]))
+            return spent, len(ids), names, pipeline.ledger.size() / 2**20
+
+
 def main(rounds: int = 3) -> None:
     """Print each command's cost in both cases, and fail if money is lost."""
     taken: dict[tuple[str, int], list[tuple[float, float]]] = {}
@@ -82,6 +130,11 @@ def main(rounds: int = 3) -> None:
             f"{verdict:7}{title:7} {base:.1f} and {seconds:.1f} s ({seconds / base:.2f} times), "
             f"{base_mib:.0f} and {mib:.0f} MiB ({mib / base_mib:.2f} times)"
         )
+    (base, _, _, base_mib), (seconds, count, names, mib) = live(holders=False), live(holders=True)
+    print(
+        f"{'':7}agents  {base:.1f} and {seconds:.1f} s ({seconds / base:.2f} times) for {count:,} "
+        f"jobs, which add {names:,} names; a ledger of {base_mib:.1f} and {mib:.1f} MiB"
+    )
 
 
 if __name__ == "__main__":
