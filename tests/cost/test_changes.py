@@ -56,7 +56,8 @@ stretches = st.builds(Stretch, factors, factors | st.sampled_from([0, math.inf])
 
 @given(any_lines, any_lines, stretches, st.floats(-1e4, 1e4), st.booleans())
 def test_the_causes_of_spend_add_up(before, after, stretch, adjusted, monthly):
-    before = [each._replace(monthly=monthly) for each in before]
+    before = [each._replace(monthly=monthly, unseen=not each.account.host) for each in before]
+    after = [each._replace(unseen=each.account.host == "a") for each in after]
     change = explained(before, after, stretch, [Contributor("late", adjusted, 0, adjusted)])
     spent = [sum(each.cost for each in side) for side in (before, after)]
     assert change.change == approx(spent[1] + adjusted - spent[0], abs=1e-6)

@@ -36,7 +36,7 @@ def main(
     term: Annotated[str, _option("LENGTH", "Such as 6mo, 1y or 3y.")] = "1y",
     start: Annotated[str | None, _option("TIME", "When the term begins. Default: now.")] = None,
     devices: Annotated[
-        int | None, typer.Option(min=0, max=10**7, help="Judge this size, not the best one.")
+        int | None, typer.Option(min=1, max=10**7, help="Judge this size, not the best one.")
     ] = None,
     fall: Annotated[
         str | None, _option("PERCENT", "The fall in demand to price. Default: 25%.")

@@ -71,6 +71,7 @@ class _Side(NamedTuple):
     booked: _Booked
     silent: int  # seconds in which no device reported
     missing: int  # those of them in a silence of a day or more, or outside the data
+    unseen: dict[Account, float]  # the device-seconds of prepaid capacity billed in those
 
     @property
     def seconds(self) -> int:
@@ -109,13 +110,8 @@ def explain_change(
     monthly = _priced_monthly(old, Tariffs(tables.terms))
 
     def spend(before: _Booked, after: _Booked) -> Change:
-        lines = (
-            [SpendLine(a, s.billed_s / HOUR, s.cost, a in monthly) for a, s in side.entries]
-            for side in (before, after)
-        )
-        return explain_spend(
-            next(lines), next(lines), stretch, lasting, _adjustments(before, after)
-        )
+        lines = list(_lines(before, old, monthly)), list(_lines(after, new, monthly))
+        return explain_spend(*lines, stretch, lasting, _adjustments(before, after))
 
     def tokens(before: _Booked, after: _Booked) -> Change | None:
         served = _serving(before.entries), _serving(after.entries)
@@ -163,7 +159,9 @@ def _spans(
     if until <= since:
         raise InputError("no whole quarter hour of this period has passed; move --since back")
     if earlier[1] <= earlier[0]:
-        raise InputError("the period to compare with holds no quarter hour that has passed")
+        raise InputError(
+            "the period to compare with lies before 1970 or in the future; move its start"
+        )
     return earlier, (since, until)
 
 
@@ -171,9 +169,14 @@ def _side(name: str, span: Span, ledger: Ledger, source: LedgerSource, request: 
     (since, until), wanted = span, selector(request.where)
     entries = source.entries(since, until)
     silent = missing = 0
+    unseen: dict[Account, float] = defaultdict(float)
     for begin, end in periods.silences(ledger, since - DAY, until + DAY):
-        inside = max(0, min(end, until) - max(begin, since))
-        silent, missing = silent + inside, missing + inside * (end - begin >= DAY)
+        low, high = max(begin, since), min(end, until)
+        silent += max(0, high - low)
+        if low < high and end - begin >= DAY:
+            missing += high - low
+            for account, sums in source.entries(low, high):
+                unseen[account] += sums.billed_s
     workloads = {account.workload for account, _ in entries}
     posted = [
         (account, f"{each.cause.kind} for {each.closing and each.closing.month}", sums.cost)
@@ -182,7 +185,7 @@ def _side(name: str, span: Span, ledger: Ledger, source: LedgerSource, request: 
         if wanted(account) and changes_anything(sums)
     ]
     booked = _Booked([entry for entry in entries if wanted(entry[0])], posted)
-    return _Side(name, span, workloads, booked, silent, missing)
+    return _Side(name, span, workloads, booked, silent, missing, unseen)
 
 
 def _stretch(old: _Side, new: _Side) -> Stretch:
@@ -230,6 +233,16 @@ def _grouped(
         for posting in side.posted:
             groups[key(posting[0], by)][at].posted.append(posting)
     return groups
+
+
+def _lines(booked: _Booked, side: _Side, monthly: set[Account]) -> Iterator[SpendLine]:
+    for account, sums in booked.entries:
+        line = SpendLine(account, sums.billed_s / HOUR, sums.cost, account in monthly)
+        if unseen := side.unseen.get(account):
+            part = min(1.0, round(unseen / sums.billed_s, 9))
+            yield line.scaled(part)._replace(unseen=True)
+            line = line.scaled(1 - part)
+        yield line
 
 
 def _adjustments(before: _Booked, after: _Booked) -> list[Contributor]:

@@ -29,7 +29,7 @@ def verdict(pool: PoolPlan, plan: CommitmentPlan) -> str:
     if sizing is None:
         return f"{name}: cannot tell, since {_MISSING[pool.missing]}."
     more = " more" * (pool.prepaid_devices > 0)
-    if not sizing.devices and sizing.best:
+    if not sizing.devices:
         return f"{name}: commit to {'no more' if more else 'none'}."
     size = f"{sizing.devices:,}{more}"
     action = f"commit to {size}, which" if sizing.best else f"a commitment to {size}"
@@ -51,7 +51,7 @@ def evidence(pool: PoolPlan, currency: str) -> Iterator[tuple[str, str]]:
         yield from _risks(sizing, currency)
     elif sizing.break_even_use >= 1:
         yield "Break-even", "never, since the quote is no cheaper"
-    elif sizing.best:
+    else:
         yield "Break-even", f"at {needed} use, which one more would miss, overall or lately"
 
 

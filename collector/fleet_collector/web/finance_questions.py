@@ -75,7 +75,7 @@ class AskCommitments(Question[CommitmentPlan], kw_only=True):
     term: str = "1y"
     start: str | None = None
     fall: str | None = None
-    devices: Annotated[int, Meta(ge=0, le=10**7)] | None = None
+    devices: Annotated[int, Meta(ge=1, le=10**7)] | None = None
     accelerator: str = ""
     site: str = ""
     since: str | None = None

@@ -31,6 +31,7 @@ class SpendLine(NamedTuple):
     hours: float
     cost: float
     monthly: bool = False  # its price is by the calendar month, however long that is
+    unseen: bool = False  # prepaid capacity that was billed while the data is missing
 
     def scaled(self, factor: float) -> "SpendLine":
         """Return a part or a multiple of the line."""
@@ -82,14 +83,12 @@ def _parts(
     for sign, lines, rest in ((-1, before, kept[0]), (1, after, kept[1])):
         for booked in lines:
             account, line = booked.account, booked
-            # Prepaid capacity is billed through a silence, to no host and no workload.
-            silent = account.plan in ("committed", "owned") and not (account.host or account.output)
             if sign < 0:
-                line = booked.scaled(stretch.calendar if silent else stretch.data)
+                line = booked.scaled(stretch.calendar if line.unseen else stretch.data)
                 yield "missing_data", Contributor("", line.cost - booked.cost * stretch.calendar)
-            if silent:
+            if line.unseen:
                 yield "missing_data", Contributor("", sign * line.cost)
-            elif account.output == UNUSED:
+            elif account.output == UNUSED or _is_unclaimed(account):
                 yield "unused_commitment", Contributor(_device(account), sign * line.cost)
             elif account.workload and account.workload not in lasting:
                 kind = "new_workloads" if sign > 0 else "ended_workloads"
@@ -153,6 +152,11 @@ def _price_volume_mix(before: list[SpendLine], after: list[SpendLine]) -> _Parts
             yield "price", Contributor(name, price, unchanged[name] / new, cost / new)
 
 
+def _is_unclaimed(account: Account) -> bool:
+    """Tell whether an account is of prepaid capacity that was billed in a pause of the fleet."""
+    return account.plan in ("committed", "owned") and not (account.host or account.workload)
+
+
 def _device(account: Account) -> str:
     """Name a chip, plan and site. A list price that gives way to the user's is a new price."""
     plan = "on-demand" if account.plan == "list" else account.plan
@@ -166,7 +170,7 @@ def _cost(lines: Iterable[SpendLine]) -> float:
 def _sums(lines: Iterable[SpendLine], key: Callable[[Account], KeyT]) -> dict[KeyT, list[float]]:
     """Return hours and cost by a key. One that is absent reads as zeros."""
     sums: dict[KeyT, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for account, hours, cost, _ in lines:
+    for account, hours, cost, *_ in lines:
         row = sums[key(account)]
         row[0] += hours
         row[1] += cost

@@ -71,6 +71,8 @@ class Printed:
     def headline(self, subject: str) -> str:
         """Return 'Spend rose by $20.00 (20%), from $100.00 to $120.00.'."""
         before, after, size = self.before, self.after, abs(self.after - self.before)
+        if not (before or after):
+            return f"{subject} was nil or unknown in both periods."
         if not size:
             return f"{subject} stayed at {self.figure(after)}."
         part = f" ({percent(size / before)})" if before > 0 else ""

@@ -3,13 +3,15 @@
 import pytest
 from pytest import approx
 
+from fleet_collector.alerting import slow
 from fleet_collector.views import waterfall
 from fleet_collector.web.finance_questions import AskExplanation
 from fleet_core.errors import InputError
+from fleet_rules.kinds.unusual_spend import UnusualSpend
 from tests.collector.closing.months import APRIL_3, LATE_IS_FINE, close, take
 from tests.collector.planning.fleets import book, run
 from tests.collector.web.test_commands import run as command
-from tests.support.books import DAY, ONE_DOLLAR, T0, Books, Host, at, price_list
+from tests.support.books import DAY, ONE_DOLLAR, T0, Books, Host, at, gpu, price_list
 from tests.support.web import SCRIPT
 
 FIRST, SECOND, BOTH = range(24), range(24, 48), range(48)
@@ -136,3 +138,28 @@ def test_late_data_for_a_closed_month_is_an_adjustment_in_the_open_one(open_book
     assert (found.before, found.after) == approx((1, 2))
     assert amounts(found) == approx({"adjustments": 1})
     assert (found.rows[0].group, found.rows[0].change) == ({"team": "y"}, approx(1))
+
+
+def test_a_hosts_own_commitment_costs_the_same_through_a_day_without_data(open_books):
+    capacity = "accelerator,count,price,from,term,host\nH100-SXM,1,2,2026-01-01,1y,a\n"
+    books = open_books(capacity=capacity, now=T0 + 5 * DAY)
+    book(books, run("", 1, range(72), host="a"))
+    found = explain(books, since="2026-03-04", until="2026-03-06")
+    assert (found.after, amounts(found)) == (approx(96), {})
+
+
+def test_the_rule_judges_each_team_by_itself_and_carries_the_explanation(open_books):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + 15.5 * DAY, toml=LATE_IS_FINE)
+    for team, last in (("steady", 1), ("grown", 8)):
+        host = Host(team, team=team)
+        books.send(*(host.sample(DAY, map(gpu, range(n))) for n in [1] * 14 + [last]))
+    books.settle()
+    rule = UnusualSpend(name="ByTeam", per=("team",))
+    asked = slow.SlowQuery(
+        rule, books.ledger, books.settings.tables(), books.settings, 0, books.now
+    )
+    (subject,) = [each for each in slow.answer(asked).subjects if rule.judge(each, None)]
+    assert rule.describe(subject, "USD").summary == (
+        "team grown spent $192.00 on Monday 2026-03-16, $168.00 more than on the dearest recent "
+        "Monday, 2026-03-09. More device-hours added $168.00."
+    )
