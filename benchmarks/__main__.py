@@ -8,7 +8,8 @@ from pathlib import Path
 NAMES = sorted(
     path.stem
     for path in Path(__file__).parent.glob("[a-z]*.py")
-    if '__name__ == "__main__"' in path.read_text() and path.stem != "advisor_fit"
+    if '__name__ == "__main__"' in path.read_text()
+    and path.stem not in ("advisor_fit", "advisor_peer")
 )
 
 failed = []

@@ -1,7 +1,8 @@
-"""How well `fleetctl compare` predicts a source that it has never seen.
+"""How well `fleetctl compare` predicts a publisher that it has never seen.
 
 Each publisher is held out in turn, and parameters, corrections and range widths are refitted.
 Error is abs(predicted / measured - 1) of the per-chip throughput ratio, in both directions.
+Given a CSV with the columns of measurements.csv, it scores the shipped fit on that instead.
 """
 
 import sys
@@ -10,29 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.advisor_fit import all_sources, fit, pairs_in, without
+from benchmarks.advisor_fit import all_sources, fit, pairs_in, publisher, speed_errors, without
 from fleet_cost.throughput.estimate import estimate_ratio
 from fleet_cost.throughput.published import Measurement, setup_of
 from fleet_cost.throughput.shipped import read_shipped
-
-UNSEEN = Path(__file__).with_name("advisor_unseen.csv")
 
 
 class Score(NamedTuple):
     """One prediction."""
 
     one: Measurement
+    other: Measurement
     error: float
     bandwidth_error: float
     covered: bool
-    factor: float  # the range is the estimate, times or divided by this
+    span: float  # the range's high end over its low end
     across_vendors: bool
 
 
 def is_like_for_like(one, other):
-    """Tell whether a pair shares a stated precision and counts tokens of a known length."""
-    stated = not (one.precision_assumed or other.precision_assumed)
-    return stated and one.precision == other.precision and bool(one.output_tokens)
+    """Tell whether a pair shares a precision and counts tokens."""
+    return one.precision == other.precision and one.unit == "tokens"
 
 
 def score_pairs(pairs, calibration):
@@ -44,10 +43,11 @@ def score_pairs(pairs, calibration):
             truth = other.per_chip / one.per_chip
             yield Score(
                 one,
+                other,
                 abs(said.middle / truth - 1),
                 abs(there.chip.bandwidth_gb_s / here.chip.bandwidth_gb_s / truth - 1),
                 said.low <= truth <= said.high,
-                said.high / said.middle,
+                said.high / said.low,
                 here.chip.vendor != there.chip.vendor,
             )
 
@@ -62,47 +62,55 @@ def held_out_scores():
     ]
 
 
-def unseen_scores(path=UNSEEN):
-    """Return the shipped calibration's scores on results that no fit uses."""
-    rows = read_shipped(path, Measurement)
-    pairs = (pair for source in {row.source for row in rows} for pair in pairs_in(source, rows))
-    return list(score_pairs(pairs, None))
-
-
 def summarize(scores):
-    """Return the median and p90 error, the same for bandwidth, the coverage and the width."""
+    """Return the median and p90 error, the same for bandwidth, the coverage and the span."""
     return (
         *np.percentile([score.error for score in scores], [50, 90]),
         *np.percentile([score.bandwidth_error for score in scores], [50, 90]),
         np.mean([score.covered for score in scores]),
-        np.median([score.factor for score in scores]),
+        np.median([score.span for score in scores]),
     )
 
 
-def main():
-    scores = held_out_scores()
-    groups = {
-        "All": scores,
-        "Same vendor": [score for score in scores if not score.across_vendors],
-        "Across vendors": [score for score in scores if score.across_vendors],
-    }
-    for score in scores:
-        groups.setdefault(score.one.source, []).append(score)
-    groups["Unseen models"] = unseen_scores()
-    print("| Held out | Pairs | Error: median / p90 | Bandwidth ratio | In range | Median range |")
+def print_table(scores, name_of):
+    """Print and return the summaries: of all, and within and across vendors, whole and by name."""
+    groups = {"All": scores}
+    for kind, across in (("Same vendor", False), ("Across vendors", True)):
+        alike = groups[kind] = [score for score in scores if score.across_vendors == across]
+        groups[f"{kind}, at a latency limit"] = [score for score in alike if score.one.tpot_ms]
+        for score in alike:
+            groups.setdefault(f"{kind}: {name_of(score.one.source)}", []).append(score)
+    summaries = {name: summarize(group) for name, group in groups.items() if group}
+    print("| Held out | Pairs | Error: median / p90 | Bandwidth ratio | In range | Range spans |")
     print("|---|---|---|---|---|---|")
-    for name, group in groups.items():
-        line = "| {} | {} | {:.0%} / {:.0%} | {:.0%} / {:.0%} | {:.0%} | x{:.2f} |"
-        print(line.format(name, len(group), *summarize(group)))
-    median, p90, bandwidth_median, bandwidth_p90, coverage, _ = summarize(scores)
+    for name, summary in summaries.items():
+        line = "| {} | {} | {:.0%} / {:.0%} | {:.0%} / {:.0%} | {:.0%} | {:.1f}x |"
+        print(line.format(name, len(groups[name]), *summary))
+    return summaries
+
+
+def main():
+    if sys.argv[1:]:
+        rows = read_shipped(Path(sys.argv[1]).absolute(), Measurement)
+        sources = sorted({row.source for row in rows})
+        pairs = (pair for source in sources for pair in pairs_in(source, rows))
+        print_table(list(score_pairs(pairs, None)), str)
+        return 0
+    summaries = print_table(held_out_scores(), publisher)
+    own = np.percentile(abs(np.expm1(-speed_errors(all_sources()))), [50, 90])
+    print("| One chip's own speed | | {:.0%} / {:.0%} | | | |".format(*own))
+    median, p90, bandwidth_median, bandwidth_p90, coverage, _ = summaries["All"]
+    across_median, *_, across_coverage, across_span = summaries["Across vendors"]
     required = {
         "beats the bandwidth ratio": median < bandwidth_median and p90 < bandwidth_p90,
         "the 80% range holds 75 to 90%": 0.75 <= coverage <= 0.9,
+        "median error at most 22%": median <= 0.22,
     }
     aims = {
-        "median error at most 22%": median <= 0.22,
         "p90 error at most 70%": p90 <= 0.7,
-        "median error across vendors below 34%": summarize(groups["Across vendors"])[0] < 0.34,
+        "across vendors, median error at most 20%": across_median <= 0.2,
+        "across vendors, the range holds 80%": across_coverage >= 0.8,
+        "across vendors, the range spans under 2.5 times": across_span < 2.5,
     }
     for target, met in (required | aims).items():
         print(f"{'met' if met else 'MISSED'}: {target}")

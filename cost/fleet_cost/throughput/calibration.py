@@ -1,8 +1,8 @@
 """What was learned from the published measurements. `python -m benchmarks.advisor_fit` writes it.
 
 The model's errors are treated as a Gaussian process: a chip's error is partly its vendor's, partly
-its own and partly particular to set-ups like the one measured. Where little was measured, the
-correction therefore shrinks to nothing.
+its own and partly that of set-ups like the one measured. Where little was measured, the correction
+therefore shrinks to nothing. It scales time: a chip that is faster gains throughput and latency.
 """
 
 import math
@@ -17,17 +17,18 @@ from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.physics import Job, specs_of
 from fleet_cost.throughput.published import Measurement, Setup, measurements, replica_of, setup_of
 from fleet_cost.throughput.shipped import DATA
-from fleet_cost.throughput.timing import Numbers, Parameters
+from fleet_cost.throughput.timing import Numbers, Parameters, timing
 
 FILE = DATA / "calibration.json"
 
 # Standard deviations, in natural logarithms, of the errors that carry over between sources.
-_VENDOR, _CHIP, _NEAR = 0.2, 0.1, 0.12
+_VENDOR, _CHIP = 0.19, 0.07
+_NEAR, _VENDOR_NEAR, _CHIP_NEAR = 0.22, 0.19, 0.05  # between like set-ups
 # Beyond this many requests at once, a replica behaves as it does at full load.
 _SATURATING = 512
-# Half-widths that no held-out pair can teach, since there are none: judgements.
-_UNMEASURED_CHIP = 0.15
-_UNPAIRED_VENDOR = 0.5
+# Half-widths that too few held-out pairs can teach: judgements.
+_UNMEASURED_CHIP = 0.2
+_UNPAIRED_VENDOR = 0.25  # twice this, if one of the chips has no results either
 _FINE_MIXTURE = 0.2  # of more experts than Mixtral's eight
 _PAIRED_VENDORS = {"NVIDIA", "AMD"}
 
@@ -72,7 +73,8 @@ class Places(NamedTuple):
         """Return how much of the model's error each two set-ups share, in any source."""
         vendor = (self.vendors[:, None] == other.vendors) & (other.vendors != "NVIDIA")
         chip = self.chips[:, None] == other.chips
-        return _VENDOR**2 * vendor + chip * (_CHIP**2 + _NEAR**2 * self.nearness(other))
+        near = _NEAR**2 + _VENDOR_NEAR**2 * vendor + _CHIP_NEAR**2 * chip
+        return _VENDOR**2 * vendor + _CHIP**2 * chip + near * self.nearness(other)
 
 
 class Spread(NamedTuple):
@@ -99,6 +101,7 @@ class Calibration(msgspec.Struct, frozen=True, dict=True, eq=False):
     parameters: dict[str, float]
     weights: dict[int, float]
     spread: dict[str, float]
+    speed_width: float = 0.0  # half of the 80% range of one chip's own speed, in natural logarithms
 
     @cached_property
     def physics(self) -> Parameters:
@@ -122,6 +125,12 @@ class Calibration(msgspec.Struct, frozen=True, dict=True, eq=False):
         here = Places(np.array([chip.vendor]), np.array([chip.name]), positions)
         return np.exp(np.interp(np.log(batch), np.log(knots), here.covariance(places) @ weights))
 
+    def missed(self, row: Measurement) -> float:
+        """Return the logarithm of a result over the estimate for its replica and batch."""
+        setup, (demand, batch) = setup_of(row), replica_of(row)
+        factor = self.speed_factor(setup.job, setup.chip, batch)
+        return math.log(row.per_chip / factor / timing(demand, batch, self.physics).per_chip)
+
     @cached_property
     def _counts(self) -> Counter[tuple[str, bool]]:
         return Counter((row.accelerator, bool(setup_of(row).job.token_bytes)) for row in self.rows)
@@ -135,7 +144,7 @@ class Calibration(msgspec.Struct, frozen=True, dict=True, eq=False):
         source, target = here.chip, there.chip
         widths = [_UNMEASURED_CHIP for setup in (here, there) if not self.results_like(setup)]
         if source.vendor != target.vendor and {source.vendor, target.vendor} - _PAIRED_VENDORS:
-            widths.append(_UNPAIRED_VENDOR)
+            widths.append(_UNPAIRED_VENDOR * (2 if widths else 1))
         if here.job.model.experts > 8:
             widths.append(_FINE_MIXTURE)
         return math.hypot(*widths)

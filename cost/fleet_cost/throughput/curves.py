@@ -16,6 +16,7 @@ from fleet_cost.throughput.published import Setup, ways_of
 from fleet_cost.throughput.timing import Numbers, demand_of, stacked, timing
 
 _STEPS = np.linspace(0, 1, 33)
+_JUST_SHORT = 1 - 1e-9  # so that rounding cannot put a point past its limit
 
 
 class CurvePoint(Struct, frozen=True):
@@ -70,12 +71,11 @@ def operating_point(setup: Setup, calibration: Calibration | None = None) -> Cur
     grid, points = _grid(setup, calibration), []
     for way, logs, strain in zip(grid.ways, grid.logs, _strain(setup, grid.logs), strict=True):
         if (kept := np.flatnonzero(strain <= 0)).size:
-            last = kept[-1]
-            at = logs[:, last]
-            if last + 1 < len(strain):
-                share = strain[last] / (strain[last] - strain[last + 1])
-                at = at + share * (logs[:, last + 1] - at)
-            points.append(_point(way, at))
+            # Corrections can make throughput peak before the largest batch.
+            points.append(_point(way, logs[:, kept[logs[1, kept].argmax()]]))
+            if (last := kept[-1]) + 1 < len(strain):
+                share = strain[last] / (strain[last] - strain[last + 1]) * _JUST_SHORT
+                points.append(_point(way, logs[:, last] * (1 - share) + logs[:, last + 1] * share))
     return max(points, key=lambda point: point.tokens_per_second_per_chip, default=None)
 
 

@@ -14,10 +14,8 @@ from fleet_cost.throughput.published import (
     Measurement,
     Setup,
     credits_by_source,
-    replica_of,
     setup_of,
 )
-from fleet_cost.throughput.timing import timing
 
 # A published result matches when its request shape and load are this near: within about 2 times.
 _MATCHING = 0.35
@@ -25,6 +23,7 @@ _MATCHING = 0.35
 _SOURCE_WEIGHT = 1.5
 _UNHURRIED = 0.1  # seconds for each token, beyond which a limit is much like none
 _NUDGE = 1.25  # a typical error in a chip's speed
+_MOST_LEVERAGE = 4.0
 
 
 class Bounded(Struct, frozen=True):
@@ -38,6 +37,14 @@ class Bounded(Struct, frozen=True):
     def around(cls, middle: float, half_width: float = 0.0) -> Self:
         """Return a range that is symmetric in natural logarithms."""
         return cls(middle * math.exp(-half_width), middle, middle * math.exp(half_width))
+
+    def times(self, factor: float) -> "Bounded":
+        """Return the range scaled by a positive number."""
+        return Bounded(self.low * factor, self.middle * factor, self.high * factor)
+
+    def inverse(self) -> "Bounded":
+        """Return the range of one over the figure."""
+        return Bounded(1 / self.high, 1 / self.middle, 1 / self.low)
 
 
 class Estimate(NamedTuple):
@@ -72,15 +79,16 @@ def log_ratio(source: Setup, target: Setup, calibration: Calibration) -> float:
     return math.log(there.tokens_per_second_per_chip / here.tokens_per_second_per_chip)
 
 
-def leverage(setup: Setup, calibration: Calibration) -> float:
-    """Return how many times an error in a chip's speed shows in its throughput.
+def leverage(source: Setup, target: Setup, calibration: Calibration) -> float:
+    """Return how many times an error in the chips' speed shows in their throughput.
 
     It is 1 at full load. Near a latency limit a slower chip also has to take a smaller batch.
     """
-    tpot, ttft = (limit and limit * _NUDGE for limit in (setup.tpot, setup.ttft))
-    return 1 + log_ratio(setup, setup._replace(tpot=tpot, ttft=ttft), calibration) / math.log(
-        _NUDGE
-    )
+    gains = []
+    for setup in (source, target):
+        tpot, ttft = (limit and limit * _NUDGE for limit in (setup.tpot, setup.ttft))
+        gains.append(log_ratio(setup, setup._replace(tpot=tpot, ttft=ttft), calibration))
+    return min(1 + max(fmean(gains), 0) / math.log(_NUDGE), _MOST_LEVERAGE)
 
 
 @lru_cache(maxsize=16384)
@@ -95,15 +103,14 @@ def estimate_ratio(
     guess = log_ratio(source, target, calibration)
     if source == target:
         return Estimate(Bounded.around(1.0), "modelled", "the same chip on both sides")
-    width = calibration.half_width(source, target, guess)
-    width *= fmean(leverage(setup, calibration) for setup in (source, target))
+    width = calibration.half_width(source, target, guess) * leverage(source, target, calibration)
     others = _matching(target, calibration)
     pairs = [(a, b) for a in _matching(source, calibration) for b in others if a.trial == b.trial]
     if not pairs:
         evidence = _describe_model(source, target, calibration)
         return Estimate(Bounded.around(math.exp(guess), width), "modelled", evidence)
     ratios = [other.per_chip / one.per_chip for one, other in pairs]
-    missed = fmean(_missed(other, calibration) - _missed(one, calibration) for one, other in pairs)
+    missed = fmean(calibration.missed(other) - calibration.missed(one) for one, other in pairs)
     sources = sorted({one.source for one, _ in pairs})
     weight = _SOURCE_WEIGHT * len(sources)
     span = Bounded.around(math.exp(guess + missed * weight / (1 + weight)), width)
@@ -111,13 +118,6 @@ def estimate_ratio(
     credit = "; ".join(f"{name} ({credits_by_source()[name].credit})" for name in sources)
     evidence = f"published results for this model on both chips give {seen} times: {credit}"
     return Estimate(span, "published", evidence)
-
-
-def _missed(row: Measurement, calibration: Calibration) -> float:
-    """Return the logarithm of a result over the estimate for its replica and batch."""
-    setup, (demand, batch) = setup_of(row), replica_of(row)
-    factor = calibration.speed_factor(setup.job, setup.chip, batch)
-    return math.log(row.per_chip / factor / timing(demand, batch, calibration.physics).per_chip)
 
 
 def _matching(setup: Setup, calibration: Calibration) -> list[Measurement]:

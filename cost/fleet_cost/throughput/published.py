@@ -23,6 +23,8 @@ from fleet_cost.throughput.timing import Demand, Parameters, demand_of, joined_c
 DEFAULT_TOKENS = 1000
 # MLPerf's scenarios, whose submitters divide a system into replicas as they see fit.
 _WHOLE_SYSTEM = ("offline", "server", "interactive")
+# Such a limit over the mean that was reached: the median of their server logs for Llama 2 70B.
+_TAIL = 1.4
 
 
 class Setup(NamedTuple):
@@ -46,6 +48,7 @@ class Credit(Struct, frozen=True):
     """Who published some measurements."""
 
     id: str
+    publisher: str
     origin: str
     credit: str
     licence: str
@@ -65,7 +68,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     concurrency: int | None = None
-    tpot_ms: float | None = None  # the limit that the load was raised to
+    tpot_ms: float | None = None  # the limit on the 99th percentile, where the scenario has one
     per_second: float
     unit: Literal["tokens", "samples"]
 
@@ -100,9 +103,10 @@ def setup_of(row: Measurement) -> Setup:
     output = row.output_tokens or DEFAULT_TOKENS
     shape = require_model(shipped_models(), row.model)
     job = Job(shape, parse_precision(row.precision), row.input_tokens or output, output)
-    chip, tpot = load_catalogue().get(row.accelerator), row.tpot_ms and row.tpot_ms / 1000
+    chip, tpot = load_catalogue().get(row.accelerator), row.tpot_ms and row.tpot_ms / 1000 / _TAIL
     if row.scenario in _WHOLE_SYSTEM:
-        sizes = tuple(size for size in (1, 2, 4, 8) if size <= row.chips)
+        most = min(row.chips, joined_chips(chip))
+        sizes = tuple(2**power for power in range(most.bit_length()))
         return Setup(job, chip, tpot=tpot, sizes=sizes)
     return Setup(job, chip, row.chips, row.concurrency, tpot)
 

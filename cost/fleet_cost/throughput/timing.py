@@ -19,6 +19,7 @@ _PCIE_ONLY = ("T4", "L4", "A10", "A10G", "A40", "L2", "L20", "L40", "L40S")
 _BRIDGED = ("PCIe", "NVL")
 # The chip that efficiencies are stated for: an H100 SXM.
 _REFERENCE_TFLOPS, _REFERENCE_GB_S = 989, 3350
+_TFLOPS_PER_WATT = _REFERENCE_TFLOPS / 700
 # Judgements: a chip's share of the network between hosts, what sparse attention's index reads
 # against the whole cache, and how busy replicas that only prefill can be kept.
 _NETWORK_GB_S, _INDEX_SHARE, _PREFILL_LOAD = 50.0, 0.2, 0.8
@@ -36,6 +37,7 @@ class Parameters(NamedTuple):
     bandwidth_falloff: float = 0.15
     narrow_format_gain: float = 0.8  # the exponent on the peak gain of FP8 or FP4 over BF16
     card_efficiency: float = 0.9
+    power_falloff: float = 0.5  # a card with half the watts for its peak must lower its clock
     mixture_efficiency: float = 0.6  # of arithmetic, against a dense model's
     step_ms: float = 1.5
     routing_us: float = 50.0  # for each layer of a mixture
@@ -56,6 +58,7 @@ class Demand(NamedTuple):
     narrow_gain: Numbers
     bandwidth_gb_s: Numbers  # of one chip
     is_card: Numbers
+    power_gap: Numbers  # a card's arithmetic for each watt over the reference's, or else 1
     over_pcie: Numbers
     over_network: Numbers
     other_stack: Numbers
@@ -122,6 +125,7 @@ def demand_of(job: Job, chip: Accelerator, way: Arrangement) -> Demand:
         / specs.tflops,
         bandwidth_gb_s=specs.bandwidth_gb_s,
         is_card=is_card,
+        power_gap=max(is_card * specs.tflops / (chip.tdp_watts or math.inf) / _TFLOPS_PER_WATT, 1),
         over_pcie=pcie_only or (is_card and chips > 2),
         over_network=chips > joined_chips(chip),
         other_stack=chip.vendor != "NVIDIA",
@@ -152,6 +156,7 @@ def stacked(demands: Sequence[Demand]) -> Demand:
 def timing(d: Demand, batch: Numbers, p: Parameters, *, split: bool = False) -> Timing:
     """Return a replica's speed with some requests in progress, under continuous batching."""
     reached = d.chips * p.card_efficiency**d.is_card * p.other_stack_efficiency**d.other_stack
+    reached *= d.power_gap**-p.power_falloff
     flops = d.tflops * 1e12 * p.compute_efficiency * reached
     flops = flops * (d.tflops / _REFERENCE_TFLOPS) ** -p.compute_falloff
     bandwidth = d.bandwidth_gb_s * 1e9 * p.bandwidth_efficiency * reached

@@ -17,15 +17,20 @@ from fleet_cost.throughput.comparison import compare
 from fleet_cost.throughput.models import shipped_models
 from fleet_cost.throughput.physics import Job, has_specs
 from fleet_cost.throughput.precision import BF16, FP4, FP8
+from fleet_cost.throughput.published import Setup
 from tests.cost.throughput.test_models import LLAMA_8B
 from tests.support.processes import REPO, fleetctl, fleetctl_json, shared
 
 CHIPS = [chip for chip in load_catalogue() if has_specs(chip)]
 
 
-def between(source, target, model="Llama-3.1-8B", precision=BF16, tokens=(1000, 1000), **setup):
-    job = Job(shipped_models().find(model), precision, *tokens)
-    return compare(job, load_catalogue().get(source), load_catalogue().get(target), **setup)
+def on(chip, model="Llama-3.1-8B", precision=BF16, tokens=(1000, 1000), cached=0.0, **limits):
+    job = Job(shipped_models().find(model), precision, *tokens, cached)
+    return Setup(job, load_catalogue().get(chip), **limits)
+
+
+def between(source, target, *job, prices=(None, None), **limits):
+    return compare(on(source, *job, **limits), on(target, *job, **limits), prices)
 
 
 @given(
@@ -40,7 +45,8 @@ def test_any_question_has_an_answer_whose_reverse_is_its_reciprocal(
     pair, model, precision, tokens, chips, concurrency
 ):
     job = Job(model, precision, *tokens)
-    there, back = (compare(job, a, b, chips, concurrency) for a, b in (pair, pair[::-1]))
+    one, other = (Setup(job, chip, chips, concurrency) for chip in pair)
+    there, back = compare(one, other), compare(other, one)
     assert 0 < there.throughput_ratio_low <= there.throughput_ratio <= there.throughput_ratio_high
     assert there.throughput_ratio * back.throughput_ratio == pytest.approx(1)
     assert there.throughput_ratio_low * back.throughput_ratio_high == pytest.approx(1)
@@ -103,32 +109,34 @@ def test_the_shipped_calibration_is_what_the_fit_gives(tmp_path):
     assert fresh["parameters"] == pytest.approx(shipped.parameters, rel=2e-3)
     assert list(fresh["weights"].values()) == pytest.approx([*shipped.weights.values()], abs=0.01)
     assert fresh["spread"] == pytest.approx(shipped.spread)
+    assert fresh["speed_width"] == shipped.speed_width
 
 
-def test_held_out_sources_meet_every_target_as_the_manual_says():
-    lines = run("advisor_accuracy").splitlines()
-    assert [line.split(":")[0] for line in lines if not line.startswith("|")] == ["met"] * 5
-    assert "\n".join(lines[:-5]) in (REPO / "docs/compare.md").read_text()
+def test_held_out_publishers_score_as_the_manual_says():
+    table = [line for line in run("advisor_accuracy").splitlines() if line.startswith("|")]
+    assert len(table) > 10
+    assert "\n".join(table) in (REPO / "docs/compare.md").read_text()
 
 
 def test_a_held_out_source_leaves_no_edition_of_itself_in_the_fit():
-    sources = frozenset({"trtllm-v1.0", "mlperf-v4.1", "mlperf-v5.1"})
+    sources = frozenset({"trtllm-v1.0", "mlperf-v4.1", "mlperf-v5.1", "mlperf-v6.1"})
     blind = advisor_fit.fit_rates(advisor_fit.without(sources, "mlperf-v4.1"))
     assert {row.source for row in blind.rows} == {"trtllm-v1.0"}
     assert blind.parameters != shipped_calibration().parameters
 
 
-def test_the_scored_pairs_are_those_of_an_independent_list():
+def test_the_pairs_of_an_independent_list_are_all_scored_and_meet_its_targets():
     rows = csv.DictReader(shared("cost/baseline_pairs.csv").read_text().splitlines())
     expected = {(int(row["from_id"]), int(row["to_id"])): float(row["measured"]) for row in rows}
-    scored = {
-        (one.id, other.id): other.per_chip / one.per_chip
-        for source in advisor_fit.all_sources()
-        for pair in advisor_fit.pairs_in(source)
-        for one, other in (pair, pair[::-1])
-        if advisor_accuracy.is_like_for_like(one, other)
-    }
-    assert scored == pytest.approx(expected, abs=1e-3)
+    by_ids = {(s.one.id, s.other.id): s for s in advisor_accuracy.held_out_scores()}
+    scores = [by_ids[ids] for ids in expected]
+    measured = [score.other.per_chip / score.one.per_chip for score in scores]
+    assert measured == pytest.approx(list(expected.values()), abs=1e-3)
+    median, p90, *_, coverage, _ = advisor_accuracy.summarize(scores)
+    assert median <= 0.22
+    assert p90 <= 0.7
+    assert 0.75 <= coverage <= 0.9
+    assert advisor_accuracy.summarize([s for s in scores if s.across_vendors])[0] < 0.34
 
 
 def test_the_command_needs_no_fleet_and_takes_served_and_driver_names():

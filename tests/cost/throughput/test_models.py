@@ -39,6 +39,18 @@ LLAMA_8B = {
         ("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B", "Qwen2.5-7B", "bf16"),
         ("google/gemma-3-27b-it", "Gemma-3-27B", "bf16"),
         ("openai/gpt-oss-120b", "gpt-oss-120b", "mxfp4"),
+        ("moonshotai/Kimi-K2.6", "Kimi-K2.5", "int4"),
+        ("zai-org/GLM-5.2-FP8", "GLM-5", "fp8"),
+        ("deepseek-ai/DeepSeek-V3.2-Exp", "DeepSeek-V3.2", "fp8"),
+        # JetStream reports MaxText's names, with underscores for hyphens.
+        ("llama2_70b", "Llama-2-70B", "bf16"),
+        ("llama3.1_405b", "Llama-3.1-405B", "bf16"),
+        ("llama4_17b_16e", "Llama-4-Scout", "bf16"),
+        ("llama4_17b_128e", "Llama-4-Maverick", "bf16"),
+        ("deepseek3_671b", "DeepSeek-V3", "fp8"),
+        ("qwen3_480b_a35b", "Qwen3-Coder-480B-A35B", "bf16"),
+        ("qwen3_0.6b", "Qwen3-0.6B", "bf16"),
+        ("kimi_k2_1t", "Kimi-K2", "fp8"),
     ],
 )
 def test_a_served_name_resolves_by_itself(served, name, precision):
@@ -101,7 +113,8 @@ def test_experts_and_latent_attention_are_counted():
     }
     shape = shape_of(config, "DeepSeek-V3")
     assert (round(shape.params_b), round(shape.active_params_b)) == (671, 37)
-    assert shape.kv_values_per_token == 61 * 576
+    assert (shape.kv_values_per_token, shape.kv_heads) == (61 * 576, 1)
+    assert shape_of(config | {"index_topk": 2048}, "DeepSeek-V3.2").attended_tokens == 2048
 
 
 @pytest.mark.parametrize(
@@ -129,8 +142,8 @@ OSS = {
 }
 
 
-def alternating(layers):
-    return {"layer_types": ["sliding_attention", "full_attention"] * (layers // 2)}
+def alternating(layers, kind="sliding_attention", every=2):
+    return {"layer_types": ([kind] * (every - 1) + ["full_attention"]) * (layers // every)}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +155,7 @@ def alternating(layers):
         (
             "Llama-4-Scout",
             (5120, 8192, 48, 40, 8, 202048),
-            {"model_type": "llama4_text", "num_local_experts": 16},
+            {"model_type": "llama4_text", "num_local_experts": 16, "attention_chunk_size": 8192},
         ),
         (
             "Kimi-K2",
@@ -169,10 +182,33 @@ def alternating(layers):
             (2880, 2880, 36, 64, 8, 201088),
             OSS | alternating(36) | {"num_local_experts": 128},
         ),
+        (
+            "Gemma-4-31B",
+            (5376, 21504, 60, 32, 16, 262144),
+            alternating(60, every=6)
+            | {"head_dim": 256, "sliding_window": 1024, "tie_word_embeddings": True}
+            | {"global_head_dim": 512, "num_global_key_value_heads": 4},
+        ),
+        (
+            "Qwen3.5-27B",
+            (5120, 17408, 64, 24, 4, 248320),
+            alternating(64, "linear_attention", 4)
+            | {"head_dim": 256, "attn_output_gate": True}
+            | {"linear_num_key_heads": 16, "linear_key_head_dim": 128}
+            | {"linear_num_value_heads": 48, "linear_value_head_dim": 128},
+        ),
+        (
+            "DeepSeek-V4-Flash",
+            (4096, 2048, 43, 64, 1, 129280),
+            {"n_shared_experts": 1, "num_experts_per_tok": 6, "n_routed_experts": 256}
+            | {"head_dim": 512, "q_lora_rank": 1024, "o_lora_rank": 1024, "o_groups": 8}
+            | {"sliding_window": 128, "index_topk": 512}
+            | {"compress_ratios": [0] * 3 + [4] * 21 + [128] * 20},
+        ),
     ],
 )
 def test_a_shipped_shape_follows_from_the_layer_sizes_in_its_source(name, sizes, more):
     config = dict(zip((*KEYS.split(), "vocab_size"), sizes, strict=True)) | more
     computed, shipped = shape_of(config, name), shipped_models().find(name)
-    for field in ("params_b", "active_params_b", "layers", "kv_values_per_token", "experts"):
+    for field in set(computed.__struct_fields__) - {"name", "precision", "aliases", "source"}:
         assert getattr(shipped, field) == pytest.approx(getattr(computed, field), rel=0.002)
