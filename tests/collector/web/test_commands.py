@@ -85,8 +85,9 @@ def test_bad_input_reads_the_same_from_elsewhere(fleet, url):
     }
     assert errors == {
         "fleetctl: --by: unknown dimension 'teem'; did you mean team? The known ones are team, "
-        "workload, model, accelerator, site, rack, host, purpose, plan, job, namespace, user, day, "
-        "month. List a label that is yet to come under known_labels in collector.toml\n"
+        "workload, model, accelerator, site, rack, host, purpose, plan, job, namespace, "
+        "provider, user, day, month. List a label that is yet to come under known_labels in "
+        "collector.toml\n"
     }
 
 
