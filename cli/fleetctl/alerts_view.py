@@ -50,7 +50,7 @@ def print_alerts(alerts: Sequence[Alert]) -> None:
         for alert in alerts
     )
     headers = ["severity", ">for", ">at stake", "alert"]
-    console().print(table(headers, rows) if alerts else "Nothing is firing.")
+    console().print(table(headers, rows, "Alerts now") if alerts else "Nothing is firing.")
 
 
 def print_history(alerts: Sequence[Alert]) -> None:
@@ -62,7 +62,9 @@ def print_history(alerts: Sequence[Alert]) -> None:
         severity = plain(alert.severity, _STYLES[alert.severity])
         rows.append([moment(fired), lasted, severity, _story(alert)])
     headers = [">fired (UTC)", ">lasted", "severity", "alert"]
-    console().print(table(headers, rows) if alerts else "Nothing fired in this range.")
+    console().print(
+        table(headers, rows, "Past alerts") if alerts else "Nothing fired in this range."
+    )
 
 
 def matchers(silence: Silence) -> str:
@@ -76,8 +78,8 @@ def print_silences(silences: Sequence[Silence]) -> None:
         [s.id, matchers(s), moment(s.starts_at), moment(s.ends_at), s.author, s.comment]
         for s in silences
     )
-    headers = [">id", "matches", ">from (UTC)", ">until", "by", "comment"]
-    console().print(table(headers, rows) if silences else "There are no silences.")
+    headers = [">id", "matches", ">from (UTC)?", ">until", "by", "comment"]
+    console().print(table(headers, rows, "Silences") if silences else "There are no silences.")
 
 
 def _rack_row(rack: RackReport, until: float) -> list[str | Text]:
@@ -105,10 +107,10 @@ def print_racks(found: Racks) -> None:
     if not found.racks:
         out.print("No rack has reported. Give hosts a `rack` label, and racks a row in racks.csv.")
         return
-    headers = ["site", "rack", ">budget", ">latest", ">peak", ">of budget", ">throttled", ">hot"]
+    headers = ["site", "rack", ">budget", ">latest?", ">peak", ">of budget", ">throttled", ">hot?"]
     out.print(plain(f"Racks from {moment(found.since)} to {moment(found.until)} UTC", "bold"))
     rows = (_rack_row(rack, found.until) for rack in found.racks)
-    out.print(table([*headers, "source", "host fits"], rows))
+    out.print(table([*headers, "source?", "host fits"], rows))
     out.print(
         "Throttled and hot are the device time held back by power and by heat. "
         "A host fits if the peak would stay under 80% of the budget."

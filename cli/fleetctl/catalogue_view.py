@@ -33,7 +33,7 @@ def show(catalogue: Catalogue, name: str, output: Format) -> None:
         print_json({"currency": "USD", "accelerators": listed, "sources": sources})
         return
     out = console()
-    out.print(table(_HEADERS, map(_line, chips)))
+    out.print(table(_HEADERS, map(_line, chips), "Catalogue"))
     out.print(
         "\nBF16 and FP8 are dense TFLOPS. Model W is idle to busy. Prices are USD a chip-hour."
     )
@@ -43,7 +43,7 @@ def show(catalogue: Catalogue, name: str, output: Format) -> None:
     _show_details(chips[0])
     credits_ = [(s.id, s.origin, s.revision or UNKNOWN, s.licence or UNKNOWN) for s in sources]
     if credits_:
-        out.print("", table(("Source", "Origin", "Revision", "Licence"), credits_))
+        out.print("", table(("Source", "Origin", "Revision", "Licence"), credits_, "Sources"))
 
 
 def _citations(chip: Accelerator) -> Iterable[str]:
@@ -99,5 +99,5 @@ def _show_details(chip: Accelerator) -> None:
         for offer in chip.offers
     ]
     if offers:
-        headers = ("Provider", "Region", "Instance (chips)", "Plan", ">Price", "Source", "As of")
-        out.print("", table(headers, offers))
+        headers = ("Provider", "Region?", "Instance (chips)", "Plan", ">Price", "Source?", "As of")
+        out.print("", table(headers, offers, "Published prices"))

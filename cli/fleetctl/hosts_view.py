@@ -52,7 +52,7 @@ def host_table(found: list[ListedHost], now: float, width: int) -> Table:
     for name in _DISPENSABLE:
         if sum(sizes.values()) - 2 > width:
             sizes.pop(name, None)
-    return table(list(sizes), ([row[name] for name in sizes] for row in rows))
+    return table(list(sizes), ([row[name] for name in sizes] for row in rows), "Hosts")
 
 
 def _cells(host: ListedHost, now: float) -> dict[str, str]:

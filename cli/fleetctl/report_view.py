@@ -25,10 +25,10 @@ def print_report(report: Report, *, limit: int = 40) -> None:
         out.print(
             _grid([plain(label, "bold"), plain(text)] for label, text in wording.summary(report))
         )
-        _print_rows(out, spend)
+        _print_rows(out, spend, "Spend")
         _print_adjustments(out, report)
         if (units := tables.unit_table(report, limit)) and units.columns:
-            _print_rows(out, units)
+            _print_rows(out, units, "Unit costs")
             out.print(plain(wording.unit_cost_key(report), "dim"))
         _print_forecast(out, report)
     else:
@@ -46,7 +46,7 @@ def _grid(rows: Iterable[Sequence[Text]]) -> Table:
     return grid
 
 
-def _print_rows(out: Console, part: tables.Table) -> None:
+def _print_rows(out: Console, part: tables.Table, title: str) -> None:
     _, by, columns, shown, total, hidden = part
     cells = [[column.text(row) for column in columns] for row in [*shown, total]]
     names = sum(min(30, max(len(name), *(len(row[name]) for row in shown))) + 2 for name in by)
@@ -56,6 +56,7 @@ def _print_rows(out: Console, part: tables.Table) -> None:
     result = table(
         [*by, *(f">{columns[at].header}" for at in keep)],
         ([*label, *(row[at] for at in keep)] for label, row in zip(labels, cells, strict=True)),
+        f"{title} by {' and '.join(by)}" if by else title,
     )
     result.rows[-1].style = "bold"
     out.print()
@@ -79,7 +80,7 @@ def _fitting(columns: Sequence[ReportColumn], cells: list[list[str]], width: int
 def _print_adjustments(out: Console, report: Report) -> None:
     if rows := wording.adjustment_rows(report):
         out.print()
-        out.print(table(["closed month", "adjustment", ">amount"], rows))
+        out.print(table(["closed month", "adjustment", ">amount"], rows, "Adjustments"))
 
 
 def _print_forecast(out: Console, report: Report) -> None:

@@ -20,7 +20,10 @@ def print_sample(origin: Origin, sample: Sample, output: Format) -> None:
     out.print(plain(f"{origin.host}, over {sample.elapsed:.1f}s", "bold"), "")
     if sample.devices:
         headers = (">#", "Device", "Status", ">Busy", ">Power", ">Memory GiB", "Workload")
-        out.print(table(headers, (_device_row(device, sample) for device in sample.devices)), "")
+        out.print(
+            table(headers, (_device_row(device, sample) for device in sample.devices), "Devices"),
+            "",
+        )
     else:
         out.print("No accelerators found.")
     if sample.workloads:
@@ -34,7 +37,7 @@ def print_sample(origin: Origin, sample: Sample, output: Format) -> None:
             ">Requests",
             ">Queue",
         )
-        out.print(table(columns, map(_workload_row, sample.workloads)), "")
+        out.print(table(columns, map(_workload_row, sample.workloads), "Workloads"), "")
     else:
         out.print("No serving engines or jobs found.")
     for meter in sample.meters:

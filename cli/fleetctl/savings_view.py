@@ -23,8 +23,11 @@ def print_savings(found: Savings) -> None:
         )
         for each in found.savings
     ]
-    out.print(plain("Savings, a month", "bold"))
-    out.print(table(["id", "state", "subject", "kind", ">predicted", ">measured"], rows))
+    out.print(
+        table(
+            ["id", "state", "subject", "kind", ">predicted", ">measured"], rows, "Savings, a month"
+        )
+    )
     for each in found.savings:
         if remark := _remark(each, currency):
             out.print(plain(f"{each.subject}: {remark}"))

@@ -113,7 +113,7 @@ def send_test(
         print_json({"receivers": trials})
     else:
         rows = ([each.name, each.type, each.outcome, each.detail] for each in trials)
-        console().print(table(["receiver", "type", "outcome", "detail"], rows))
+        console().print(table(["receiver", "type", "outcome", "detail"], rows, "Test page"))
     outcomes = {each.outcome for each in trials}
     if "failed" in outcomes or "sent" not in outcomes:
         raise typer.Exit(1)

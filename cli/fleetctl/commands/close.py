@@ -73,4 +73,6 @@ def _list(records: list[CloseRecord], output: Format) -> None:
             by, why = each.reopened_by or "", each.reopening_reason or ""
             rows.append([each.month, "reopened", each.reopened_at, by, "", why])
     headers = ["month", "was", "at", "by", ">cost", "reason"]
-    console().print(table(headers, rows) if rows else plain("No month has been closed."))
+    console().print(
+        table(headers, rows, "Closed months") if rows else plain("No month has been closed.")
+    )

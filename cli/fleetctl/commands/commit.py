@@ -81,7 +81,7 @@ def _print(plan: CommitmentPlan) -> None:
         out.print(labelled(commitments.evidence(pool, plan.currency)))
     if plan.commitments:
         out.print()
-        out.print(table(*commitments.existing(plan)))
+        out.print(table(*commitments.existing(plan), "Existing commitments"))
     for note in commitments.notes(plan):
         out.print()
         out.print(plain(note, "yellow"))

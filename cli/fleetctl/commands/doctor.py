@@ -68,7 +68,7 @@ def _print(checks: list[Check]) -> None:
         rows.append([check.part, check.name, Text(check.status, _STYLES[check.status]), detail])
     counts = Counter(check.status for check in checks)
     console = terminal.console()
-    console.print(terminal.table(["Part", "Check", "Result", "Detail"], rows))
+    console.print(terminal.table(["Part", "Check", "Result", "Detail"], rows, "Checks"))
     console.print(
         f"\n{plural(counts['failed'], 'failure')}, {plural(counts['warning'], 'warning')}."
     )

@@ -36,7 +36,7 @@ def list_(
         print("There are no imports.")
     else:
         headers = [">batch", "state", "from (UTC)", "to", ">device-hours", "source"]
-        console().print(table(headers, map(_cells, rows)))
+        console().print(table(headers, map(_cells, rows), "Imports"))
 
 
 def _row(batch: Batch) -> dict[str, Any]:

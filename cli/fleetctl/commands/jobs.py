@@ -130,9 +130,9 @@ def _print_table(found: JobList) -> None:
             money(job.saving, found.currency),
         ]
 
-    headers = ["job or pod", "owner", "state", ">held", ">device\nhours", ">util", ">HBM\npeak"]
-    headers += [">kWh", ">cost", ">idle", ">could\nsave"]
-    console().print(table(headers, map(cells, found.jobs)))
+    headers = ["job or pod", "owner", "state", ">held", ">device\nhours?", ">util", ">HBM\npeak?"]
+    headers += [">kWh?", ">cost", ">idle", ">could\nsave?"]
+    console().print(table(headers, map(cells, found.jobs), "Jobs and pods"))
     total, simulated = found.total, any(job.simulated for job in found.jobs)
     saving = f" Smaller requests could have saved {money(total.saving, found.currency)}."
     lines = [

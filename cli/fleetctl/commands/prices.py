@@ -78,7 +78,7 @@ def _show_devices(listed: PriceList) -> None:
         )
         for price, quotes in alike.items()
     ]
-    shown = table(("Accelerator", "Site", "Hosts", ">Devices", ">Price", "Plan", "Why"), rows)
+    shown = table(("Accelerator", "Site", "Hosts?", ">Devices", ">Price", "Plan", "Why"), rows)
     console().print(plain(f"Prices per device-hour at {listed.at}", "bold"), shown)
 
 
@@ -105,7 +105,9 @@ def _show_rows(listed: PriceList) -> None:
     state = "These rows are" if rows else "No row of your tables is"
     out.print(f"No device has reported or been imported yet. {state} in effect at {listed.at}.")
     if rows:
-        out.print(table(("For", ">Price", "Per", "Plan", "Until", "Source"), rows))
+        out.print(
+            table(("For", ">Price", "Per", "Plan", "Until", "Source"), rows, "Rows that match")
+        )
     fallback = "get the list price: see --catalogue" if currency == "USD" else "are unpriced"
     out.print(f"Devices without a row {fallback}. To try one, pass --accelerator NAME.")
 

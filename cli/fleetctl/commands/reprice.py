@@ -140,7 +140,7 @@ def _print(result: dict[str, Any]) -> None:
         [*(row[name] for name in by), *(money(row[name], result["currency"]) for name in amounts)]
         for row in rows
     )
-    out.print(table([*by, ">before", ">after", ">change"], cells))
+    out.print(table([*by, ">before", ">after", ">change"], cells, "Cost before and after"))
     out.print()
     if hours := result["total"]["unpriced_device_hours_change"]:
         turn = "lose their price, and are not in the spend" if hours > 0 else "gain a price"

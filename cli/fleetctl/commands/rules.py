@@ -65,7 +65,7 @@ def check(
         )
         return
     rows = ([r.name, r.kind, r.severity, r.delivery, format_duration(r.for_)] for r in rules)
-    console().print(table(["rule", "kind", "severity", "delivery", ">for"], rows))
+    console().print(table(["rule", "kind", "severity", "delivery", ">for"], rows, "Rules"))
     console().print(plain(f"No faults in {path or SHIPPED}: {plural(len(rules), 'rule')}."))
 
 

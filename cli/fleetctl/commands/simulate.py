@@ -159,7 +159,9 @@ def _print_fleet(fleet: SimulatedFleet) -> None:
         for case in fleet.planted
     ]
     if rows:
-        console.print(terminal.table(["Planted", "Subject", "What it does", "From"], rows))
+        console.print(
+            terminal.table(["Planted", "Subject", "What it does", "From"], rows, "Simulated faults")
+        )
 
 
 def _print_tally(fleet: SimulatedFleet, tally: PublishCounts, output: Format) -> None:

@@ -119,7 +119,7 @@ def print_statements(result: Statements, *, lines: bool = False) -> None:
     elif result.pools:
         rows = [[pool.name, views.RULES[pool.rule], cash(pool.amount)] for pool in result.pools]
         out.print()
-        out.print(table(["idle capacity", "rule", ">cost"], rows))
+        out.print(table(["idle capacity", "rule", ">cost"], rows, "How idle capacity was shared"))
     if result.warnings:
         out.print()
     for warning in result.warnings:

@@ -22,6 +22,7 @@ from fleet_cost.advice.profiles import INPUT_WEIGHT
 from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
+from fleet_cost.savings import MoveResult
 from fleet_cost.throughput.calibration import shipped_calibration
 from fleet_cost.throughput.curves import operating_point
 from fleet_cost.throughput.estimate import Bounded, estimate_ratio
@@ -114,6 +115,19 @@ def from_fleet(here: Situation, peer: Situation, rival: Situation | None) -> Evi
         text += f"; it runs in {peer.job.precision.name}, not {here.job.precision.name}"
     doubt = _doubt_of_load(here, peer.chip, ratio) if own.blind else ""
     return Evidence(ratio, "fleet", text, _UNLIKE if _UNLIKE in caveats else doubt, caveats)
+
+
+def from_move(move: MoveResult) -> Evidence:
+    """Compare by a finished move. Its two ratios differ by how much it also right-sized."""
+    low, high = sorted((move.work_per_device, move.work_per_busy_device))
+    spread = math.exp(_SYNTHETIC)
+    text = (
+        f"measured in this fleet: after a move from {move.source}, {move.target} did "
+        f"{move.work_per_device:.2f} times the work per device, and "
+        f"{move.work_per_busy_device:.2f} times per busy device"
+    )
+    ratio = Bounded(low / spread, math.sqrt(low * high), high * spread)
+    return Evidence(ratio, "fleet", text, "that move had another workload's requests and target")
 
 
 def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Bounded) -> str:

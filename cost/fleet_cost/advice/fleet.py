@@ -9,6 +9,7 @@ from fleet_cost.advice.profiles import Profile
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.chip_names import covers
+from fleet_cost.savings import MoveResult
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Capacity
@@ -27,7 +28,9 @@ class AdvisedFleet:
         models: Models,
         runs: Iterable[BakeoffRun],
         now: float,
+        moves: Iterable[MoveResult] = (),
     ) -> None:
+        self.moves = {(models.identity(m.model), m.source, m.target): m for m in moves}
         self.tables, self.policy, self.models, self.now = tables, policy, models, now
         self.tariffs = Tariffs(tables.terms)
         self.currency = tables.terms.currency

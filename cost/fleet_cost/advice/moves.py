@@ -127,6 +127,8 @@ def _estimated(
     if not (sizes := roomy(quote.sizes)):
         raise _too_big(quote.sizes[-1])
     found, replica = evidence.from_estimate(here, chip, sizes)
+    if move := fleet.moves.get((here.identity, here.chip.name, chip.name)):
+        found = evidence.from_move(move)
     if quote.listed and not found.doubt:
         found = found._replace(doubt="it rests on others' results and on a list price")
     if leaves_gpus(here, chip):

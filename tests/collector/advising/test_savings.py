@@ -5,6 +5,7 @@ from pytest import approx
 
 from fleet_collector.alerting.silences import list_silences
 from fleet_collector.ledger import savings
+from fleet_collector.web.questions import AskAdvice
 from fleet_collector.web.saving_questions import AskSavings, ChangeSaving
 from fleet_core.errors import InputError
 from fleet_core.units import format_time
@@ -125,3 +126,21 @@ def test_days_without_data_are_no_saving(tmp_path):
     with filled(tmp_path, 6, rows([0, 1, 2, 5], "a", range(8))) as books:
         _, (saving,) = measured(books, 2)
     assert (saving.measured.hours_after, saving.measured.monthly_saving) == approx((24, 0))
+
+
+def test_a_finished_move_replaces_the_estimate_for_the_next_workload(tmp_path):
+    parts = [rows(range(2), "a", range(8)), rows(range(2, 4), "b", range(4), chip="H200")]
+    parts.append(rows(range(4, 6), "c", range(16), "search", 70, 10**8))
+    parts = [part.replace("llama", "meta-llama/Llama-3.1-8B-Instruct") for part in parts]
+
+    def evidence(books):
+        (advice,) = ask(books, AskAdvice(since=format_time(T0 + 4 * DAY))).workloads
+        return next(each for each in advice.options if each.accelerator == "H200")
+
+    with filled(tmp_path, 6, *parts) as books:
+        assert evidence(books).evidence_kind != "fleet"
+        measured(books, 2)
+        assert (evidence(books).evidence_kind, evidence(books).throughput_ratio) == (
+            "fleet",
+            approx(2),
+        )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleet_collector.analysis.advising.history import read_profiles
 from fleet_collector.analysis.advising.inputs import load_models, load_runs
+from fleet_collector.analysis.savings import followed
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings.advisor import AdvisorSettings
@@ -39,7 +40,9 @@ def fleet_advice(
         profiles = read_profiles(ledger, start, end)
         # Prices are those of the moment asked about, even if the traffic is older.
         now = ledger.clock() if until is None else min(until, ledger.clock())
-        fleet = AdvisedFleet(profiles, tables, settings, models, runs, now)
+        results = (each.measured for each in followed(ledger))
+        moves = [result.move for result in results if result and result.move]
+        fleet = AdvisedFleet(profiles, tables, settings, models, runs, now, moves)
         workloads, commitments = advise_fleet(fleet)
     if profiles:
         warnings += _unused(settings, runs, fleet)
