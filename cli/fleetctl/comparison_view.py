@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import plotext
 
 from fleet_core.text import UNKNOWN, count, latency, money, percent, plural
+from fleet_cost.advice.bakeoffs import PROMPTS_PER_SLOT
 from fleet_cost.throughput.comparison import Comparison, Side
 from fleet_cost.throughput.estimate import Bounded
 from fleetctl.terminal import console, plain, table
@@ -50,7 +51,7 @@ def _question(result: Comparison) -> str:
         f"{count(result.output_tokens)} out",
     ]
     limits = [
-        result.concurrency and f"{result.concurrency:g} at once",
+        result.concurrency and f"{result.concurrency:,.0f} at once",
         result.tpot_seconds and f"{latency(result.tpot_seconds)} a token",
         result.ttft_seconds and f"{latency(result.ttft_seconds)} to the first token",
     ]
@@ -190,5 +191,5 @@ def _commands(result: Comparison) -> Iterator[str]:
         yield f"for n in {' '.join(map(str, plan.concurrencies))}; do"
         yield '  vllm bench serve --model "$MODEL" --dataset-name random --ignore-eos --seed $n \\'
         yield f"    {lengths} --random-output-len {result.output_tokens:.0f} \\"
-        yield "    --max-concurrency $n --num-prompts $((n * 40))"
+        yield f"    --max-concurrency $n --num-prompts $((n * {PROMPTS_PER_SLOT}))"
         yield "done"
