@@ -118,7 +118,7 @@ class AddSilence(Question[Silence], kw_only=True):
             starts_at=starts_at,
             ends_at=starts_at + parse_duration(self.duration),
             now=now,
-            author=self.author,
+            author=self.caller.author(self.author),
             comment=self.comment,
             known=lambda: known_labels(settings),
         )

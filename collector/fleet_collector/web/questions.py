@@ -1,7 +1,8 @@
 """What can be asked of a collector's state.
 
 A command answers a question itself, or sends it to a collector, which answers it with the same
-code. So both print the same. A question's fields are the API's parameters.
+code. So both print the same. A question's fields are the API's parameters. `callers` says how it
+learns who asks, and declares who may.
 """
 
 import io
@@ -19,6 +20,8 @@ from fleet_collector.views.export import FileFormat, export
 from fleet_collector.views.live import Live, read_live
 from fleet_collector.views.opened import SourceName, open_report
 from fleet_collector.views.status import Status, read_fleet_status
+from fleet_collector.web import callers
+from fleet_collector.web.callers import Caller, Role, TeamLimit
 from fleet_core.labels import BUILT_IN, parse_filters
 from fleet_core.units import parse_range
 from fleet_cost.advice.results import Advice
@@ -53,6 +56,19 @@ class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):
     returns: ClassVar[Any]
     # Slow questions wait in a queue of their own, so that they delay no others.
     slow: ClassVar[bool] = False
+    role: ClassVar[Role] = "viewer"
+    team_limit: ClassVar[TeamLimit] = "refused"
+
+    def __init_subclass__(cls) -> None:
+        """Give a question that declares nothing the safe defaults."""
+        cls.team_limit = vars(cls).get("team_limit", "refused")
+        if cls.method != "GET" and cls.role == "viewer":
+            cls.role = "operator"
+
+    @property
+    def caller(self) -> Caller:
+        """Who is asking."""
+        return callers.current()
 
     def answer(self, settings: CollectorSettings, now: float) -> AnswerT:
         """Return the answer, or raise InputError."""
@@ -91,7 +107,7 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
             until=self.until,
             tz=self.tz,
             by=self.by,
-            where=parse_filters([*named, *self.where]),
+            where=self.caller.narrow(parse_filters([*named, *self.where])),
             spread=self.spread_unassigned,
             pools=self.pool,
         )

@@ -46,5 +46,5 @@ class ChangeSaving(Question[Saving], kw_only=True):
                 at = parse_time(self.until, now=now, option="--until")
         elif self.on and self.state == "done":
             at = parse_time(self.on, now=now, option="--on")
-        change = StateChange(now, self.state, self.author, self.reason)
+        change = StateChange(now, self.state, self.caller.author(self.author), self.reason)
         return change_saving(settings, self.name, change, at, self.workload)

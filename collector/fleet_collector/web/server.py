@@ -26,6 +26,7 @@ from fleet_collector.web import (
     questions,
     saving_questions,
 )
+from fleet_collector.web.callers import UNNAMED, Caller
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
@@ -60,6 +61,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     saving_questions.ChangeSaving,
 )
 
+_CALLER = web.RequestKey("caller", Caller)
 _PROBES = ("/healthz", "/readyz")
 _MAX_BODY_BYTES = 2**18
 _HEADERS = {
@@ -99,6 +101,7 @@ class _Site:
         refusal = None
         if request.path not in _PROBES:
             refusal = access.refusal(request.method, request.headers, self._token)
+        request[_CALLER] = UNNAMED
         try:
             response = self._failed(refusal) if refusal else await handler(request)
         except InputError as error:
@@ -122,8 +125,10 @@ class _Site:
             return "not connected to the broker"
         return "cannot write the ledger" if self._pipeline.ledger_error else ""
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        stored = await self._quick.ask(AskMetrics())
+    async def _metrics(self, request: web.Request) -> web.Response:
+        if reason := request[_CALLER].refusal(AskMetrics):
+            return self._failed(Failure(403, reason))
+        stored = await self._quick.ask(AskMetrics(), request[_CALLER])
         if isinstance(stored, Failure):
             self._complain(stored)
         body = stored.body if isinstance(stored, Document) else b""
@@ -135,6 +140,8 @@ class _Site:
         return web.Response(body=body, headers={"Content-Type": f"{MEDIA_TYPE}; charset=utf-8"})
 
     async def _answer(self, kind: type[Question[Any]], request: web.Request) -> web.Response:
+        if reason := request[_CALLER].refusal(kind):
+            return self._failed(Failure(403, reason))
         if kind.method != "POST":
             pairs = [*request.query.items(), *request.match_info.items()]
             question = parameters.from_query(kind, pairs)
@@ -143,7 +150,7 @@ class _Site:
         else:
             # A form on another site can post any other type without the browser asking first.
             return self._failed(Failure(415, "send Content-Type: application/json"))
-        reply = await (self._slow if kind.slow else self._quick).ask(question)
+        reply = await (self._slow if kind.slow else self._quick).ask(question, request[_CALLER])
         if isinstance(reply, Failure):
             return self._failed(reply)
         response = web.Response(body=reply.body, content_type=reply.media_type, charset="utf-8")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from fleet_collector.web.callers import ForbiddenError, answering
 from fleet_collector.web.questions import Document
 from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
 from fleet_core.errors import InputError
@@ -24,9 +25,12 @@ _TOO_BIG = "ask for a shorter range or fewer dimensions, or run the command on t
 
 def _reply(job: WorkerJob) -> Document | Failure:
     try:
-        answer = job.question.answer(job.settings, job.now)
+        with answering(job.caller):
+            answer = job.question.answer(job.settings, job.now)
         if not isinstance(answer, Document):
             answer = Document("application/json", msgspec.json.encode(answer), [])
+    except ForbiddenError as error:
+        return Failure(403, str(error))
     except InputError as error:
         return Failure(400, str(error))
     except MemoryError:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.web.callers import Caller
 from fleet_collector.web.questions import Document, Question
 from fleet_core.units import format_duration
 
@@ -24,6 +25,7 @@ class WorkerJob(NamedTuple):
     question: Question[Any]
     settings: CollectorSettings
     now: float
+    caller: Caller
 
 
 class Failure(NamedTuple):
@@ -45,7 +47,7 @@ class Worker:
         self._process: Process | None = None
         self._idle: asyncio.TimerHandle | None = None
 
-    async def ask(self, question: Question[Any]) -> Document | Failure:
+    async def ask(self, question: Question[Any], caller: Caller) -> Document | Failure:
         """Return an answer within the deadline, which includes the wait for a turn."""
         if self._waiting >= MAX_WAITING:
             return Failure(503, "the collector has too many requests waiting; try again shortly")
@@ -53,7 +55,7 @@ class Worker:
         deadline = self._settings.http.deadline
         try:
             async with asyncio.timeout(deadline), self._turn:
-                return await self._run(question)
+                return await self._run(question, caller)
         except TimeoutError:
             fix = "ask for a shorter range, or raise http.deadline"
             return Failure(504, f"no answer in {format_duration(deadline)}; {fix}")
@@ -69,7 +71,7 @@ class Worker:
         if process:
             await process.wait()
 
-    async def _run(self, question: Question[Any]) -> Document | Failure:
+    async def _run(self, question: Question[Any], caller: Caller) -> Document | Failure:
         if self._idle:
             self._idle.cancel()
         try:
@@ -78,7 +80,7 @@ class Worker:
             jobs, replies = self._process.stdin, self._process.stdout
             assert jobs
             assert replies
-            jobs.write(pickle.dumps(WorkerJob(question, self._settings, self._clock())))
+            jobs.write(pickle.dumps(WorkerJob(question, self._settings, self._clock(), caller)))
             (size,) = LENGTH.unpack(await replies.readexactly(LENGTH.size))
             reply: Document | Failure = pickle.loads(await replies.readexactly(size))
         except BaseException:
