@@ -28,13 +28,6 @@ def write_files(folder: Path, texts: Mapping[str, str], *, force: bool = False) 
     return list(files)
 
 
-def bundled(name: str) -> Path:
-    """Return a top-level folder of the repository, which a wheel carries under `_bundled`."""
-    package = Path(__file__).parent
-    in_wheel = package / "_bundled" / name
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / name
-
-
 @contextlib.contextmanager
 def printing_to(output: Path | None) -> Iterator[None]:
     """Send what is printed to the file of --output, which is touched only once all of it is."""

@@ -82,6 +82,7 @@ def test_the_dockerfiles_steps_install_an_agent_offline_and_then_everything(tmp_
     run(fleetctl, "dashboards", "grafana", cwd=tmp_path)
     assert list(tmp_path.glob("units/**/*.service"))
     assert list(tmp_path.glob("grafana/**/*.json"))
+    assert "fleet_core/_bundled/docs/runbook.md" in files_of(tmp_path / "wheels")
 
     # A git URL names the last commit, so it gives the same files only from a clean checkout.
     if (REPO / ".git").exists() and not run("git", "status", "--porcelain", cwd=REPO):

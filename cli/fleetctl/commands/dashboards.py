@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from fleet_collector.settings import CollectorSettings, load_collector_settings
+from fleet_core.bundled import bundled
 from fleet_core.logs import redact
 from fleet_core.text import money
 from fleetctl import terminal
-from fleetctl.files import bundled, write_files
+from fleetctl.files import write_files
 from fleetctl.options import ConfigOption, Format, FormatOption
 
 app = typer.Typer()

@@ -9,11 +9,12 @@ from typing import Annotated
 
 import typer
 
+from fleet_core.bundled import bundled
 from fleet_core.errors import InputError
 from fleet_core.settings import check_url
 from fleet_core.text import printable
 from fleetctl import terminal
-from fleetctl.files import bundled, write_files
+from fleetctl.files import write_files
 from fleetctl.options import Format, FormatOption
 
 app = typer.Typer()

@@ -40,16 +40,25 @@ def clip(words: str, limit: int) -> str:
     return encoded[: limit - 3].decode(errors="ignore") + "..."
 
 
+def alert_path(alert: Alert) -> str:
+    """Return where the web app shows this episode of an alert. A test page has none of its own."""
+    if alert.kind == "test":
+        return "/alerts"
+    return f"/alerts/{quote(alert.id, safe='')}?started={alert.started_at:.0f}"
+
+
 def links_of(alert: Alert, links: LinkSettings) -> dict[str, str]:
-    """Return an alert's `runbook_url` and `dashboard_url`, as far as they are configured.
+    """Return an alert's `alert_url`, `runbook_url` and `dashboard_url`, as far as they are set up.
 
     With nowhere to link to, `runbook` names the section instead.
     """
-    found = {}
+    found = {"alert_url": links.collector_url + alert_path(alert)} if links.collector_url else {}
     if "://" in alert.runbook:
         found["runbook_url"] = alert.runbook
     elif alert.runbook and links.runbook_url:
         found["runbook_url"] = f"{links.runbook_url}#{quote(alert.runbook)}"
+    elif alert.runbook and found:
+        found["runbook_url"] = f"{found['alert_url']}#runbook"
     elif alert.runbook:
         found["runbook"] = f"docs/runbook.md#{alert.runbook}"
     if alert.dashboard and links.grafana_url:

@@ -37,8 +37,11 @@ def _zone(name: str) -> str:
 class LinkSettings(Section):
     """Where the links in each alert lead."""
 
+    collector_url: HttpUrl | None = Field(
+        None, description="Where people open the web app. Each alert then links to its page there."
+    )
     runbook_url: HttpUrl | None = Field(
-        None, description="Where you publish docs/runbook.md. Without it, alerts name the section."
+        None, description="Where you publish docs/runbook.md. Default: the alert's own page."
     )
     grafana_url: HttpUrl | None = Field(
         None, description="The Grafana that holds the shipped dashboards."

@@ -73,11 +73,11 @@ async def until(condition, timeout=60):
 class Office:
     """A dispatcher on a database file. A second one on the same folder is a restart."""
 
-    def __init__(self, folder, *entries, clock=time.time):
+    def __init__(self, folder, *entries, clock=time.time, links=LINKS):
         self.db = connect(folder / "alerts.db")
         self.db.execute("PRAGMA synchronous = OFF")
         self.clock = clock
-        self.dispatcher = Dispatcher(self.db, entries, LINKS, clock, FAST)
+        self.dispatcher = Dispatcher(self.db, entries, links, clock, FAST)
 
     def send(self, *alerts, group="group"):
         self.dispatcher.enqueue(group, alerts, self.clock())

@@ -107,6 +107,23 @@ def test_links_without_a_place_to_link_to():
     assert links_of(own, LINKS) == {"runbook_url": "https://wiki.example/hot"}
 
 
+async def test_each_receiver_links_to_the_alerts_page(tmp_path, hook, slack, pagerduty):
+    links = LinkSettings(collector_url="https://fleet.example/")
+    hot = alert(started_at=1700000000.4)
+    page = "https://fleet.example/alerts/Hot%2Fgpu-01?started=1700000000"
+    assert links_of(hot, links) == {"alert_url": page, "runbook_url": f"{page}#runbook"}
+    assert links_of(alert(kind="test", runbook=""), links) == {
+        "alert_url": "https://fleet.example/alerts"
+    }
+    servers = {"webhook": hook, "slack": slack, "pagerduty": pagerduty}
+    async with Office(tmp_path, *(entry(*pair) for pair in servers.items()), links=links) as office:
+        office.send(hot)
+        await office.drained()
+    assert pagerduty.accepted[0]["links"][0] == {"href": page, "text": "Alert"}
+    assert f"<{page}|Alert>" in slack.text()
+    assert hook.accepted[0]["alerts"][0]["alert_url"] == page
+
+
 _TEXT = st.builds(
     lambda piece, times: piece * times,
     st.sampled_from(["<!channel>", "&", "a&b", "😀", "\n", "\0"]) | st.text(min_size=1, max_size=5),
@@ -119,10 +136,12 @@ def test_any_text_fits_the_limits_and_mentions_no_one(name, summary, count):
     name = name[:200]
     alerts = (alert(name, summary=summary, rule=name),) * count
     message = Message("alerts", name * 5, 0, alerts, count)
+    long = "https://a.example/" + "a" * 560
+    links = LinkSettings(collector_url=long, runbook_url=long, grafana_url=long)
     for kind, stand_in in (("slack", Slack), ("pagerduty", PagerDuty)):
         server = stand_in.__new__(stand_in)
         server.url, server.accepted_at = "http://127.0.0.1", []
-        (receiver,) = build_receivers([entry(kind, server)], LINKS)
+        (receiver,) = build_receivers([entry(kind, server)], links)
         for body in receiver.bodies([message], receiver.address(), 0):
             assert server.check(body, len(json.dumps(body, ensure_ascii=False).encode()), 0) is None
             assert kind != "slack" or "<!" not in json.dumps(body)

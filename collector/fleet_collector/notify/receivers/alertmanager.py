@@ -81,8 +81,8 @@ class Alertmanager(Receiver):
             "startsAt": _time(starts_at),
             "endsAt": _time(ends_at),
         }
-        if "dashboard_url" in links:
-            item["generatorURL"] = links["dashboard_url"]
+        if source := links.get("alert_url") or links.get("dashboard_url"):
+            item["generatorURL"] = source
         return item
 
 

@@ -82,7 +82,9 @@ class Slack(Receiver):
         if alerts[0].state == "resolved":
             in_full = 0  # their summaries describe trouble that has passed
         for alert in alerts[:in_full]:
-            yield " ".join(["•", _escape(line(alert), 1400), *self._links(alert)])
+            links = "".join(f" {link}" for link in self._links(alert))
+            room = min(1400, _SECTION_CHARACTERS - len(links) - 2)
+            yield f"• {_escape(line(alert), room)}{links}"
         names = [_escape(alert.subject, 250) for alert in alerts[in_full : in_full + _BY_NAME]]
         for start in range(0, len(names), _NAMES_PER_LINE):
             yield "• " + ", ".join(names[start : start + _NAMES_PER_LINE])
