@@ -14,9 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.ledger import queries
-from fleet_collector.settings import CollectorSettings
 from fleet_core.messages import VERSION, Device, Holder, Owner, Sample, Workload, encode
 from fleet_core.topics import SAMPLES, Origin, topic
 
@@ -63,6 +60,11 @@ def live(*, holders: bool, hours: int = 4, hosts: int = 100) -> tuple[float, int
 
     Each device has a workload: one of ten, or else a job of half an hour with a name of its own.
     """
+    # A child's peak memory is at least its parent's, so these wait until the commands have run.
+    from fleet_collector.app.pipeline import Pipeline
+    from fleet_collector.ledger import queries
+    from fleet_collector.settings import CollectorSettings
+
     devices = tuple(
         Device(f"gpu{n}", n, "H100-SXM", utilization=0.5, owners=(Owner(n),))
         for n in range(DEVICES)
@@ -106,7 +108,8 @@ def main(rounds: int = 3) -> None:
         folders = {names: Path(name, str(names)) for names in (10, NAMES)}
         for names, folder in folders.items():
             folder.mkdir()
-            (folder / "rows.csv").write_text("".join(telemetry(names)))
+            with (folder / "rows.csv").open("w") as file:
+                file.writelines(telemetry(names))
         for turn in range(rounds):
             for names, folder in folders.items():
                 (folder / "collector.toml").write_text(f'state_dir = "state{turn}"\n')
