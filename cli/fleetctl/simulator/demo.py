@@ -120,7 +120,7 @@ def fill_last_month(folder: Path, now: float, seed: int) -> DemoMonth:
     )
     settings, clock = load(CollectorSettings, config, values), Clock(since)
     with Pipeline(settings, clock) as pipeline:
-        feed(pipeline, clock, fleet, until, HOUR)
+        feed(pipeline, clock, fleet, until, 6 * HOUR)
     return DemoMonth(format_time(since)[:7], config, settings, bill)
 
 
