@@ -17,6 +17,13 @@ def quantile(histograms: Histograms, fraction: float) -> float | None:
     if not (wanted := fraction * sum(below[-1] for _, below in curves)):
         return None
 
+    if len(curves) == 1:  # as is usual, and several times as fast
+        ((edges, below),) = curves
+        if (at := bisect.bisect_left(below, wanted)) == len(edges):
+            return edges[-1]
+        inside = (wanted - below[at - 1]) / (below[at] - below[at - 1])
+        return edges[at - 1] + (edges[at] - edges[at - 1]) * inside
+
     def rank(seconds: float) -> float:
         seen = 0.0
         for edges, below in curves:

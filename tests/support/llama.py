@@ -11,10 +11,11 @@ from tests.support.servers import open_url
 WIDTH = 32
 
 
-def write_model(path):
+def write_model(path, inner=WIDTH):
     """Write a one-layer model that recites the alphabet, a letter a token.
 
-    Its layer is all zeros, so each token's embedding alone chooses the next one.
+    Its layer is all zeros, so each token's embedding alone chooses the next one. A larger
+    `inner` makes it slower.
     """
     import gguf
     import numpy
@@ -34,15 +35,17 @@ def write_model(path):
     weights = {tensor.TOKEN_EMBD: embedding, tensor.OUTPUT: unembedding}
     for part in ("OUTPUT_NORM", "ATTN_NORM", "FFN_NORM"):
         weights[tensor[part]] = numpy.ones(WIDTH, "f")
-    for part in ("ATTN_Q", "ATTN_K", "ATTN_V", "ATTN_OUT", "FFN_GATE", "FFN_UP", "FFN_DOWN"):
+    for part in ("ATTN_Q", "ATTN_K", "ATTN_V", "ATTN_OUT"):
         weights[tensor[part]] = numpy.zeros((WIDTH, WIDTH), "f")
+    weights[tensor.FFN_GATE] = weights[tensor.FFN_UP] = numpy.zeros((inner, WIDTH), "f")
+    weights[tensor.FFN_DOWN] = numpy.zeros((WIDTH, inner), "f")
 
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in {
         "block_count": 1,
         "context_length": 4096,
         "embedding_length": WIDTH,
-        "feed_forward_length": WIDTH,
+        "feed_forward_length": inner,
         "head_count": 1,
         "layer_norm_rms_eps": 1e-6,
         "tokenizer_model": "llama",
@@ -60,10 +63,10 @@ def write_model(path):
 class Llama(Process):
     """Serves the model `tiny`. `usage` adds up the server's own replies, across restarts."""
 
-    def __init__(self, folder, *arguments, metrics=True):
+    def __init__(self, folder, *arguments, metrics=True, inner=WIDTH):
         server = program("llama-server")
         folder.mkdir(parents=True, exist_ok=True)
-        write_model(folder / "tiny.gguf")
+        write_model(folder / "tiny.gguf", inner)
         port = free_port()
         command = [server, "-m", folder / "tiny.gguf", "--alias", "tiny", "--offline"]
         command += ["--host", "127.0.0.1", "--port", port, "-t", 1, "-c", 2048, "-np", 2]

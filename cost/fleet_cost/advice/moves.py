@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -119,12 +120,8 @@ def _estimated(
     suits: Suitability,
 ) -> Candidate:
     job = _estimable(here, chip)
-
-    def roomy(sizes: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(size for size in sizes if room_for(job, chip, size) >= MIN_BATCH)
-
-    quote = own or _listed(here, chip, fleet, lambda sizes: bool(roomy(sizes)))
-    if not (sizes := roomy(quote.sizes)):
+    quote = own or _listed(here, chip, fleet, lambda sizes: bool(_roomy(job, chip, sizes)))
+    if not (sizes := _roomy(job, chip, quote.sizes)):
         raise _too_big(quote.sizes[-1])
     found, replica = evidence.from_estimate(here, chip, sizes)
     if move := fleet.moves.get((here.identity, here.chip.name, chip.name)):
@@ -135,6 +132,11 @@ def _estimated(
         low = found.ratio.low * _LOW_END_PER_REASON**suits.weight
         found = found._replace(ratio=replace(found.ratio, low=low))
     return Candidate(chip, quote, _rented(replica, quote), found, None)
+
+
+@lru_cache(maxsize=16384)
+def _roomy(job: Job, chip: Accelerator, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in sizes if room_for(job, chip, size) >= MIN_BATCH)
 
 
 def _estimable(here: Situation, chip: Accelerator) -> Job:

@@ -11,13 +11,17 @@ from statistics import median_low
 from typing import NamedTuple
 
 from fleet_core.units import DAY, HOUR
-from fleet_cost.usage import Account, Amounts, Charges, Usage, charges_of, total, usage_of
+from fleet_cost.quantities import add_all
+from fleet_cost.usage import Account, Amounts, Charges, Usage, charges_of, tidy, total, usage_of
 
 # What an uncached input token costs against an output token: the estimate, and its plausible ends.
 INPUT_WEIGHT = 0.25
 INPUT_WEIGHTS = (0.1, 0.5)
 # Periods in which the hosts are looked at one by one, which is dear in a large fleet.
 _SAMPLED = 7
+_SUMMED_AT_ONCE = 24
+# A correction leaves fewer seconds than this behind in the books.
+_SPECK = 1e-3
 # A workload scales itself if its size, or its span against its time present, differs this much.
 COMES_AND_GOES = 1.25
 _PREPAID = ("committed", "owned")
@@ -190,7 +194,7 @@ def work(usage: Usage) -> float | None:
     """Return output tokens plus weighted input tokens; for other models, what they count."""
     if tokens := usage.output_tokens + INPUT_WEIGHT * _uncached(usage):
         return tokens
-    if usage.units_s or usage.requests_s or usage.output_s:
+    if max(usage.units_s, usage.requests_s, usage.output_s) > _SPECK:
         return usage.units or usage.requests
     return None
 
@@ -207,24 +211,26 @@ def build_profiles(
     """
     steps: dict[Place, list[Step]] = defaultdict(list)
     rows: dict[Place, dict[Account, list[Amounts]]] = defaultdict(lambda: defaultdict(list))
-    place_of, first, last = cache(Place.of), math.inf, 0.0
+    place_of, first, last = cache(_place_of), math.inf, 0.0
     for interval in intervals:
         first, last = min(first, interval.start), interval.start + interval.seconds
         parts: dict[Place, list[Amounts]] = defaultdict(list)
         prepaid_s: dict[Place, float] = {}
         for account, amounts in interval.accounts.items():
-            if account.accelerator and account.held:
-                parts[place := place_of(account)].append(amounts)
-                rows[place][account].append(amounts)
+            if (place := place_of(account)) and amounts.billed_s > _SPECK:
+                parts[place].append(amounts)
+                (kept := rows[place][account]).append(amounts)
+                if len(kept) > _SUMMED_AT_ONCE:
+                    kept[:] = [add_all(kept)]
                 if account.plan in _PREPAID:
                     prepaid_s[place] = prepaid_s.get(place, 0) + amounts.billed_s
         for place, own in parts.items():
-            if step := _step(interval, total(own), prepaid_s.get(place, 0)):
+            if step := _step(interval, add_all(own), prepaid_s.get(place, 0)):
                 steps[place].append(step)
     profiles = []
     for place in sorted(steps):
         peaks, sums = peaks_of(place), {each: total(own) for each, own in rows[place].items()}
-        whole = total(sums.values())
+        whole = tidy(total(sums.values()))
         profiles.append(
             Profile(
                 max(sums, key=lambda account: sums[account].billed_s),
@@ -241,6 +247,10 @@ def build_profiles(
     return profiles
 
 
+def _place_of(account: Account) -> Place | None:
+    return Place.of(account) if account.accelerator and account.held else None
+
+
 def _step(interval: Interval, usage: Usage, prepaid_s: float) -> Step | None:
     observed = usage.busy_s + usage.idle_s
     if (billed := observed + usage.unobserved_s) <= 0:
@@ -255,7 +265,7 @@ def _step(interval: Interval, usage: Usage, prepaid_s: float) -> Step | None:
 
 def _with_burst(step: Step, peak: float | None) -> Step:
     busy = (step.utilization or 0) * step.devices
-    return Step(*step[:-1], peak / busy) if peak and busy else step
+    return Step(*step[:-1], peak / busy) if peak and 0 < busy < 0.99 * peak else step
 
 
 def _span(steps: Sequence[Step], watched: float) -> float:

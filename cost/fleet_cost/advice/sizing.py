@@ -99,18 +99,22 @@ def weekly_peaks(steps: Sequence[Step], headroom: float) -> list[float | None]:
     A surge that came at its time of day only once could come at any hour, so every hour has it.
     """
     hours: dict[int, float] = defaultdict(float)
-    peaks: dict[int, float] = defaultdict(float)
-    for step in (step for step in steps if step.load is not None):
-        hour, load = int(step.start // HOUR), step.demand(headroom)
-        hours[hour] = max(hours[hour], load)
-        for time in (step.start, step.start - _WARM_UP):
-            peaks[hour_of_week(time)] = max(peaks[hour_of_week(time)], load)
+    peaks = [0.0] * HOURS_PER_WEEK
+    for step in steps:
+        if step.load is not None:
+            hour, load = int(step.start // HOUR), step.demand(headroom)
+            hours[hour] = max(hours[hour], load)
+            if step.start % HOUR < _WARM_UP:
+                before = hour_of_week(step.start - HOUR)
+                peaks[before] = max(peaks[before], load)
     by_time_of_day: dict[int, list[float]] = defaultdict(list)
+    seen = set()
     for hour, load in hours.items():
         by_time_of_day[hour % 24].append(load)
+        seen.add(at := hour_of_week(hour * HOUR))
+        peaks[at] = max(peaks[at], load)
     highest = (nlargest(2, [*loads, 0]) for loads in by_time_of_day.values())
     surge = max((most for most, second in highest if most > (1 + headroom) * second), default=0)
-    seen = {hour_of_week(hour * HOUR) for hour in hours}
     return [max(peaks[n], surge) if n in seen else None for n in range(HOURS_PER_WEEK)]
 
 

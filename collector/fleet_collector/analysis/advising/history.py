@@ -3,18 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
-from fleet_collector.ledger import latency, periods, queries
+from fleet_collector.ledger import books, latency, periods, queries
 from fleet_collector.ledger.latency import LatencyMetric
 from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.advice.profiles import Interval, Latencies, Place, Profile, build_profiles
 from fleet_cost.latency import quantile
-from fleet_cost.usage import Account, Usage, usage_of
+from fleet_cost.usage import Usage, usage_of
 
-_DIMENSIONS = tuple(name for name in Account._fields if name not in ("host", "rack"))
 _P95 = 0.95
 
 
@@ -44,15 +42,12 @@ def read_profiles(ledger: Ledger, since: float, until: float) -> list[Profile]:
 
 
 def _intervals(ledger: Ledger, since: float, until: float) -> Iterator[Interval]:
-    accounts: dict[queries.Key, Account] = {}
-    for period, rows in queries.by_period(ledger, since, until, _DIMENSIONS):
+    for period in periods.within(ledger, since, until):
         # A compacted day hides its peaks, and a period that has just begun lacks most hosts.
         seconds = min(period.latest - period.start, period.seconds)
         if period.seconds == PERIOD and seconds >= PERIOD / 3:
-            for key in rows.keys() - accounts.keys():
-                labels: dict[str, Any] = dict(zip(_DIMENSIONS, key, strict=True))
-                accounts[key] = Account(**labels)
-            yield Interval(period.start, seconds, {accounts[key]: rows[key] for key in rows})
+            rows = books.current(ledger, period, "books_pooled")
+            yield Interval(period.start, seconds, books.pool(rows.items()) if period.dirty else rows)
 
 
 class _LatencyReader:
