@@ -21,7 +21,7 @@ from fleet_rules.ruleset import parse_rules
 from tests.collector.importing.books import COLUMNS, Books, row
 from tests.collector.importing.test_nvidia_smi import HEADER as SMI_HEADER
 from tests.collector.importing.test_nvidia_smi import log
-from tests.cost.advice.test_bakeoffs import HEADER, SGLANG, VLLM
+from tests.cost.advice.test_bakeoffs import AIPERF, HEADER, SGLANG, VLLM, guidellm
 from tests.cost.throughput.test_models import LLAMA_8B
 from tests.fuzz.damage import PIECES, damaged_json, damaged_text, fuzz
 
@@ -111,7 +111,7 @@ def test_telemetry(text):
 
 @fuzz
 @given(
-    st.tuples(st.just("b.json"), damaged_json([VLLM, SGLANG]).map(json.dumps))
+    st.tuples(st.just("b.json"), damaged_json([VLLM, SGLANG, AIPERF, guidellm()]).map(json.dumps))
     | st.tuples(st.just("b.json"), damaged_text(json.dumps(VLLM)))
     | st.tuples(st.just("b.csv"), damaged_text(f"{HEADER}\nm,L4,1,8,900.5,1000,250\n"))
 )

@@ -23,6 +23,7 @@ from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.estimate import Bounded
 
 _MONTH = HOURS_PER_MONTH * HOUR
+_NOTHING = "it saves nothing"
 SCHEDULE_NOTE = "A schedule saves only if the hosts that it frees stop being billed."
 
 
@@ -112,7 +113,7 @@ def shortfall(here: Situation, saving: float, once: float, against: float, curre
     """Return why a monthly saving does not count as real, or nothing if it does."""
     policy = here.policy
     if saving < 0.005:
-        return "it saves nothing"
+        return _NOTHING
     if saving < policy.min_monthly_saving:
         return f"it saves under {money(policy.min_monthly_saving, currency)} a month"
     if saving < policy.min_saving * against:
@@ -148,6 +149,8 @@ def _standing(
         freed = (here.kept_devices - proposal.kept_devices) * here.device_month
         if here.floor and new.middle < freed:
             return "rejected", f"{reason} while today's devices are prepaid"
+        if reason == _NOTHING and here.baseline - kept > new.low:
+            reason = "it may save something, but more likely saves nothing"
         return "rejected", reason + (" beyond right-sizing" if _beyond(here, reason) else "")
     at_worst = falls_short(new.high)
     if not (at_worst or doubt):
@@ -160,7 +163,7 @@ def _standing(
 
 
 def _beyond(here: Situation, reason: str) -> bool:
-    return here.baseline < here.cost and reason.startswith("it saves")
+    return here.baseline < here.cost and reason.startswith(("it saves", "it may save"))
 
 
 def judge(here: Situation, proposal: Proposal, currency: str) -> Plan:

@@ -109,7 +109,7 @@ def would_change(
         wins = choice.move is not None or (plan is not None and plan.option.kind == "smaller")
         yield from _of_chip(contender, wins, bool(choice.contender.proposal.doubt), currency)
     if plan and (spare := plan.proposal.deployed and plan.proposal.deployed.spare):
-        yield f"Its peak would outgrow the advised size if it rose by {percent(spare)}."
+        yield f"The advised size is full if peak traffic rises by {percent(spare)}."
     if share and (fall := share.whole.sizing.break_even_fall) is not None:
         yield f"The commitment loses money if demand falls by more than {percent(fall)}."
     if here.floor:
@@ -123,7 +123,7 @@ def _of_chip(option: Option, wins: bool, in_doubt: bool, currency: str) -> Itera
         limit, used = f"{money(flip, currency)} a device-hour", money(option.price, currency)
         outcome = "could pay, if a bake-off bore it out," if in_doubt else "would be advised"
         verdict = f"is no longer advised above {limit}" if wins else f"{outcome} at {limit} or less"
-        yield f"{chip} {verdict}; it is priced here at {used}."
+        yield qualified(option, f"{chip} {verdict}; it is priced here at {used}") + "."
     elif option.price:
         yield f"No price would make {chip} pay: {option.reason}."
     if needed := option.break_even_throughput_ratio:

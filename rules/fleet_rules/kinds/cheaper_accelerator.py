@@ -16,7 +16,7 @@ _HYSTERESIS = 0.8
 
 
 class CheaperAccelerator(SlowRule[WorkloadAdvice]):
-    """Fires on a move that the advisor counts as proven. `[advisor]` sets what that takes."""
+    """Fires on a move that the advisor recommends. `[advisor]` sets what that takes."""
 
     kind = "cheaper_accelerator"
     dashboard = "fleet-savings"

@@ -28,6 +28,15 @@ def test_the_verdict_flips_at_the_price_that_is_named(tmp_path, price, policy):
     assert all(offer.as_of for offer in advice.contender.list_prices)
 
 
+@pytest.mark.parametrize(
+    ("price", "reason"),
+    [(7.2, "it may save something, but more likely saves nothing"), (9, "it saves nothing")],
+)
+def test_saving_nothing_is_said_only_of_the_whole_range(tmp_path, price, reason):
+    served = [Served("chat", H100, 32, 1000, **STEADY), CANARY]
+    assert advise(tmp_path, served, {H100: 4, H200: price})["chat"].contender.reason == reason
+
+
 def test_what_is_freed_comes_off_the_on_demand_price(tmp_path):
     served = [Served("chat", H100, 32, 1000, lambda n: 0.5)]
     tables = {"capacity": CAPACITY.format(16, "2026-01-01")}

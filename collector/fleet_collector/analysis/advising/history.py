@@ -47,7 +47,9 @@ def _intervals(ledger: Ledger, since: float, until: float) -> Iterator[Interval]
         seconds = min(period.latest - period.start, period.seconds)
         if period.seconds == PERIOD and seconds >= PERIOD / 3:
             rows = books.current(ledger, period, "books_pooled")
-            yield Interval(period.start, seconds, books.pool(rows.items()) if period.dirty else rows)
+            yield Interval(
+                period.start, seconds, books.pool(rows.items()) if period.dirty else rows
+            )
 
 
 class _LatencyReader:
