@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import forked
+
 REPO = Path(__file__).parents[2]
 FLEETCTL = [sys.executable, "-m", "fleetctl"]
 
@@ -74,15 +76,16 @@ def wait_for(condition, what="the condition", timeout=60):
 
 
 def fleetctl(*arguments, status=0, env=None, cwd=None):
-    """Run the command line to its end, and check its exit status."""
-    result = subprocess.run(
-        [*FLEETCTL, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        timeout=200,
-    )
+    """Run the command line to its end, and check its exit status.
+
+    With `env` it starts afresh, since some variables count only at a process's start.
+    """
+    words = list(map(str, arguments))
+    if env:
+        options = {"capture_output": True, "text": True, "cwd": cwd, "timeout": 200}
+        result = subprocess.run([*FLEETCTL, *words], env=os.environ | env, **options)
+    else:
+        result = forked.run(words, cwd, timeout=200)
     assert result.returncode == status, result.stderr or result.stdout
     return result
 
