@@ -1,31 +1,16 @@
 """Advice on a terminal."""
 
-from collections import defaultdict
-
 from rich.console import Console
 from rich.table import Table
 
-from fleet_core.errors import InputError, suggest
-from fleet_core.text import UNKNOWN, count, money, percent, printable, watts
+from fleet_collector.views.advice import alternatives, details, situation, whole_money
+from fleet_core.text import count, printable
 from fleet_cost.advice import wording
 from fleet_cost.advice.results import Advice, Option, WorkloadAdvice
-from fleet_cost.advice.verdicts import only
-from fleet_cost.advice.wording import months, qualified, saving_range
+from fleet_cost.advice.wording import saving_range
 from fleetctl.terminal import console, plain, table
 
 _STYLES = {"migrate": "green", "right-size": "green", "commit": "green", "bake-off": "yellow"}
-
-
-def narrow(advice: Advice, workload: str) -> Advice:
-    """Return the advice for one workload, which has an entry for each site, model and chip."""
-    kept = tuple(
-        each for each in advice.workloads if each.workload.casefold() == workload.casefold()
-    )
-    if not kept:
-        names = {each.workload for each in advice.workloads}
-        hint = suggest(workload, names) or "; `fleetctl advise` lists them"
-        raise InputError(f"no workload {workload!r} ran in this range{hint}")
-    return only(advice, kept)
 
 
 def print_advice(advice: Advice, in_depth: bool = False) -> None:
@@ -43,12 +28,6 @@ def print_advice(advice: Advice, in_depth: bool = False) -> None:
         out.print(plain(f"Warning: {warning}", "yellow"))
 
 
-def _whole(amount: float | None, currency: str) -> str:
-    if amount is None:
-        return UNKNOWN
-    return money(float(round(amount)), currency).removesuffix(".00")
-
-
 def _print_ranking(out: Console, advice: Advice) -> None:
     currency, total, rows = advice.currency, advice.total, []
     for each in advice.workloads:
@@ -57,10 +36,10 @@ def _print_ranking(out: Console, advice: Advice) -> None:
             (
                 each.workload,
                 f"{count(each.devices)} x {each.accelerator}",
-                _whole(each.monthly_cost, currency),
+                whole_money(each.monthly_cost, currency),
                 plain(each.verdict, _STYLES.get(each.verdict, "")),
                 option.label if option else "",
-                _whole(option.monthly_saving, currency) + "*" * bool(option.caveats)
+                whole_money(option.monthly_saving, currency) + "*" * bool(option.caveats)
                 if option
                 else "",
                 saving_range(option, each.monthly_cost or 1) if option else "",
@@ -72,14 +51,14 @@ def _print_ranking(out: Console, advice: Advice) -> None:
     out.print()
     if total.monthly_saving:
         out.print(
-            f"Advised: {_whole(total.monthly_saving, currency)} a month "
-            f"({_whole(total.monthly_saving_low, currency)} to "
-            f"{_whole(total.monthly_saving_high, currency)}) of "
-            f"{_whole(total.monthly_cost, currency)}; "
-            f"{_whole(total.annual_saving, currency)} a year."
-            f"\nRight-sizing is {_whole(total.right_sizing_saving, currency)} of that, and chips "
-            f"and plans {_whole(total.chip_saving, currency)}. "
-            f"Migrations cost {_whole(total.migration_cost, currency)} once."
+            f"Advised: {whole_money(total.monthly_saving, currency)} a month "
+            f"({whole_money(total.monthly_saving_low, currency)} to "
+            f"{whole_money(total.monthly_saving_high, currency)}) of "
+            f"{whole_money(total.monthly_cost, currency)}; "
+            f"{whole_money(total.annual_saving, currency)} a year."
+            f"\nRight-sizing is {whole_money(total.right_sizing_saving, currency)} of that, "
+            f"and chips and plans {whole_money(total.chip_saving, currency)}. "
+            f"Migrations cost {whole_money(total.migration_cost, currency)} once."
         )
     else:
         out.print("No saving is proven.")
@@ -88,7 +67,7 @@ def _print_ranking(out: Console, advice: Advice) -> None:
     if any(each.shown and each.shown.caveats for each in advice.workloads):
         out.print("* The figure has a caveat, which is given in brackets below.")
     if total.unproven_saving:
-        out.print(f"Bake-offs might find {_whole(total.unproven_saving, currency)} a month.")
+        out.print(f"Bake-offs might find {whole_money(total.unproven_saving, currency)} a month.")
     for each in advice.workloads:
         told = each.advised or (each.trial and each.trial.caveats) or each.verdict == "cannot-tell"
         if said := dict.fromkeys([each.summary] * bool(told) + [*each.held_back]):
@@ -104,10 +83,10 @@ def _print_workload(out: Console, advice: WorkloadAdvice, whole: Advice) -> None
     out.print()
     out.print(plain(f"{advice.workload}: {today}{where}", "bold"))
     out.print(plain(advice.summary, _STYLES.get(advice.verdict, "")))
-    _print_facts(out, _situation(advice))
+    _print_facts(out, situation(advice))
     for option in advice.proposed:
         out.print(plain(option.label, "bold"), end="")
-        _print_facts(out, _details(option, whole))
+        _print_facts(out, details(option, whole))
         if option.schedule:
             _print_schedule(out, option, advice.chips_per_replica)
     if advice.would_change:
@@ -132,24 +111,12 @@ def _print_schedule(out: Console, option: Option, replica: int | None) -> None:
 
 
 def _print_options(out: Console, advice: WorkloadAdvice, currency: str) -> None:
-    rows = []
-    ruled_out: dict[str, list[str]] = defaultdict(list)
-    for option in advice.options:
-        if option.evidence_kind == "modelled" and option.monthly_saving <= 0:
-            reason = qualified(option, "by the estimate it costs more than today")
-            ruled_out[reason].append(option.accelerator)
-            continue
-        standing = wording.standing(option)
-        cost, ends = option.monthly_cost, saving_range(option, advice.monthly_cost or 1)
-        rows.append((option.label, _whole(cost, currency), ends, option.evidence_kind, standing))
-    for rejection in advice.rejected:
-        ruled_out[rejection.reason].append(rejection.candidate)
+    rows, ruled_out = alternatives(advice, currency)
     if rows:
         out.print(table(["Option", ">A month", ">Saves", "Evidence", "Standing"], rows))
         out.print()
     if ruled_out:
-        reasons = ((", ".join(names), reason) for reason, names in ruled_out.items())
-        out.print(table(["Ruled out", "Why"], reasons))
+        out.print(table(["Ruled out", "Why"], ruled_out))
 
 
 def _print_facts(out: Console, facts: list[tuple[str, str]]) -> None:
@@ -162,80 +129,3 @@ def _print_facts(out: Console, facts: list[tuple[str, str]]) -> None:
     out.print()
     out.print(grid)
     out.print()
-
-
-def _situation(advice: WorkloadAdvice) -> list[tuple[str, str]]:
-    peak = "" if advice.peak_load is None else f"; peaks at {percent(advice.peak_load)} of capacity"
-    contender = advice.contender
-    return [
-        ("Observed", f"{count(advice.hours_observed)} hours{peak}"),
-        ("Latency target", wording.target_sentence(advice)),
-        ("List prices", wording.price_spread(advice.accelerator, advice.list_prices)),
-        (
-            "",
-            wording.price_spread(contender.accelerator, contender.list_prices) if contender else "",
-        ),
-        ("For leaving GPUs", ", ".join(advice.for_leaving_gpus)),
-        ("Against", ", ".join(advice.against_leaving_gpus)),
-        *(
-            ("Note", text)
-            for text in advice.held_back
-            if text not in (advice.summary, *advice.would_change)
-        ),
-        *(("Note", note) for note in advice.notes),
-    ]
-
-
-def _details(option: Option, whole: Advice) -> list[tuple[str, str]]:
-    def cash(amount: float | None) -> str:
-        return _whole(amount, whole.currency)
-
-    once = option.migration
-    facts = [
-        ("Evidence", option.evidence),
-        (
-            "Saves a month",
-            f"{cash(option.monthly_saving)} ({cash(option.monthly_saving_low)} to "
-            f"{cash(option.monthly_saving_high)}): {cash(option.right_sizing_saving)} by "
-            f"right-sizing, {cash(option.chip_saving)} beyond it",
-        ),
-    ]
-    facts += [
-        (f"  {n}", f"{a.label}: {cash(a.monthly_saving)}") for n, a in enumerate(option.actions, 1)
-    ]
-    facts += [("Caveat", caveat) for caveat in option.caveats]
-    facts.append(("Latency", wording.latency_sentence(option)))
-    if option.freed_capacity:
-        facts.append(("Frees", f"prepaid devices worth {cash(option.freed_capacity)} a month"))
-    if option.throughput_ratio:
-        ends = f"{option.throughput_ratio_low:.2f} to {option.throughput_ratio_high:.2f}"
-        facts.append(("Throughput", f"{option.throughput_ratio:.2f} times today's chip ({ends})"))
-    if once.total:
-        parts = (
-            f"{cash(once.total)}: engineering {cash(once.engineering)}, running both "
-            f"{cash(once.running_both)}, a fallback {cash(once.fallback)}, the risk of moving back "
-            f"{cash(once.moving_back)}"
-        )
-        payback = f"{months(option.payback_months)}; at the low end, "
-        facts += [("Migration", parts), ("Payback", payback + months(option.payback_months_high))]
-    if option.break_even_price:
-        limits = (
-            f"over {whole.horizon_months:g} months, at "
-            f"{money(option.break_even_price, whole.currency)} a device-hour, or at "
-            f"{option.break_even_throughput_ratio:.2f} times the throughput"
-        )
-        facts.append(("Breaks even", limits))
-    return [*facts, ("Power", _power(option)), *(("Note", note) for note in option.notes)]
-
-
-def _power(option: Option) -> str:
-    def change(amount: float, size: str) -> str:
-        return f"{size} {'more' if amount > 0 else 'less'}"
-
-    power, carbon = option.power_change_watts, option.carbon_change_kg
-    if power is None:
-        return "unknown" if option.throughput_ratio else ""
-    text = change(power, watts(abs(power)))
-    if carbon is None:
-        return f"{text}; carbon needs each site's intensity"
-    return f"{text}; {change(carbon, f'{abs(carbon):,.0f} kg')} CO2e a month"

@@ -1,14 +1,13 @@
 """Hosts in a terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from rich.table import Table
 from rich.text import Text
 
 from fleet_collector.ledger.hosts import ListedHost
+from fleet_collector.views.status import host_problems
 from fleet_core.text import UNKNOWN
-from fleet_core.tls import WARNING_SECONDS, ending
 from fleet_core.units import format_duration
 from fleetctl.terminal import console, plain, table
 
@@ -25,7 +24,7 @@ def print_hosts(found: list[ListedHost], never_reported: list[str], now: float) 
     out.print(host_table(found, now, out.width) if found else "No host has reported yet.")
     troubled: dict[str, list[str]] = defaultdict(list)
     for host in found:
-        for text in _problems(host, now) if host.state != "retired" else ():
+        for text in host_problems(host, now) if host.state != "retired" else ():
             troubled[text].append(host.host)
     if never_reported:
         troubled[NEVER_REPORTED] = never_reported
@@ -71,13 +70,3 @@ def _cells(host: ListedHost, now: float) -> dict[str, str]:
         ">heard": f"{format_duration(max(0, now - host.heard))} ago" if host.heard else "never",
         ">backlog": f"{host.backlog:,}",
     }
-
-
-def _problems(host: ListedHost, now: float) -> Iterator[str]:
-    yield from (f"{source}: {text}" for source, text in host.problems.items())
-    yield from (f"dropped {count:,} ({cause})" for cause, count in host.dropped.items() if count)
-    yield from (notice.text for notice in host.notices.values())
-    if (ends := host.certificate_ends) and ends - now < WARNING_SECONDS:
-        yield f"its certificate {ending(ends, now)}"
-    if host.refused_at:
-        yield f"refused {format_duration(max(0, now - host.refused_at))} ago, {host.refusal}"

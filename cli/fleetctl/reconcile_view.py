@@ -4,22 +4,11 @@ import io
 
 from fleet_collector.analysis.reconcile import Reconciliation
 from fleet_collector.app.invoices import Applied
+from fleet_collector.views.reconciliation import steps_in_cents
 from fleet_collector.views.spreadsheet import Cell, write_rows
 from fleet_core.text import exact_money, plural
-from fleet_cost.sharing import apportion
 from fleetctl.terminal import console, plain, table
 
-_CAUSES = {
-    "rate": "rate",
-    "hours": "hours",
-    "not_monitored": "invoiced, not monitored",
-    "not_invoiced": "monitored, not invoiced",
-    "unused_commitment": "unused commitments",
-    "credits": "credits",
-    "tax": "tax",
-    "corrections": "corrections",
-    "unexplained": "unexplained",
-}
 _HOSTS_SHOWN = 3
 
 
@@ -34,15 +23,12 @@ def print_reconciliation(result: Reconciliation, applied: Applied | None) -> Non
     lines = plural(result.accelerator_lines, "accelerator line")
     out.print(plain(f"{title} ({result.format}, {lines})", "bold"), end="\n\n")
     ledger, bill = round(result.ledger_total * 100), round(result.invoice_total * 100)
-    causes = [each for each in result.causes if each.amount]
     rows = [["ledger", cash(ledger / 100), ""]]
-    amounts = apportion([each.amount * 100 for each in causes], bill - ledger) if causes else []
-    for cause, cents in zip(causes, amounts, strict=True):
+    for label, cents, cause in steps_in_cents(result.causes, bill - ledger):
         hosts = [f"{each.host} {cash(each.amount, signed=True)}" for each in cause.hosts]
         more = [f"{rest:,} more"] if (rest := cause.host_count - _HOSTS_SHOWN) > 0 else []
-        if cents or hosts:
-            shown = ", ".join([*hosts[:_HOSTS_SHOWN], *more])
-            rows.append([f"  {_CAUSES[cause.kind]}", cash(cents / 100, signed=True), shown])
+        shown = ", ".join([*hosts[:_HOSTS_SHOWN], *more])
+        rows.append([f"  {label}", cash(cents / 100, signed=True), shown])
     steps = table(["", ">amount", "largest"], [*rows, ["bill", cash(bill / 100), ""]])
     steps.rows[0].style = steps.rows[-1].style = "bold"
     out.print(steps)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from fleet_collector.views.advice import narrow
 from fleet_collector.web.questions import AskAdvice
 from fleet_core.errors import InputError
-from fleetctl.advice_view import narrow, print_advice
+from fleetctl.advice_view import print_advice
 from fleetctl.files import write_files
 from fleetctl.options import (
     ConfigOption,

@@ -1,30 +1,21 @@
 """`fleetctl compare`."""
 
-import math
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fleet_core.errors import InputError
 from fleet_core.text import count
-from fleet_core.units import parse_duration, parse_fraction
-from fleet_cost.catalogue import load_catalogue
-from fleet_cost.throughput.comparison import compare
 from fleet_cost.throughput.hugging_face import read_config
-from fleet_cost.throughput.models import require_model, served_precision, shipped_models
-from fleet_cost.throughput.physics import Job
-from fleet_cost.throughput.precision import parse_precision
-from fleet_cost.throughput.published import DEFAULT_TOKENS, Setup
+from fleet_cost.throughput.models import shipped_models
+from fleet_cost.throughput.published import DEFAULT_TOKENS
+from fleet_cost.throughput.what_if import MAX_TOKENS, what_if
 from fleetctl.comparison_view import print_comparison
 from fleetctl.options import Format, FormatOption
 from fleetctl.terminal import console, print_json, table
 
 app = typer.Typer()
-
-_MAX_TOKENS = 10_000_000
 
 
 def _list_models(wanted: bool) -> None:
@@ -46,10 +37,10 @@ def main(
         str | None, typer.Option(help="Default: from the name, else as published.")
     ] = None,
     input_tokens: Annotated[
-        float | None, typer.Option(min=1, max=_MAX_TOKENS, help="Default: as the output.")
+        float | None, typer.Option(min=1, max=MAX_TOKENS, help="Default: as the output.")
     ] = None,
     output_tokens: Annotated[
-        float, typer.Option(min=1, max=_MAX_TOKENS, help="Per request.")
+        float, typer.Option(min=1, max=MAX_TOKENS, help="Per request.")
     ] = DEFAULT_TOKENS,
     tpot: Annotated[
         str | None, typer.Option(metavar="TIME", help="Mean time per output token, such as 50ms.")
@@ -86,49 +77,28 @@ def main(
     ] = False,
 ) -> None:
     """Estimate a model's throughput and cost on two accelerators, at the same speed for users."""
-    catalogue, path = load_catalogue(), Path(model)
+    path = Path(model)
     is_config = model.endswith(".json") or os.path.isfile(path / "config.json")  # noqa: PTH113
-    shape = read_config(path) if is_config else require_model(shipped_models(), model)
-    stated = parse_precision(precision) if precision else served_precision(model, shape)
-    if math.isnan(output_tokens + (input_tokens or 0)):
-        raise InputError("--input-tokens and --output-tokens must be numbers")
-    for option, price in (("--from-price", from_price), ("--to-price", to_price)):
-        if price is not None and not 1e-6 <= price <= 1e6:
-            raise InputError(f"{option} must be a price per device-hour above 0, such as 2.50")
-    if (share := _parsed("--cached", parse_fraction, cached)) > 1:
-        raise InputError(f"--cached {cached} is more than the whole prompt; write at most 100%")
-    job = Job(shape, stated, input_tokens or output_tokens, output_tokens, share)
-    limits = _limit("--tpot", tpot, "10s"), _limit("--ttft", ttft, "1h")
-    if not job.token_bytes and (any(limits) or share or split):
-        raise InputError(
-            f"{shape.name} makes no tokens; leave out --tpot, --ttft, --cached and --split"
-        )
-    here = Setup(job, catalogue.get(source), chips, concurrency, *limits, split=split)
-    there = here._replace(
-        job=job._replace(precision=parse_precision(to_precision or stated.name)),
-        chip=catalogue.get(target),
-        chips=to_chips or chips,
+    result = what_if(
+        model,
+        read_config(path) if is_config else None,
+        source=source,
+        target=target,
+        precision=precision,
+        to_precision=to_precision,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        tpot=tpot,
+        ttft=ttft,
+        cached=cached,
+        from_price=from_price,
+        to_price=to_price,
+        concurrency=concurrency,
+        chips=chips,
+        to_chips=to_chips,
+        split=split,
     )
-    result = compare(here, there, (from_price, to_price))
     if output is Format.JSON:
         print_json(result)
     else:
         print_comparison(result)
-
-
-def _limit(option: str, text: str | None, most: str) -> float | None:
-    if text is None:
-        return None
-    seconds = _parsed(option, parse_duration, text)
-    if text.strip()[-1].isdigit() and seconds >= 10:
-        raise InputError(f"{option} {text} needs a unit; write {text}ms or {text}s")
-    if not 0 < seconds <= parse_duration(most):
-        raise InputError(f"{option} must be above 0 and at most {most}; write it like 50ms or 2s")
-    return seconds
-
-
-def _parsed(option: str, parse: Callable[[str], float], text: str) -> float:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None

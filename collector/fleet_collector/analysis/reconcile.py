@@ -15,6 +15,7 @@ from fleet_collector.ingest.bills.files import read_bill
 from fleet_collector.ingest.bills.request import BillRequest
 from fleet_collector.ledger import hosts, invoices, periods, queries
 from fleet_collector.ledger.invoices import AdoptedBill
+from fleet_collector.ledger.reconciliations import BillCause, HostAmount
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError, suggest
 from fleet_core.text import plural
@@ -31,24 +32,6 @@ LARGEST = 10  # hosts listed under a cause
 
 _FIELDS = ("busy_cost", "idle_cost", "unobserved_cost", "busy_s", "idle_s", "unobserved_s")
 _DUST = 1e-5  # what adding up a month's periods can leave in an amount of money
-
-
-@dataclass(frozen=True)
-class HostAmount:
-    """One host's part in a cause."""
-
-    host: str
-    amount: float
-
-
-@dataclass(frozen=True)
-class BillCause:
-    """One reason why the bill differs from the ledger. It is positive where the bill is higher."""
-
-    kind: str
-    amount: float
-    host_count: int
-    hosts: list[HostAmount]  # the largest
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,10 @@ def _standing(comparison: BillComparison, applied: Applied | None, now: float) -
         ledger_total=(applied or result).ledger_total + elsewhere,
         unexplained=0.0 if applied else result.causes[-1].amount,
         applied=bool(applied),
+        compared_bill=result.invoice_total,
+        compared_ledger=result.ledger_total,
+        causes=result.causes,
+        notes=result.notes,
     )
 
 

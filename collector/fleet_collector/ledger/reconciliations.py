@@ -1,9 +1,29 @@
 """Each month's latest comparison with a bill."""
 
+from dataclasses import dataclass
+
 import msgspec
 from msgspec import Struct
 
 from fleet_collector.ledger.store import Ledger
+
+
+@dataclass(frozen=True)
+class HostAmount:
+    """One host's part in a cause."""
+
+    host: str
+    amount: float
+
+
+@dataclass(frozen=True)
+class BillCause:
+    """One reason why the bill differs from the ledger. It is positive where the bill is higher."""
+
+    kind: str
+    amount: float
+    host_count: int
+    hosts: list[HostAmount]  # the largest
 
 
 class Reconciled(Struct, frozen=True):
@@ -15,6 +35,11 @@ class Reconciled(Struct, frozen=True):
     ledger_total: float
     unexplained: float
     applied: bool
+    # The comparison itself: of the latest bill alone, and before its prices were applied.
+    compared_bill: float = 0.0
+    compared_ledger: float = 0.0
+    causes: list[BillCause] = []
+    notes: list[str] = []
 
     @property
     def rest(self) -> float:

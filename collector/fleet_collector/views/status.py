@@ -1,6 +1,7 @@
 """Who reports, who is silent and what is queued."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import get_args
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_core.logs import redact
 from fleet_core.problems import Loss, faults
 from fleet_core.text import plural
+from fleet_core.tls import WARNING_SECONDS, ending
 from fleet_core.units import DAY, HOUR, format_duration
 from fleet_cost.usage import total
 from fleet_rules.alerts import SEVERITIES
@@ -121,7 +123,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         simulated="simulated_samples" in counters,
         running=running,
         last_seen=beat.time if beat else None,
-        problems=problems + _host_problems(present, now),
+        problems=problems + _problem_counts(present, now),
         hosts={state: states[state] for state in HOST_STATES},
         devices={
             state: sum(sum(host.accelerators.values()) for host in known if host.state == state)
@@ -153,6 +155,17 @@ def is_running(beat: self_monitoring.HealthRecord | None, now: float) -> bool:
     return beat is not None and now - beat.time < _STOPPED_AFTER
 
 
+def host_problems(host: ListedHost, now: float) -> Iterator[str]:
+    """Yield what is wrong with a host, apart from being late."""
+    yield from (f"{source}: {text}" for source, text in host.problems.items())
+    yield from (f"dropped {count:,} ({cause})" for cause, count in host.dropped.items() if count)
+    yield from (notice.text for notice in host.notices.values())
+    if (ends := host.certificate_ends) and ends - now < WARNING_SECONDS:
+        yield f"its certificate {ending(ends, now)}"
+    if host.refused_at:
+        yield f"refused {format_duration(max(0, now - host.refused_at))} ago, {host.refusal}"
+
+
 def _coverage(ledger: Ledger) -> RecentCoverage:
     since, until = ledger.clock() - DAY, periods.present(ledger)
     sums = total(
@@ -181,7 +194,7 @@ def _problems(health: Health, now: float) -> list[str]:
     return found
 
 
-def _host_problems(present: list[ListedHost], now: float) -> list[str]:
+def _problem_counts(present: list[ListedHost], now: float) -> list[str]:
     counts = {
         "with a source that cannot be read": sum(bool(faults(host.problems)) for host in present),
         "with samples refused in the last hour": sum(
