@@ -19,6 +19,11 @@ def all_labels(alert: Alert) -> dict[str, str]:
     return alert.labels | {"rule": alert.rule, "kind": alert.kind, "severity": alert.severity}
 
 
+def is_about_hardware(alert: Alert) -> bool:
+    """Tell whether an alert is about a whole host or rack, which several teams may use."""
+    return "workload" not in alert.labels and not alert.labels.keys().isdisjoint(("host", "rack"))
+
+
 class Silence(Struct, frozen=True, kw_only=True):
     """A time in which the alerts that match send nothing new. Times are Unix seconds."""
 
@@ -28,9 +33,14 @@ class Silence(Struct, frozen=True, kw_only=True):
     ends_at: float
     author: str = ""
     comment: str = ""
+    # If its author is limited to teams: the only hosts whose own alerts it mutes. No rack's are.
+    own_hosts: frozenset[str] | None = None
 
     def mutes(self, alert: Alert, now: float) -> bool:
         """A heartbeat is never muted, since its absence is a page."""
+        host = alert.labels.get("host")
+        if self.own_hosts is not None and host not in self.own_hosts and is_about_hardware(alert):
+            return False
         active = self.starts_at <= now < self.ends_at and alert.delivery != "heartbeat"
         return active and selects(self.match, all_labels(alert))
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from fleet_collector.alerting import queries, slow
+from fleet_collector.analysis.team_limits import visible_alerts
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.demand import Demand, by_workload
 from fleet_collector.ledger.store import Ledger
@@ -65,7 +66,8 @@ def findings(
                 if rule.covers(each.labels) and rule.judge(each, None):
                     alert = alert_of(rule, each, rule.describe(each, currency), currency, end)
                     unused.setdefault(each.key, replace(alert, state="firing", fired_at=end))
-    return sorted((*found, *(a for a in unused.values() if keeps(a.labels))), key=by_stake)
+    found += (alert for alert in unused.values() if keeps(alert.labels))
+    return sorted(visible_alerts(ledger, found), key=by_stake)
 
 
 def _each_waste_once(alerts: list[Alert]) -> list[Alert]:

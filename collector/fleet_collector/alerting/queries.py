@@ -10,7 +10,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleet_collector import callers
+from fleet_collector.analysis.team_limits import visible_alerts
 from fleet_collector.ledger.alerts import history, store
+from fleet_collector.ledger.store import Ledger
 from fleet_core import text
 from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_rules.alerts import SEVERITIES, Alert, by_stake
@@ -44,6 +47,7 @@ def current_alerts(state_dir: Path, *, everything: bool = False) -> list[Alert]:
             inhibited = "" if alert.muted_by.startswith("silence ") else alert.muted_by
             silenced = (f"silence {each.id}" for each in silences if each.mutes(alert, now))
             alerts.append(replace(alert, muted_by=next(silenced, inhibited)))
+    alerts = _visible(state_dir, alerts)
     return sorted(alerts, key=lambda alert: (-SEVERITIES.index(alert.severity), by_stake(alert)))
 
 
@@ -65,7 +69,14 @@ def fired_in(
 def alert_history(state_dir: Path, since: float, until: float) -> list[Alert]:
     """Return every alert that was firing at some time in a range, newest first."""
     alerts = [episode.alert for episode in fired_in(state_dir, "fired", since, until)]
-    return sorted(alerts, key=lambda alert: (-(alert.fired_at or 0), alert.id))
+    return sorted(_visible(state_dir, alerts), key=lambda alert: (-(alert.fired_at or 0), alert.id))
+
+
+def _visible(state_dir: Path, alerts: list[Alert]) -> list[Alert]:
+    if not callers.current().limited:
+        return alerts
+    with Ledger.read(state_dir) as ledger:
+        return list(visible_alerts(ledger, alerts))
 
 
 def findings(

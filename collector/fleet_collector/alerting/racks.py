@@ -4,7 +4,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from fleet_collector import callers
+from fleet_collector.analysis.team_limits import tenancy
 from fleet_collector.ledger.alerts import history, store
+from fleet_collector.ledger.store import Ledger
 from fleet_cost.power_plans import PowerPlan
 from fleet_cost.tables import Tables
 from fleet_rules.kinds.rack_power import SAFE_LOAD
@@ -48,7 +51,8 @@ def racks(
 ) -> list[RackReport]:
     """Return every rack with history or a budget, fullest first.
 
-    Another host draws `host_watts`, or else the peak of the rack's hungriest.
+    Another host draws `host_watts`, or else the peak of the rack's hungriest. A caller who is
+    limited to teams gets the racks that no other team uses.
     """
     with store.reading(state_dir) as db:
         subjects = history.subjects(db, "rack")
@@ -84,6 +88,10 @@ def racks(
         for (site, name), budget in tables.racks.items()
         if (site.casefold(), name.casefold()) not in seen
     ]
+    if (caller := callers.current()).limited:
+        with Ledger.read(state_dir) as ledger:
+            own = tenancy(ledger, caller).own_racks
+        reports = [each for each in reports if (each.site, each.rack) in own]
     return sorted(reports, key=lambda each: (-(each.peak_fraction or 0), each.site, each.rack))
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fleet_collector import callers
 from fleet_collector.analysis.figures import ratio
 from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.ledger import job_queries, jobs, periods
@@ -98,7 +99,7 @@ def list_jobs(
         if where:
             check_dimensions(where, source.dimensions(), "--where")
         start, end = source.snap(since), source.snap(until)
-        records = job_queries.read(ledger, periods.within(ledger, start, end))
+        records = _visible(job_queries.read(ledger, periods.within(ledger, start, end)))
         currency = source.currency(start, end)
     if where:
         records = list(filter(_matcher(where), records))
@@ -114,11 +115,16 @@ def find_job(ledger: Ledger, tables: Tables, name: str) -> JobList:
         starts, end = jobs.starts(ledger, numbers), periods.present(ledger)
         stored = periods.within(ledger, min(starts), max(starts) + 1) if starts else []
         unsettled = periods.within(ledger, 0, end, dirty=True) if numbers else []
-        records = job_queries.read(ledger, sorted({*stored, *unsettled}), numbers)
+        records = _visible(job_queries.read(ledger, sorted({*stored, *unsettled}), numbers))
         start = periods.floor(min((r.first_ms / 1000 for r in records), default=end))
         end = periods.ceiling(max((r.last_ms / 1000 for r in records), default=end))
         currency = LedgerSource(ledger, tables).currency(start, end)
     return _listing(sorted(records, key=_ORDERS["end"]), start, end, currency, 0)
+
+
+def _visible(records: list[JobRecord]) -> list[JobRecord]:
+    sees = callers.current().sees
+    return [record for record in records if sees(record.account.team)]
 
 
 def _matcher(where: Where) -> Callable[[JobRecord], bool]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import pairwise
 
+from fleet_collector import callers
 from fleet_core.errors import InputError
 from fleet_core.labels import BUILT_IN, CALENDAR, POOLED, spell_key
 from fleet_core.text import UNASSIGNED
@@ -24,6 +25,11 @@ class Request:
     where: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     spread: bool = False  # charge unassigned cost to the teams
     pools: tuple[str, ...] = ()  # but only to those with the same values of these dimensions
+
+    def __post_init__(self) -> None:
+        """Hold the filter to the caller's teams, however the request was made."""
+        if (caller := callers.current()).limited:
+            object.__setattr__(self, "where", caller.narrow(self.where))
 
     @classmethod
     def parse(

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from fleet_collector import callers
 from fleet_collector.ledger import periods, queries, savings
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, WEEK
@@ -12,9 +13,14 @@ from fleet_cost.usage import subtract, tidy
 _LONGEST = 4 * WEEK
 
 
+def visible_savings(ledger: Ledger) -> list[Saving]:
+    """Return the stored savings of the caller's teams."""
+    return [each for each in savings.stored(ledger) if callers.current().sees(each.scope.team)]
+
+
 def followed(ledger: Ledger) -> list[Saving]:
     """Return the stored savings, with a measurement for each that is done."""
-    found = savings.stored(ledger)
+    found = visible_savings(ledger)
     first, last = periods.extent(ledger) or (0, 0)
 
     @functools.cache

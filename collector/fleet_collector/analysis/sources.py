@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from fleet_collector import callers
 from fleet_collector.analysis.figures import Sums, sums_of
 from fleet_collector.ledger import (
     adjustments,
@@ -183,6 +184,8 @@ class LedgerSource:
                 f"Days up to {format_time(max(merged))[:10]} were compacted by an earlier release, "
                 "so they are whole UTC days."
             )
+        if callers.current().limited:  # the rest name files and hosts
+            return notes
         notes += [
             f"{month} has the prices of the bill {source}, where that covers a host."
             for month, source in invoices.sources(ledger, since, until)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleet_collector import callers
 from fleet_collector.analysis.months import CloseDoubt, doubts, find_month
 from fleet_collector.analysis.sources import Entry, LedgerSource, simulated_share
 from fleet_collector.ledger.closings import Closing
@@ -28,6 +29,7 @@ CENTRAL = "kept central"
 
 _WITHOUT_CENTS = ("JPY", "KRW", "CLP", "ISK", "VND")
 _SPECK = 1e-7
+_DOUBTED = "The fleet's books for this month have warnings, which only a login for all teams sees."
 
 # The payer of what is kept central is None, so that no team's name can stand for it.
 _Payer = str | None
@@ -109,7 +111,9 @@ def build_statements(
     ledger: Ledger, tables: Tables, name: str, by: str = "team", tz: str | None = None
 ) -> Statements:
     """Return a month's statements. Those of a closed month follow the rules that it closed with."""
-    by = spell_key(by)
+    by, caller = spell_key(by), callers.current()
+    if by != "team":
+        caller.require_fleet(f"statements by {by} add up several teams")
     with ledger.reading():
         month, source = find_month(ledger, name, tz), LedgerSource(ledger, tables, [by])
         check_dimensions([by], source.dimensions(), "--by")
@@ -148,9 +152,15 @@ def build_statements(
     statements = [
         Statement(payer=_name(payer), lines=lines, **_sections(lines))
         for payer, lines in by_payer.items()
-        if lines
+        if lines and caller.sees(payer)
     ]
     statements.sort(key=lambda s: (s.payer == CENTRAL, s.payer == UNASSIGNED, -s.total, s.payer))
+    warnings = [doubt.text for doubt in found]
+    if caller.limited:
+        # The whole of a pool or of a split, less their part, would be the other teams' figure.
+        for each in statements:
+            each.lines = [replace(line, fraction=None, basis_total=None) for line in each.lines]
+        warnings = [_DOUBTED] * bool(warnings)
     lines = [line for each in statements for line in each.lines]
     return Statements(
         month=month.name,
@@ -163,7 +173,7 @@ def build_statements(
         simulated=simulated,
         closed_at=format_time(closing.closed_at, month.zone) if closing else None,
         closed_by=closing.closed_by if closing else None,
-        warnings=[doubt.text for doubt in found],
+        warnings=warnings,
         total=Charge(**_sections(lines)),
         statements=statements,
         pools=_pools(lines),

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from fleet_collector.alerting import silences
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.advising.service import fleet_advice
-from fleet_collector.analysis.savings import followed
+from fleet_collector.analysis.savings import followed, visible_savings
 from fleet_collector.ledger import periods, savings
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -62,7 +62,7 @@ def change_saving(
     # What is done no longer shows, so its prediction is the one that stood before.
     moment = at if at and change.state == "done" else now
     with Ledger.read(settings.state_dir, lambda: moment) as ledger, ledger.reading():
-        listed = _merged(savings.stored(ledger), _open(settings, ledger, moment), settings, now)
+        listed = _merged(visible_savings(ledger), _open(settings, ledger, moment), settings, now)
     saving = _named(listed, name)
     if saving.silence:
         with contextlib.suppress(InputError):  # it has ended already

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from fleet_collector import callers
 from fleet_collector.ledger.store import Ledger
 from fleet_core.labels import BUILT_IN, PROVIDER, WELL_KNOWN
 from fleet_cost.usage import Series
@@ -12,6 +14,9 @@ SELECT DISTINCT json_extract(value, '$[0]') FROM (
     SELECT labels FROM accounts UNION SELECT labels FROM series
     UNION SELECT workload_labels FROM series
 ), json_each(labels)"""
+_KEYS_BY_TEAM = """
+SELECT DISTINCT team, json_extract(value, '$[0]')
+FROM (SELECT DISTINCT team, labels FROM accounts), json_each(labels)"""
 _EXAMPLES = """
 WITH wanted AS (SELECT value FROM json_each(?))
 SELECT max(id) FROM series_in_use WHERE accelerator != ''
@@ -25,9 +30,27 @@ UNION SELECT max(id) FROM series_in_use GROUP BY
     ) END"""
 
 
+class Tenant(NamedTuple):
+    """A team on a host."""
+
+    site: str
+    rack: str
+    host: str
+    team: str
+
+
+def tenants(ledger: Ledger) -> list[Tenant]:
+    """Return every team that has ever been booked on each host."""
+    query = "SELECT DISTINCT site, rack, host, team FROM accounts WHERE host != '' AND team != ''"
+    return list(map(Tenant._make, ledger.db.execute(query)))
+
+
 def known(ledger: Ledger, listed: Iterable[str]) -> list[str]:
-    """Return every dimension: built in, `listed` by the tables and settings, or ever seen."""
-    seen = (key for (key,) in ledger.db.execute(_KEYS))
+    """Return the dimensions: built in, `listed` by the tables, or on what the caller may see."""
+    if (caller := callers.current()).limited:
+        seen = [key for team, key in ledger.db.execute(_KEYS_BY_TEAM) if caller.sees(team)]
+    else:
+        seen = [key for (key,) in ledger.db.execute(_KEYS)]
     return [*BUILT_IN, *sorted({*WELL_KNOWN, PROVIDER, *listed, *seen} - {*BUILT_IN})]
 
 

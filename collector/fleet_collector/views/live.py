@@ -7,14 +7,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from fleet_collector import callers
 from fleet_collector.alerting.queries import current_alerts, workloads_at
 from fleet_collector.alerting.racks import RackReport, racks
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.figures import Figures, Sums, figures, ratio
 from fleet_collector.analysis.sources import Entry, LedgerSource, simulated_share
-from fleet_collector.ledger import hosts, periods
+from fleet_collector.analysis.team_limits import visible_hosts
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.hosts import ListedHost
-from fleet_collector.ledger.queries import Key, group
+from fleet_collector.ledger.queries import Key, Where, group
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.status import HOST_STATES, is_running
@@ -75,9 +77,9 @@ class Live(Struct, kw_only=True):
 def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
     """Return the rates of the hosts that report, at the prices that the ledger booked."""
     source, now = LedgerSource(ledger, tables), ledger.clock()
-    quarter = periods.floor(now)
+    quarter, where = periods.floor(now), callers.current().narrow({})
     with ledger.reading():
-        known, present = hosts.listing(ledger), source.snap(None)
+        known, present = visible_hosts(ledger), source.snap(None)
         closed = source.entries(quarter - PERIOD, quarter)
         running = source.entries(quarter, present)
         earlier = source.entries(periods.floor(now, DAY), quarter, spend_only=True)
@@ -90,9 +92,12 @@ def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
     latest = _utilizations(state_dir, now - lag)
     workloads = [
         _workload(key, figures(sums, 0), latest.get(key))
-        for key, sums in sorted(group(_an_hour_of(heard, running, closed), _LABELS).items())
+        for key, sums in sorted(group(_an_hour_of(heard, running, closed), _LABELS, where).items())
     ]
-    today, unobserved = _sum([*earlier, *running]), _sum(closed).get("unobserved_cost")
+    today, unobserved = (
+        _sum([*earlier, *running], where),
+        _sum(closed, where).get("unobserved_cost"),
+    )
     states = Counter(host.state for host in known)
     drawing = [r for r in racks(state_dir, tables, now - PERIOD - lag, now) if r.measured_at]
     return Live(
@@ -135,8 +140,8 @@ def add_rates(parts: Sequence[FleetRates]) -> FleetRates:
     return FleetRates(**{name: value for name, value in sums.items() if value is not None})
 
 
-def _sum(entries: Iterable[Entry]) -> Figures:
-    sums = group(entries, ())
+def _sum(entries: Iterable[Entry], where: Where) -> Figures:
+    sums = group(entries, (), where)
     return figures(sums[()], 0) if sums else {}
 
 

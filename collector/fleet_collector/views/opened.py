@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from fleet_collector import callers
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.analysis.report import Report, build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource, ReportSource
+from fleet_collector.analysis.team_limits import visible_hosts
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -72,8 +74,11 @@ def report_from_ledger(
         )
         found = findings(settings, tables, ledger, since, until, keeps=keeps)
         report.findings = msgspec.to_builtins(found)
-        slips = table_doubts(ledger, tables, until, request.by) if report.rows else []
-        quiet = hosts.listing(ledger, heard_before=min(until, source.now) - 60)
+        checked = report.rows and not callers.current().limited
+        slips = table_doubts(ledger, tables, until, request.by) if checked else []
+        quiet = visible_hosts(
+            ledger, hosts.listing(ledger, heard_before=min(until, source.now) - 60)
+        )
         report.notes += _later_changes(source, report)
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since

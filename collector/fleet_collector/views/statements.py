@@ -48,8 +48,10 @@ def describe(line: StatementLine) -> str:
 def basis(month: Statements, line: StatementLine) -> str:
     """Return the rule that shared a pool, with the payer's part in it."""
     rule = RULES[line.rule or "central"]
-    if line.basis is None or line.basis_total is None:
+    if line.basis is None:
         return rule if line.rule == "central" else f"{rule}, but nobody used this pool"
+    if line.basis_total is None:  # the caller is limited to teams
+        return rule
     own, whole = (
         exact_money(number, month.currency, month.decimals)
         if line.rule == "spend"

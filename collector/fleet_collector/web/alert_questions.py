@@ -24,6 +24,7 @@ class AskAlerts(Question[Alerts], kw_only=True):
 
     path = API + "alerts"
     returns = Alerts
+    team_limit = "applied"
 
     everything: bool = field(default=False, name="all")
 
@@ -37,6 +38,7 @@ class AskAlertHistory(Question[Alerts], kw_only=True):
 
     path = API + "alerts/history"
     returns = Alerts
+    team_limit = "applied"
     slow = True
 
     since: str = "7d"
@@ -53,6 +55,7 @@ class AskRacks(Question[Racks], kw_only=True):
 
     path = API + "racks"
     returns = Racks
+    team_limit = "applied"
     slow = True
 
     since: str = "7d"
@@ -67,6 +70,7 @@ class AskRacks(Question[Racks], kw_only=True):
         start, end = parse_range(self.since, self.until, now=now)
         found = racks(settings.state_dir, tables := settings.tables(), start, end, self.host_watts)
         if self.plan or self.rack:
+            self.caller.require_fleet("a plan moves hosts between racks")
             with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
                 add_plans(
                     found,
@@ -88,6 +92,7 @@ class AskSilences(Question[silences.Silences]):
 
     path = API + "silences"
     returns = silences.Silences
+    team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> silences.Silences:
         """Return them, soonest to end first."""
@@ -100,6 +105,7 @@ class AddSilence(Question[Silence], kw_only=True):
     path = API + "silences"
     method = "POST"
     returns = Silence
+    team_limit = "applied"
 
     match: dict[str, list[str]]
     duration: str = field(default="2h", name="for")
@@ -130,6 +136,7 @@ class ExpireSilence(Question[Silence], kw_only=True):
     path = API + "silences/{id}"
     method = "DELETE"
     returns = Silence
+    team_limit = "applied"
 
     id: str
 

@@ -26,6 +26,7 @@ class AskExplanation(Question[Explanation], kw_only=True):
 
     path = API + "explain"
     returns = Explanation
+    team_limit = "applied"
     slow = True
 
     since: str | None = None

@@ -19,6 +19,7 @@ class AskJobs(Question[JobList], kw_only=True):
 
     path = API + "jobs"
     returns = JobList
+    team_limit = "applied"
     slow = True
 
     since: str = "7d"
@@ -52,6 +53,7 @@ class AskJob(Question[JobList]):
 
     path = API + "jobs/{id}"
     returns = JobList
+    team_limit = "applied"
 
     id: str
 
@@ -66,6 +68,7 @@ class AskJobText(Question[Document]):
 
     path = API + "jobs/{id}/text"
     returns = Document
+    team_limit = "applied"
 
     id: str
 

@@ -34,13 +34,15 @@ class AskMetrics(Question[Document]):
 
     path = "/metrics"
     returns = Document
+    team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return them as text."""
         with Ledger.read(settings.state_dir, lambda: now) as ledger:
-            status = read_fleet_status(settings, ledger)
+            fleet_wide = not self.caller.limited
+            pipeline = _pipeline(read_fleet_status(settings, ledger)) if fleet_wide else ()
             live = read_live(settings.state_dir, settings.tables(), ledger)
-        return Document(MEDIA_TYPE, _text([*_pipeline(status), *_fleet(live)]), [])
+        return Document(MEDIA_TYPE, _text([*pipeline, *_fleet(live)]), [])
 
 
 def own_metrics(

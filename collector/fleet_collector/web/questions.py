@@ -10,9 +10,12 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
+from fleet_collector import callers
 from fleet_collector.analysis.report import Report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.statements import Statements, build_statements
+from fleet_collector.analysis.team_limits import visible_hosts
+from fleet_collector.callers import Caller, Role, TeamLimit
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -20,8 +23,6 @@ from fleet_collector.views.export import FileFormat, export
 from fleet_collector.views.live import Live, read_live
 from fleet_collector.views.opened import SourceName, open_report
 from fleet_collector.views.status import Status, read_fleet_status
-from fleet_collector.web import callers
-from fleet_collector.web.callers import Caller, Role, TeamLimit
 from fleet_core.labels import BUILT_IN, parse_filters
 from fleet_core.units import parse_range
 from fleet_cost.advice.results import Advice
@@ -107,7 +108,7 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
             until=self.until,
             tz=self.tz,
             by=self.by,
-            where=self.caller.narrow(parse_filters([*named, *self.where])),
+            where=parse_filters([*named, *self.where]),
             spread=self.spread_unassigned,
             pools=self.pool,
         )
@@ -118,6 +119,7 @@ class AskReport(ReportQuestion[Report], kw_only=True):
 
     path = API + "report"
     returns = Report
+    team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> Report:
         """Return the report."""
@@ -130,6 +132,7 @@ class AskExport(ReportQuestion[Document], kw_only=True):
 
     path = API + "export"
     returns = Document
+    team_limit = "applied"
 
     format: FileFormat = "csv"
     limit: Annotated[int, Meta(ge=0)] = 40
@@ -148,6 +151,7 @@ class AskStatements(Question[Statements], kw_only=True):
 
     path = API + "statements"
     returns = Statements
+    team_limit = "applied"
     slow = True
 
     month: str
@@ -175,12 +179,14 @@ class AskHosts(Question[Hosts]):
 
     path = API + "hosts"
     returns = Hosts
+    team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> Hosts:
         """Return the hosts by name."""
         with Ledger.read(settings.state_dir, lambda: now) as ledger:
             unseen = hosts.never_reported(ledger, settings.sites_served, now)
-            return Hosts(now, hosts.listing(ledger), [row.host for row in unseen])
+            missing = [row.host for row in unseen if self.caller.sees(row.team)]
+            return Hosts(now, visible_hosts(ledger), missing)
 
 
 class AskStatus(Question[Status]):
@@ -200,6 +206,7 @@ class AskTop(Question[Live]):
 
     path = API + "top"
     returns = Live
+    team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> Live:
         """Return the present rates."""
@@ -212,6 +219,7 @@ class AskAdvice(Question[Advice], kw_only=True):
 
     path = API + "advice"
     returns = Advice
+    team_limit = "applied"
     slow = True
 
     since: str | None = None

@@ -13,6 +13,7 @@ class AskSavings(Question[Savings]):
 
     path = API + "savings"
     returns = Savings
+    team_limit = "applied"
     slow = True
 
     def answer(self, settings: CollectorSettings, now: float) -> Savings:
@@ -26,6 +27,7 @@ class ChangeSaving(Question[Saving], kw_only=True):
     path = API + "savings"
     method = "POST"
     returns = Saving
+    team_limit = "applied"
     slow = True
 
     name: str

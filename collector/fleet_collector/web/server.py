@@ -15,6 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fleet_collector.app.pipeline import Pipeline
+from fleet_collector.callers import UNNAMED, Caller
 from fleet_collector.settings import CollectorSettings, split_address
 from fleet_collector.settings.http import check_token
 from fleet_collector.web import (
@@ -26,7 +27,6 @@ from fleet_collector.web import (
     questions,
     saving_questions,
 )
-from fleet_collector.web.callers import UNNAMED, Caller
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.page import AskPage
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question

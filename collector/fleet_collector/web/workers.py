@@ -9,8 +9,8 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fleet_collector.callers import Caller
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.web.callers import Caller
 from fleet_collector.web.questions import Document, Question
 from fleet_core.units import format_duration
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from fleet_collector.callers import UNNAMED
 from fleet_collector.daemon import Daemon
 from fleet_collector.settings.http import HttpSettings
-from fleet_collector.web.callers import UNNAMED
 from fleet_collector.web.questions import AskExport, AskHosts, AskReport
 from fleet_collector.web.workers import MAX_WAITING, Worker
 from fleet_core import topics

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fleet_collector import callers
 from fleet_collector.analysis.advising.history import read_profiles
 from fleet_collector.analysis.advising.inputs import load_models, load_runs
 from fleet_collector.analysis.savings import followed
@@ -17,6 +18,11 @@ from fleet_cost.advice.verdicts import add_up, advise_fleet
 from fleet_cost.tables import Tables
 from fleet_rules.rule import Computed
 
+_OWN_EVIDENCE = (
+    "This advice rests on your teams' workloads alone. With other teams' as evidence, or with "
+    "commitments shared among them, the whole fleet's advice can differ."
+)
+
 
 def fleet_advice(
     ledger: Ledger,
@@ -29,6 +35,7 @@ def fleet_advice(
 
     Raises InputError for a fault in a bake-off or a model's file.
     """
+    caller = callers.current()
     warnings: list[str] = []
     models, runs = load_models(settings), load_runs(settings, tables.catalogue, warnings)
     with ledger.reading():
@@ -37,14 +44,16 @@ def fleet_advice(
         end = last if until is None else min(until, last)
         start = end - settings.lookback if since is None else since
         start = min(max(start, held[0] if held else 0), end)
-        profiles = read_profiles(ledger, start, end)
+        profiles = [p for p in read_profiles(ledger, start, end) if caller.sees(p.account.team)]
         # Prices are those of the moment asked about, even if the traffic is older.
         now = ledger.clock() if until is None else min(until, ledger.clock())
         results = (each.measured for each in followed(ledger))
         moves = [result.move for result in results if result and result.move]
         fleet = AdvisedFleet(profiles, tables, settings, models, runs, now, moves)
         workloads, commitments = advise_fleet(fleet)
-    if profiles:
+    if caller.limited:
+        warnings = [_OWN_EVIDENCE]
+    elif profiles:
         warnings += _unused(settings, runs, fleet)
     return Advice(
         since=format_time(start),

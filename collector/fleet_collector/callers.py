@@ -10,17 +10,17 @@ A question declares two things, which the server checks before it is answered:
 `team_limit` is not inherited, and a question without one is refused to a caller who is limited to
 teams. "applied" is a promise that `answer` keeps through `self.caller`:
 
-    caller.narrow(where)      the filters, held to their teams; `ReportQuestion.request` does this
     caller.sees(team)         whether to show a row. What has no team is not theirs
     caller.require(team)      refuses a page about another team
     caller.limited            whether to leave out what is the whole fleet's
     caller.may(AskThings)     whether to show a link, a button or a part of a page
     caller.author(claimed)    whom a change is recorded under
 
-Build a page from the API's questions, as in `AskAlerts().answer(settings, now)`. They have the same
-caller, and those that are "applied" limit themselves, notes and evidence included. Check
-`caller.may` before using any other. A cache has `caller.teams` in its key. A command that runs on
-the collector's host may do everything.
+Most of the promise keeps itself, because what answers are made from asks `current` for the caller:
+a `Request`, reports and their findings and notes, statements, jobs, advice, savings, alerts,
+silences, racks and `read_live`. `analysis.team_limits` has the hosts. Whatever reads the ledger or
+a source's entries without a request's filters must apply the limit itself, and a cache must have
+`caller.teams` in its key. A command that runs on the collector's host may do everything.
 
 tests/collector/web/test_every_route.py asks every route as every kind of caller.
 """
@@ -75,10 +75,17 @@ class Caller(NamedTuple):
         if not all(map(self.sees, teams)):
             raise ForbiddenError(self._only_their_teams())
 
-    def narrow(self, where: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    def require_fleet(self, why: str) -> None:
+        """Refuse if they are limited to teams."""
+        if self.limited:
+            raise ForbiddenError(f"{why}, and {self._only_their_teams()}")
+
+    def narrow(self, where: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
         """Return filters that pass nothing of another team. Asking for one is refused."""
         self.require(*where.get("team", ()))
-        return {**where, "team": where.get("team") or self.teams} if self.teams else {**where}
+        # The team goes first, so that what is spread over a label stays within the team's values.
+        limit = {} if self.teams is None else {"team": self.teams}
+        return limit | {name: tuple(values) for name, values in where.items() if values}
 
     def refusal(self, route: Route) -> str | None:
         """Return why they may not ask a question, if they may not."""
