@@ -53,10 +53,14 @@ def _first_undecodable(text: io.TextIOWrapper) -> int:
         return 1
 
 
-def read_text(path: Path, encoding: str = "") -> str:
+def read_text(path: Path, encoding: str = "", most_mib: int = 4) -> str:
     """Return a whole file that a person wrote."""
     try:
-        with decoded(io.BytesIO(path.read_bytes()), path, encoding) as text:
+        with path.open("rb") as file:
+            data = file.read(most_mib * 2**20 + 1)
+        if len(data) > most_mib * 2**20:
+            raise InputError(f"it is over {most_mib} MiB; check that this is the file")
+        with decoded(io.BytesIO(data), path, encoding) as text:
             return text.read()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
@@ -161,6 +162,10 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
+_LONG_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]{0,200}+"|'[^'\n]{0,200}+')[ \t]*+){100}"""
+)
+
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
@@ -180,10 +185,17 @@ def find_config(given: Path | None, daemon: str) -> Path | None:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Return the contents of a TOML file."""
+    text = read_text(path)
+    # The parser's memory grows with the square of a dotted key's parts.
+    if key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, key.start()) + 1
+        raise InputError(f"{path}: line {line}: a key has over 100 dotted parts")
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path}: not valid TOML: its brackets are nested too deeply") from None
+    except ValueError as error:  # also of an integer with thousands of digits
+        raise InputError(f"{path}: not valid TOML: {str(error).partition(';')[0]}") from None
 
 
 def read_secret(value: SecretStr | None, file: Path | None, key: str) -> str | None:

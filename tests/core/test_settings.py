@@ -85,3 +85,19 @@ def test_bad_input_exits_2_with_one_line(tmp_path):
 
 def test_the_keys_that_up_gives_to_the_agent_are_the_agents_own():
     assert set(AgentSettings.model_fields) - set(CollectorSettings.model_fields) == AGENT_KEYS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a = " + "[" * 5000, "nested too deeply"),
+        ("a = " + "1" * 5000, "5000 digits"),
+        ("b = 1\n" + "a." * 20_000 + "a = 1", "line 2: a key has over 100 dotted parts"),
+        ("# " + "x" * 2**22, "over 4 MiB"),
+    ],
+    ids=["nesting", "integer", "key", "size"],
+)
+def test_a_file_past_a_limit_is_refused_with_the_limit(tmp_path, text, cause):
+    (path := tmp_path / "fleet.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_collector_settings(path)

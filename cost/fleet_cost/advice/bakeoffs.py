@@ -134,7 +134,7 @@ def _csv_run(row: Row, stated: Stated, catalogue: Catalogue) -> BakeoffRun:
 
 def _documents(file: Path) -> Iterator[tuple[int, Any]]:
     """Yield each result with its line. vLLM and SGLang append one result after another."""
-    text, decoder, at = read_text(file), json.JSONDecoder(), 0
+    text, decoder, at = read_text(file, most_mib=512), json.JSONDecoder(), 0
     while start := re.compile(r"\S").search(text, at):
         try:
             value, at = decoder.raw_decode(text, start.start())
