@@ -31,6 +31,8 @@ HELD_OUT = RATES[1::2]
 ROUNDS, SECONDS = 9, 1.6
 # Of 36 readings, an 80% range holds fewer than this part less than once in 50 runs.
 LEAST_HELD = 0.66
+# A range that spans more than this factor would hold anything.
+WIDEST = 3
 
 
 def most_requests_a_second(llama, pool):
@@ -92,6 +94,8 @@ def main():
     print(f"{inside} of {len(held_out.steps)} readings were within a range that spans x{span:.2f}")
     if inside < LEAST_HELD * len(held_out.steps):
         raise SystemExit("the range held too few")
+    if span > WIDEST:
+        raise SystemExit("the range is too wide to show anything; run this on an idle machine")
 
 
 if __name__ == "__main__":
