@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from fleet_collector.alerting import silences
 from fleet_collector.alerting.findings import findings
@@ -16,6 +16,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError, suggest
 from fleet_core.messages import MAX_LABEL_LENGTH, MAX_TEXT_LENGTH
 from fleet_core.units import WEEK
+from fleet_cost.advice.results import Advice
 from fleet_cost.savings import Saving, SavingScope, SavingState, StateChange
 
 # The findings whose money a change would save. The rest are incidents, or the advisor's own.
@@ -36,7 +37,14 @@ class Savings(Struct):
 def list_savings(settings: CollectorSettings, now: float) -> Savings:
     """Return every saving, by state and then by money."""
     with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
-        listed = _merged(followed(ledger), _open(settings, ledger, now), settings, now)
+        return summarize_savings(settings, followed(ledger), _open(settings, ledger, now), now)
+
+
+def summarize_savings(
+    settings: CollectorSettings, stored: list[Saving], fresh: list[Saving], now: float
+) -> Savings:
+    """Return the savings that people have acted on, with those that are on offer."""
+    listed = _merged(stored, fresh, settings, now)
     measured = [(each.measured, each) for each in listed if each.measured]
     listed.sort(key=lambda each: (_STATES.index(each.state), -each.predicted_monthly_saving))
     return Savings(
@@ -76,7 +84,14 @@ def change_saving(
     return saving
 
 
-def _open(settings: CollectorSettings, ledger: Ledger, now: float) -> dict[SavingScope, Saving]:
+def _open(settings: CollectorSettings, ledger: Ledger, now: float) -> list[Saving]:
+    advice = fleet_advice(ledger, settings.tables(), settings.advisor, None, now)
+    return on_offer(settings, ledger, advice, now)
+
+
+def on_offer(
+    settings: CollectorSettings, ledger: Ledger, advice: Advice, now: float
+) -> list[Saving]:
     """Return one saving for each scope: the advisor's, which weighs them all, or the largest."""
     tables = settings.tables()
     end = min(now, (periods.extent(ledger) or (0, now))[1])
@@ -101,15 +116,16 @@ def _open(settings: CollectorSettings, ledger: Ledger, now: float) -> dict[Savin
             predicted_low=option.monthly_saving_low,
             predicted_high=option.monthly_saving_high,
         )
-        for each in reversed(fleet_advice(ledger, tables, settings.advisor, None, now).workloads)
+        for each in reversed(advice.workloads)
         if (option := each.advised) and option.monthly_saving > 0
     ]
-    return {each.scope: each for each in found}
+    return list({each.scope: each for each in found}.values())
 
 
 def _merged(
-    stored: list[Saving], fresh: dict[SavingScope, Saving], settings: CollectorSettings, now: float
+    stored: list[Saving], offered: list[Saving], settings: CollectorSettings, now: float
 ) -> list[Saving]:
+    fresh = {each.scope: replace(each) for each in offered}
     done = Counter(each.scope for each in stored if each.done_at)
     for saving in fresh.values():
         saving.id = saving.scope.id(done[saving.scope])

@@ -44,7 +44,7 @@ def alert_path(alert: Alert) -> str:
     """Return where the web app shows this episode of an alert. A test page has none of its own."""
     if alert.kind == "test":
         return "/alerts"
-    return f"/alerts/{quote(alert.id, safe='')}?started={alert.started_at:.0f}"
+    return f"/alert?{urlencode({'id': alert.id, 'started': int(alert.started_at)})}"
 
 
 def links_of(alert: Alert, links: LinkSettings) -> dict[str, str]:

@@ -36,6 +36,11 @@ class Failure(NamedTuple):
     trace: str = ""  # for the log
 
 
+def worker_command(settings: CollectorSettings) -> list[str]:
+    """Return what starts a worker. -P keeps the working folder off its import path."""
+    return [sys.executable, "-P", "-m", f"{__package__}.worker", str(settings.http.memory)]
+
+
 class Worker:
     """One process and its queue. It starts when it is needed, and ends when it is not."""
 
@@ -90,9 +95,9 @@ class Worker:
         return reply
 
     async def _start(self) -> Process:
-        # -P keeps the working folder off the import path; its own session keeps Ctrl-C away.
+        # Its own session keeps Ctrl-C away.
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.worker", str(self._settings.http.memory)),
+            *worker_command(self._settings),
             stdin=PIPE,
             stdout=PIPE,
             start_new_session=True,

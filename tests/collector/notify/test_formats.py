@@ -110,7 +110,7 @@ def test_links_without_a_place_to_link_to():
 async def test_each_receiver_links_to_the_alerts_page(tmp_path, hook, slack, pagerduty):
     links = LinkSettings(collector_url="https://fleet.example/")
     hot = alert(started_at=1700000000.4)
-    page = "https://fleet.example/alerts/Hot%2Fgpu-01?started=1700000000"
+    page = "https://fleet.example/alert?id=Hot%2Fgpu-01&started=1700000000"
     assert links_of(hot, links) == {"alert_url": page, "runbook_url": f"{page}#runbook"}
     assert links_of(alert(kind="test", runbook=""), links) == {
         "alert_url": "https://fleet.example/alerts"
@@ -120,7 +120,7 @@ async def test_each_receiver_links_to_the_alerts_page(tmp_path, hook, slack, pag
         office.send(hot)
         await office.drained()
     assert pagerduty.accepted[0]["links"][0] == {"href": page, "text": "Alert"}
-    assert f"<{page}|Alert>" in slack.text()
+    assert f"<{page.replace('&', '&amp;')}|Alert>" in slack.text()
     assert hook.accepted[0]["alerts"][0]["alert_url"] == page
 
 
