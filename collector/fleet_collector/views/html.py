@@ -50,21 +50,23 @@ def _whole_money(amount: float | None, currency: str, always: bool = False) -> s
 
 @functools.cache
 def _environment() -> jinja2.Environment:
+    environment, style = new_environment(jinja2.FunctionLoader(_asset)), _asset("page.css")
+    # The browser runs nothing, and loads nothing from anywhere.
+    policy = f"default-src 'none'; style-src {_digest(style)}; img-src data:; base-uri 'none'"
+    environment.globals |= {"style": Markup(style), "policy": policy}
+    return environment
+
+
+def new_environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
+    """Return what escapes names and writes figures, for files and for the web app."""
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
+        loader=loader,
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_as_text,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    style, script = _asset("page.css"), _asset("live.js")
-    # The browser runs these two and nothing else, and loads nothing from anywhere.
-    policy = (
-        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'"
-    )
-    environment.globals |= {"style": Markup(style), "script": Markup(script), "policy": policy}
     environment.globals |= {"wording": wording, "segments": charts.segments, "kinds": charts.KINDS}
     environment.filters |= {
         "money": text.money,

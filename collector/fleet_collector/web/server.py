@@ -28,7 +28,8 @@ from fleet_collector.web import (
     saving_questions,
 )
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
-from fleet_collector.web.page import AskPage
+from fleet_collector.web.pages import overview
+from fleet_collector.web.pages.frame import AppPage, AskAsset
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_collector.web.workers import Failure, Worker
 from fleet_core.errors import InputError
@@ -38,7 +39,8 @@ from fleet_core.settings import read_secret
 log = get_logger(__name__)
 
 QUESTIONS: tuple[type[Question[Any]], ...] = (
-    AskPage,
+    overview.AskOverview,
+    AskAsset,
     questions.AskReport,
     questions.AskExport,
     questions.AskStatements,
@@ -109,7 +111,7 @@ class _Site:
         except web.HTTPException as error:
             response = self._failed(Failure(error.status, error.reason.lower()))
             response.headers.update({n: v for n, v in error.headers.items() if n == "Allow"})
-        response.headers.update(_HEADERS)
+        response.headers.update({n: v for n, v in _HEADERS.items() if n not in response.headers})
         self._responses[str(response.status)] += 1
         return response
 
@@ -154,8 +156,10 @@ class _Site:
         if isinstance(reply, Failure):
             return self._failed(reply)
         response = web.Response(body=reply.body, content_type=reply.media_type, charset="utf-8")
-        if kind is AskPage:
+        if issubclass(kind, AppPage):
             response.set_status(400 if reply.warnings else 200)
+        elif kind is AskAsset:
+            response.headers["Cache-Control"] = "private, max-age=31536000, immutable"
         elif kind.returns is Document:
             response.headers[WARNINGS_HEADER] = json.dumps([w[:1000] for w in reply.warnings])
         return response

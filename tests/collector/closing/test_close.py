@@ -14,7 +14,7 @@ from fleet_collector.app.imports import Importer
 from fleet_collector.app.month_end import close_history
 from fleet_collector.ledger import batches, books, reconciliations
 from fleet_collector.ledger.adjustments import Cause
-from fleet_collector.web.page import AskPage
+from fleet_collector.web.pages.overview import AskOverview
 from fleet_collector.web.questions import AskExport
 from fleet_core.errors import InputError
 from fleet_rules.kinds.budget_overrun import BudgetOverrun
@@ -227,7 +227,7 @@ def test_every_export_and_the_page_have_a_credit_in_a_month_with_nothing_else(ma
     assert {
         (r["ChargeClass"], r["ChargePeriodStart"][:7], r["BillingPeriodStart"][:7]) for r in rows
     } == {("Correction", "2026-03", "2026-04")}
-    page = AskPage(**APRIL).answer(march.settings, march.now).body.decode()
+    page = AskOverview(**APRIL).answer(march.settings, march.now).body.decode()
     for text in (export("markdown", APRIL), export("html", APRIL), page):
         assert "Prices corrected on 2026-04-03" in text
         assert "-$3.00 for closed months" in text

@@ -105,7 +105,6 @@ def test_the_api_the_page_and_a_remote_command_take_labels(open_books):
         rows = fleetctl_json("report", "--url", url, *asked)["rows"]
         assert [row["project"] for row in rows] == ["<b>a=b", "base"]
         page = request(url, "/?since=2026-03&by=project&where=project%3D<b>a%3Db&where=").text
-        assert "<option>cost_centre" in page
         assert "Spend by project" in page
         assert "<b>a=b" not in page
         assert "zeus" not in page

@@ -1,0 +1,1 @@
+"""The web app. `frame` says how to add a page."""

@@ -1,0 +1,44 @@
+"""The app's templates. Only the worker loads them."""
+
+import functools
+from datetime import datetime
+from typing import Any
+
+import jinja2
+import msgspec
+
+from fleet_collector.views.html import new_environment
+from fleet_collector.web.pages import frame
+from fleet_core.errors import InputError
+from fleet_core.units import parse_zone
+
+
+def render_page(template: str, values: dict[str, Any]) -> str:
+    """Return a page."""
+    return _environment().get_template(template).render(values)
+
+
+@jinja2.pass_context
+def _when(context: jinja2.runtime.Context, time: float, seconds: bool = False) -> str:
+    """Return a Unix time in the page's zone."""
+    try:
+        zone = parse_zone(getattr(context["asked"], "tz", None) or "UTC")
+    except InputError:
+        zone = parse_zone("UTC")
+    moment = datetime.fromtimestamp(time, zone)
+    year = "" if moment.year == datetime.fromtimestamp(context["now"], zone).year else " %Y"
+    return f"{moment.day} {moment.strftime(f'%b{year}, %H:%M' + ':%S' * seconds + ' %Z')}"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = new_environment(jinja2.PackageLoader(__package__))
+    environment.globals |= {
+        "zip": zip,
+        "navigation": frame.NAVIGATION,
+        "address": frame.address,
+        "asset_address": frame.asset_address,
+    }
+    environment.filters |= {"when": _when, "json": lambda x: msgspec.json.encode(x).decode()}
+    environment.tests["error"] = lambda value: isinstance(value, frame.PartError)
+    return environment
