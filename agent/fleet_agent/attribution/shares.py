@@ -12,7 +12,9 @@ from fleet_agent.engines.engine import Engine
 from fleet_agent.schedulers.holds import Hold, Holds
 from fleet_agent.settings import WorkloadRule
 from fleet_core import messages
+from fleet_core.labels import OTHER
 from fleet_core.messages import Device, Workload
+from fleet_core.problems import LIMITS
 
 _CAPABILITIES = "give the agent CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
 _PROBLEMS = {
@@ -22,6 +24,8 @@ _PROBLEMS = {
     "unplaced": f"cannot tell which devices an engine uses; {_CAPABILITIES}, or list its "
     "`devices` in an [[engines]] entry",
 }
+_OTHERS = Owner(OTHER, "")
+_TOO_MANY = f"a sample names {messages.MAX_WORKLOADS} workloads, so further holders are `{OTHER}`"
 
 Claimant = Engine | Owner
 
@@ -226,6 +230,9 @@ class Attribution:
 
     def _workloads_of(self, claimant: Claimant) -> range:
         if claimant not in self._indexes and isinstance(claimant, Owner):
+            if len(self.workloads) >= messages.MAX_WORKLOADS - 1 and claimant is not _OTHERS:
+                self.problems[LIMITS + "holders"] = _TOO_MANY
+                return self._workloads_of(_OTHERS)
             self._enrol(claimant, [Workload(name="")], claimant)
         return self._indexes[claimant]
 

@@ -40,7 +40,7 @@ class KubernetesSettings(Section):
     """The kubelet says which pod holds each device, and the API server whose pod it is."""
 
     enabled: bool | None = Field(
-        None, description="Default: on where `pod_resources_socket` is set or its folder exists."
+        None, description="Default: on where `pod_resources_socket` is set, or can be opened."
     )
     pod_resources_socket: ConfigPath = Field(
         default_factory=_usual_socket,
@@ -66,7 +66,8 @@ class KubernetesSettings(Section):
         if self.enabled is not None:
             return self.enabled
         chosen = "pod_resources_socket" in self.model_fields_set
-        return chosen or os.access(self.pod_resources_socket.parent, os.F_OK)
+        # One that can never answer would leave every idle device's holder unknown for good.
+        return chosen or os.access(self.pod_resources_socket, os.W_OK, effective_ids=True)
 
 
 class SlurmSettings(Section):

@@ -233,5 +233,6 @@ def _run(*command: str) -> str:
     output, errors = (each.decode(errors="replace") for each in (result.stdout, result.stderr))
     if result.returncode and "Invalid job id" not in errors:
         cause = errors.strip().rpartition("\n")[2]
-        raise SchedulerError(f"{command[0]} failed: {cause}; check that slurmctld and munged run")
+        fix = "check that slurmctld and munged run, or set slurm.enabled = false"
+        raise SchedulerError(f"{command[0]} failed: {cause}; {fix}")
     return output

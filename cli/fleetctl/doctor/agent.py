@@ -1,8 +1,10 @@
 """Checks of an agent's sources, engines and way to the collector."""
 
+import os
 from collections import Counter
 
 from fleet_agent.host import sample_once
+from fleet_agent.schedulers.settings import KubernetesSettings
 from fleet_agent.settings import AgentSettings
 from fleet_core.errors import InputError
 from fleet_core.messages import Sample
@@ -40,6 +42,7 @@ async def check_agent(settings: AgentSettings, timeout: float) -> list[Check]:
             host += _dcgm_counters(sample)
     except InputError as error:
         host = [from_message("sources", "failed", str(error), READABLE)]
+    host += _unasked_kubelet(settings.kubernetes)
     silence = Check(
         "round trip",
         "failed",
@@ -71,6 +74,20 @@ def _judge(sample: Sample) -> list[Check]:
         else:
             checks.append(from_message(source, "failed", text, "see docs/devices.md"))
     return checks
+
+
+def _unasked_kubelet(settings: KubernetesSettings) -> list[Check]:
+    socket = settings.pod_resources_socket
+    # Only root can look inside the kubelet's own folder.
+    if (
+        settings.enabled is False
+        or settings.has_kubelet
+        or not os.access(socket.parents[1], os.F_OK)
+    ):
+        return []
+    detail = f"{socket} cannot be opened, so a pod pays only for devices on which it has a process"
+    fix = "run the agent as root, as docs/schedulers.md shows, or set kubernetes.enabled = false"
+    return [Check("kubelet", "warning", detail, fix)]
 
 
 def _devices(sample: Sample) -> list[Check]:

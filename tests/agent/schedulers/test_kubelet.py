@@ -10,10 +10,13 @@ from pytest import approx
 
 from fleet_agent.attribution.sharing import divide_reserved
 from fleet_agent.host import HostState
+from fleet_agent.limits import encode_within_limits
 from fleet_core.errors import InputError
+from fleet_core.messages import decode_sample
 from tests.agent.devices.test_amd import card
 from tests.agent.devices.test_exporter import dcgm
 from tests.agent.support import agent_settings, owners, sample_until, vllm_page
+from tests.support.kubelet import Kubelet
 from tests.support.nvml import GPU_IS_LOST
 from tests.support.pages import Pages
 from tests.support.tpu import Tpu
@@ -109,6 +112,28 @@ async def test_time_slices(host, kubelet, mark, allocatable, busy, shares, utili
     host.nvml.gpus[0].set(utilization=busy, processes=[(100, 5)])
     assert list((await host.owners())[0].values()) == approx(shares)
     assert [each.utilization for each in host.sample.devices[0].owners] == approx(utilizations)
+
+
+async def test_more_holders_than_a_sample_can_name_leave_no_device_free(host, kubelet):
+    for number in range(150):
+        kubelet.pods[f"a/lesson-{number}"] = {GPU: [f"{host.nvml.gpus[number // 50].id}::{number}"]}
+    await host.owners()
+    sent = decode_sample(encode_within_limits(host.sample))
+    assert [sum(each.share for each in device.owners) for device in sent.devices] == approx([1] * 3)
+    assert (owners(sent)[2]["other"], list(sent.problems)) == (
+        approx(23 / 50),
+        ["limits of holders"],
+    )
+
+
+async def test_a_folder_that_a_kubelet_left_behind_changes_nothing(host, tmp_path, monkeypatch):
+    (folder := tmp_path / "kubelet/pod-resources").mkdir(parents=True)
+    monkeypatch.setenv("KUBELET_DIR", str(folder.parent))
+    assert (await host.owners(), host.sample.problems) == ([{}] * 3, {})
+    with Kubelet() as kubelet:
+        kubelet.pods["a/train"] = {GPU: [host.nvml.gpus[0].id]}
+        (folder / "kubelet.sock").symlink_to(kubelet.socket)
+        assert await host.owners() == [{"train": 1}, {}, {}]
 
 
 @given(

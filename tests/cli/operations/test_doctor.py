@@ -89,6 +89,12 @@ async def test_mig_before_hopper_is_a_warning_since_nothing_fixes_it(tmp_path, m
     assert checks["nvidia"].status == "warning"
 
 
+async def test_a_kubelet_that_cannot_be_asked_is_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBELET_DIR", str(tmp_path))
+    checks = await checks_of(agent_config(tmp_path, nowhere("mqtt")))
+    assert (checks["kubelet"].status, "as root" in checks["kubelet"].fix) == ("warning", True)
+
+
 def test_a_bad_configuration_exits_2_and_names_the_key(tmp_path):
     (config := tmp_path / "agent.toml").write_text('intervall = "10s"')
     result = fleetctl("doctor", "--config", config, "--format", "json", status=2)
