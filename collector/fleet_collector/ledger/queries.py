@@ -179,6 +179,12 @@ def latencies(
         (_deployment(accounts[n]), metric) for n, metric, _ in sums if metric <= LatencyMetric.ITL
     }
     direct |= {(deployment[:1], metric) for deployment, metric in direct}
+    # Pods have their controller's name, and a router before them has their model's.
+    direct |= {
+        ((accounts[n].model,), metric)
+        for n, metric, _ in sums
+        if metric <= LatencyMetric.ITL and accounts[n].value("namespace")
+    }
     wanted = selector(where)
     merged: dict[tuple[Key, int, int], int] = defaultdict(int)
     for (number, metric, layout), packed in sums.items():

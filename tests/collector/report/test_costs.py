@@ -264,6 +264,17 @@ def test_a_router_and_the_pods_behind_it_count_each_token_once(open_books):
     assert {row["namespace"]: row["output_tokens"] for row in rows} == {"search": 1000, "lab": 5000}
 
 
+def test_a_routers_latency_gives_way_to_that_of_the_pods_behind_it(open_books):
+    books, here = open_books(), {"labels": {"namespace": "search"}}
+    fast, slow = (Histogram((0.1, 1), counts) for counts in ((9, 0, 0), (0, 9, 0)))
+    router = serving("llama", role="frontend", ttft_seconds=slow, **here)
+    books.send(
+        Host("router").sample(900, [], [router]),
+        Host("a").sample(900, [gpu(owner=0)], [serving("chat", ttft_seconds=fast, **here)]),
+    )
+    assert books.rows("model")["llama"]["ttft_p95_seconds"] == approx(0.095)
+
+
 def test_a_frontends_counts_go_to_the_hardware_when_no_worker_has_any(open_books):
     books = open_books(prices=ONE_DOLLAR)
     books.send(
