@@ -91,7 +91,7 @@ class Holder(Struct, omit_defaults=True, frozen=True, gc=False):
     started_ms: Millis | None = None
     slice: Label = ""  # the MIG profile, where it holds one
     exempt_until_ms: Millis | None = None  # from alerts on held and idle devices
-    controller: Label = ""  # its name, which the workload has too unless it was given another
+    controller: Label = ""  # its name, or for a CronJob that of the pod's Job
     alias: Label = ""  # such as 1200_7, for a task of a Slurm array
 
 

@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from fleet_cost.facts import Fact
 from fleet_cost.usage import Usage, add
@@ -34,7 +37,13 @@ class Job(NamedTuple):
     exempt_until_ms: int = 0
     alias: str = ""  # such as 1200_7, for a task of an array
     outcome: str = ""  # how Slurm's accounting says that it ended
-    controller: str = ""  # its name, where the workload was given another
+    controller: str = ""  # its name, where the workload has another; of a CronJob, its Job's
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What stays the same while it runs. Slurm gives an id out again, and so do clusters."""
+        whose = (self.name, self.user) if self.scheduler == "slurm" else (self.namespace,)
+        return self.scheduler, self.job_id, *whose
 
 
 class JobUse(NamedTuple):
@@ -81,6 +90,27 @@ def use_of(facts: Sequence[Fact], usage: Usage) -> JobUse:
     return JobUse(usage, first, last, worked, *sums)
 
 
+def uses_of(parts: Sequence[tuple[Sequence[Fact], Usage]]) -> list[JobUse]:
+    """Return the use in each part of one job, such as its engines. Each has the whole's peaks."""
+    uses = [use_of(*part) for part in parts]
+    if len(parts) == 1:
+        return uses
+    together: dict[tuple[int, int], Fact] = {}
+    for fact in (fact for facts, _ in parts for fact in facts):
+        if beside := together.get(key := (fact.device, fact.start_ms)):
+            busier = max(fact, beside, key=lambda each: each.utilization or 0)
+            fact = replace(busier, seconds=fact.seconds + beside.seconds)
+        together[key] = fact
+    whole = use_of(list(together.values()), parts[0][1])
+    return [u._replace(held=whole.held, active=whole.active, busiest=whole.busiest) for u in uses]
+
+
+def most_held(hosts: Collection[JobUse]) -> float:
+    """Return the most devices that a job had at once. One that is requeued changes hosts."""
+    steps = sorted(s for use in hosts for s in ((use.first_ms, use.held), (use.last_ms, -use.held)))
+    return max(accumulate(change for _, change in steps))
+
+
 class SmallerRequest(NamedTuple):
     """What would have held a job's peaks, with headroom."""
 
@@ -98,6 +128,8 @@ def smaller_request(hosts: Sequence[JobUse], accelerator: str) -> SmallerRequest
     if any(use.held < 0.95 or abs(use.held - round(use.held)) > 0.05 for use in hosts):
         return None
     held, needed = sum(round(use.held) for use in hosts), sum(map(_devices_needed, hosts))
+    if round(most_held(hosts)) < held:  # its runs on different hosts were not one request
+        return None
     if needed == 1 and len(hosts) == 1 and (part := _slice(hosts[0], accelerator)):
         return part
     words = f"{needed} device{'s' * (needed != 1)}"

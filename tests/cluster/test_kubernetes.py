@@ -10,6 +10,8 @@ import pytest
 from fleet_agent.host import HostState
 from fleet_agent.schedulers.api_server import Watch
 from fleet_agent.schedulers.settings import KubernetesSettings
+from fleet_cost.jobs import Job
+from fleet_rules.kinds.held_idle import free_command
 from tests.agent.support import Host, owners, sample_until
 from tests.cluster.nodes import GPU, POD
 from tests.support.kubelet import Kubelet
@@ -65,6 +67,31 @@ async def test_the_real_controllers_pods_have_their_names(host, node, kubernetes
         ("Job", "tune-7", "tune-7"),
     ]
     assert [w.holder.id for w in sample.workloads] == [pod["metadata"]["uid"] for pod in pods]
+
+
+def test_the_printed_command_removes_the_idle_replica_or_nothing(node, kubernetes):
+    template = {"metadata": {"labels": {"app": "chat"}}, "spec": POD | {"nodeName": node.name}}
+    spec = {"replicas": 4, "selector": {"matchLabels": {"app": "chat"}}, "template": template}
+    node.create("apps/v1", "Deployment", "chat", spec)
+
+    def names():
+        pods = (pod["metadata"] for pod in node.pods())
+        return sorted(pod["name"] for pod in pods if "deletionTimestamp" not in pod)
+
+    def free(name, working):
+        idle = Job("kubernetes", "uid", name, "chat", node.name, kind="Deployment")
+        for command in free_command([idle], working).split(" && "):
+            kubernetes.kubectl(*command.split()[1:])
+
+    with kubernetes.controllers():
+        idle, *others = wait_for(
+            lambda: len(found := names()) == 4 and found, "the pods", timeout=120
+        )
+        with pytest.raises(AssertionError, match="Expected replicas to be 1, was 4"):
+            free(idle, 0)
+        free(idle, 3)
+        wait_for(lambda: len(names()) == 3, "one pod to go")
+    assert names() == others
 
 
 async def test_changes_arrive_by_a_watch_of_this_node(host, node, kubernetes):

@@ -9,6 +9,8 @@ import msgspec
 import pytest
 
 from fleet_agent.host import HostState
+from fleet_cost.jobs import Job
+from fleet_rules.kinds.held_idle import free_command
 from tests.agent.support import Host, owners, sample_until, vllm_page
 from tests.support.pages import Pages
 
@@ -55,6 +57,17 @@ async def test_jobs_pay_for_gpus_and_shards_while_they_hold_them(host, slurm):
     assert sorted(w.holder.alias.partition("_")[2] for w in sample.workloads) == ["", "1", "2"]
     asked = requests(slurm) - before
     assert (asked["JOB_INFO"], asked["NODE_INFO"]) == (0, 2)  # of the whole cluster
+
+
+async def test_the_printed_command_cancels_one_task_of_an_array(host, slurm):
+    array = slurm.submit("--gres=gpu:1", "--array=1-2")
+    async with host.sampler() as sampler:
+        sample = await sample_until(
+            sampler, lambda s: sum(bool(w.holder) for w in s.workloads) == 2
+        )
+    (last,) = (w.holder for w in sample.workloads if w.holder.id == array)
+    slurm.run(*free_command([Job("slurm", last.id, alias=last.alias)], 1).split())
+    assert slurm.run("squeue", "-h", "--states=running", "-o%i").split() == [f"{array}_1"]
 
 
 async def test_a_steady_node_is_asked_about_alone(host, slurm):

@@ -68,6 +68,8 @@ def read_pod(raw: Raw, wanted: Mapping[str, str]) -> NodePod:
     texts, label = about.annotations | about.labels, f"pod:{about.namespace}/{about.name}"
     kind, controller = _controller(about)
     name = controller or about.generate_name.rstrip("-") or about.name
+    if kind == "CronJob":
+        name = name.rpartition("-")[0]
     labels = {key: texts[theirs] for key, theirs in wanted.items() if theirs in texts}
     team = labels.pop("team", "")
     exempt, note = read_exemption(texts.get(EXEMPTION), label)
@@ -103,7 +105,7 @@ def guess_pod(namespace: str, name: str, uid: str) -> Owner:
 
 
 def _controller(pod: _Metadata) -> tuple[str, str]:
-    """Return the kind and the name of the controller that a user made."""
+    """Return the kind and the name of the controller that a user made. A CronJob has its Job's."""
     for kind, mark in _MARKS.items():
         if name := pod.labels.get(mark):
             return kind, name
@@ -119,7 +121,7 @@ def _controller(pod: _Metadata) -> tuple[str, str]:
     # A CronJob names each Job for the minute that it was due.
     latest = time.time() / 60 + 24 * 60
     if kind == "Job" and last.isdecimal() and stem and _FIRST_MINUTE < int(last) < latest:
-        return "CronJob", stem
+        return "CronJob", name
     return kind, name
 
 

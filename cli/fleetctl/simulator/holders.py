@@ -30,7 +30,7 @@ def add_holders(host: SimulatedHost, sample: Sample, *, shared: bool) -> None:
         sample.workloads += (Workload("notebook", team="research", labels=lab, holder=holder),)
         turn, into = divmod(sample.start_ms, _EVALUATION_MS)
         if runs := into < _EVALUATION_MS / 2:
-            holder = _pod(f"evaluate-{turn * 60}-q7m4z", "CronJob")
+            holder = _pod(f"evaluate-{turn * 60}-q7m4z", "CronJob", f"evaluate-{turn * 60}")
             sample.workloads += (
                 Workload("evaluate", team="search", labels=workload.labels, holder=holder),
             )
@@ -40,8 +40,10 @@ def add_holders(host: SimulatedHost, sample: Sample, *, shared: bool) -> None:
         _give(host, sample, 7, 2 if runs else None, 0.0, 0.0)
 
 
-def _pod(name: str, kind: str) -> Holder:
-    return Holder("kubernetes", f"{zlib.crc32(name.encode()):08x}", name, kind)
+def _pod(name: str, kind: str, controller: str = "") -> Holder:
+    return Holder(
+        "kubernetes", f"{zlib.crc32(name.encode()):08x}", name, kind, controller=controller
+    )
 
 
 def _give(

@@ -77,11 +77,13 @@ def _each_waste_once(alerts: list[Alert]) -> list[Alert]:
         return tuple(map(alert.labels.get, ("site", "team", "workload", "namespace")))
 
     held = [a for a in alerts if a.kind == HeldIdle.kind and a.state == "firing"]
-    holders = {place(alert): alert for alert in held}
+    remedies: dict[tuple[str | None, ...], list[str]] = {}
+    for alert in held:
+        remedies.setdefault(place(alert), []).append(str(alert.details["remedy"]))
     told = {place(alert) for alert in alerts if _is_idle(alert)}
     return [alert for alert in held if place(alert) not in told] + [
-        replace(alert, summary=f"{alert.summary} {holder.details['remedy']}")
-        if _is_idle(alert) and (holder := holders.get(place(alert)))
+        replace(alert, summary=f"{alert.summary} {'; '.join(remedies[place(alert)])}")
+        if _is_idle(alert) and place(alert) in remedies
         else alert
         for alert in alerts
         if alert.kind != HeldIdle.kind

@@ -6,7 +6,7 @@ from fleet_collector.ledger import coverage, hosts, job_queries, jobs, periods
 from fleet_collector.ledger.job_queries import JobRecord
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import HOUR
-from fleet_rules.kinds.held_idle import DIVISIBLE, HeldIdle, IdleHolder, IdleHolders
+from fleet_rules.kinds.held_idle import HeldIdle, IdleHolder, IdleHolders, whole_of
 from fleet_rules.rule import Computed
 from fleet_rules.subjects import present, shared
 from fleet_rules.windows import MIN_COVERAGE
@@ -29,26 +29,26 @@ def idle_holders(rule: HeldIdle, ledger: Ledger, now: float) -> list[Computed[Id
         for end in ends
         for period in periods.within(ledger, periods.floor(end - reach), end + HOUR)
     }
-    workloads: dict[tuple[str, ...], list[JobRecord]] = defaultdict(list)
+    wholes: dict[tuple[str, ...], list[JobRecord]] = defaultdict(list)
     for record in job_queries.read(ledger, sorted(recent)):
         if record.state != "finished":
-            job, account = record.job, record.account
-            whose = (account.site, account.team, job.namespace, job.user)
-            workloads[*whose, job.scheduler, job.kind, job.workload + job.controller].append(record)
+            job, site = record.job, record.account.site
+            wholes[site, job.scheduler, job.namespace, job.kind, whole_of(job)[0]].append(record)
     subjects = []
-    for key, records in workloads.items():
+    for key, records in wholes.items():
         found = [(r, idle) for r in records if (idle := _idle(ledger, r, rule.window))]
-        if len(found) < len(records) and records[0].job.kind not in DIVISIBLE:
+        if len(found) < len(records) and not whole_of(records[0].job)[1]:
             continue
-        by_exemption = defaultdict(list)
+        # One controller's pods may be on several teams' hosts. Each hears of its own.
+        by_owner = defaultdict(list)
         for record, idle in sorted(found, key=lambda pair: (-pair[1].seconds, pair[1].job)):
             until = rule.exempt_until(record.job, _labels(record), now)
-            by_exemption[until].append((record, idle))
-        for until, same in by_exemption.items():
+            by_owner[record.account.team, record.job.user, until].append((record, idle))
+        for (team, user, until), same in by_owner.items():
             seen = any(record.state == "running" for record, _ in same)
             value = IdleHolders([idle for _, idle in same], len(records) - len(same), until, seen)
             labels = shared(_labels(record) for record, _ in same)
-            subjects.append(Computed(repr((*key, until)), labels, value))
+            subjects.append(Computed(repr((*key, team, user, until)), labels, value))
     return subjects
 
 
@@ -67,7 +67,7 @@ def _idle(ledger: Ledger, record: JobRecord, window: float) -> IdleHolder | None
     numbers = record.numbers | {
         number
         for number in jobs.named(ledger, record.job.job_id)
-        if ledger.jobs[number][:5] == record.job[:5]
+        if ledger.jobs[number].identity == record.job.identity
     }
     since_ms, device_s = jobs.idle_time(ledger, numbers, list(record.hosts))
     seconds = (last_ms - max(since_ms, worked_ms)) / 1000

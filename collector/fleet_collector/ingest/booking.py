@@ -11,8 +11,10 @@ from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.ranges import Ranges
 from fleet_cost.facts import Fact, Peak, add_up, busiest, cut, outside
-from fleet_cost.jobs import JobUse, use_of
+from fleet_cost.jobs import JobUse
 from fleet_cost.usage import Series, Usage, add
+
+_Held = dict[int, list[tuple[Series, list[Fact], Usage]]]  # jobs' facts and their sums, by period
 
 
 class Booked(NamedTuple):
@@ -53,7 +55,11 @@ class Booking:
             claim = self._batch.claim(gap=gap)
             labelled, won_s, lost_s = self._claim(host, labelled, claim)
         if new or claim == LIVE:
-            return Booked([self._sum(series, each) for series, each in labelled], won_s, lost_s)
+            held: _Held = defaultdict(list)
+            usages = [self._sum(series, each, held) for series, each in labelled]
+            if held:
+                self._add_jobs(held)
+            return Booked(usages, won_s, lost_s)
         self._store(host, labelled, claim)
         return Booked([], won_s, lost_s)
 
@@ -109,7 +115,7 @@ class Booking:
             ]
         return labelled, won_ms / 1000, (given_ms - won_ms) / 1000
 
-    def _sum(self, series: Series, given: list[Fact]) -> Usage:
+    def _sum(self, series: Series, given: list[Fact], held: _Held) -> Usage:
         whole, number = add_up(given), self._ledger.series.id(series)
         if len(spans := {(fact.start_ms, fact.end_ms) for fact in given}) == 1:
             # As a rule they are side by side, inside one period, and observed throughout.
@@ -119,16 +125,16 @@ class Booking:
                 seconds = (end_ms - start_ms) / 1000
                 peak = Peak(whole.busy_s / seconds, seconds) if whole.billed_s else None
                 self._add((start, number), whole, peak)
-                if job := given[0].job:
-                    self._add_job((start, job, number), use_of(given, whole))
+                if given[0].job:
+                    held[start].append((series, given, whole))
                 self._reach(start, end_ms)
                 return whole
         for (start, end), touching in self._by_period(given).items():
             edges = Ranges([(start * 1000, end * 1000)])
             inside = [p for f in touching for p in cut(f, edges.clip(f.start_ms, f.end_ms))]
             self._add((start, number), part := add_up(inside), busiest(touching))
-            if job := given[0].job:
-                self._add_job((start, job, number), use_of(inside, part))
+            if given[0].job:
+                held[start].append((series, inside, part))
         return whole
 
     def _add(self, key: tuple[int, int], part: Usage, peak: Peak | None) -> None:
@@ -137,8 +143,11 @@ class Booking:
             held = self._peaks.get(key)
             self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
 
-    def _add_job(self, key: tuple[int, int, int], use: JobUse) -> None:
-        self._jobs[key] = self._jobs[key].plus(use) if key in self._jobs else use
+    def _add_jobs(self, held: _Held) -> None:
+        for start, given in held.items():
+            for job, series, use in jobs.parts_of(self._ledger, given):
+                key = (start, job, self._ledger.series.id(series))
+                self._jobs[key] = self._jobs[key].plus(use) if key in self._jobs else use
 
     def _reach(self, period: int, end_ms: int) -> None:
         if end_ms / 1000 > self._latest.get(period, 0):

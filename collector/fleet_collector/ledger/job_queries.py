@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from typing import Literal
 
 from fleet_collector.ledger import books, coverage, hosts, jobs, usage
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
-from fleet_cost.jobs import Job, JobUse
+from fleet_cost.jobs import Job, JobUse, most_held
 from fleet_cost.pricing import charge
 from fleet_cost.usage import NOTHING, Account, Amounts, add, total
 
@@ -42,8 +42,8 @@ class JobRecord:
 
     @property
     def devices(self) -> float:
-        """The most that it held."""
-        return sum(use.held for use in self.hosts.values())
+        """The most that it held at once."""
+        return most_held(self.hosts.values())
 
 
 def read(
@@ -59,7 +59,7 @@ def read(
         if not account.site and (place := places.get(account.host)):
             account = account._replace(site=place.site, host=place.host)
         # Each Slurm cluster counts from 1, and a file may name its jobs as it likes.
-        key = (account.site, job.scheduler, job.job_id, job.namespace)
+        key = (account.site, *job.identity)
         if (record := found.get(key)) is None:
             record = found[key] = JobRecord(job, account, account, use.last_ms, amounts)
         else:
@@ -74,7 +74,11 @@ def read(
         job = record.job
         record.account = record.booked_as._replace(workload=job.workload)
         if not job.outcome:
-            states = {state_on(host, use.last_ms) for host, use in record.hosts.items()}
+            ends = {host: use.last_ms for host, use in record.hosts.items()}
+            if record.last_ms >= wanted[-1].end * 1000:  # it may go on after the range
+                later = partial(jobs.last_seen_ms, ledger, record.numbers)
+                ends = {host: max(ms, later(host)) for host, ms in ends.items()}
+            states = {state_on(*end) for end in ends.items()}
             record.state = next((s for s in ("unknown", "running") if s in states), "finished")
     return list(found.values())
 

@@ -4,12 +4,14 @@ There is no money here: it is worked out when a job is read, so it follows a rep
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from fleet_collector.ledger import schema
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
-from fleet_cost.jobs import JobUse
+from fleet_cost.facts import Fact
+from fleet_cost.jobs import JobUse, uses_of
 from fleet_cost.usage import NO_USAGE, WORK, Series, Usage
 
 # A job's id in the ledger, whose time it was booked as, and what it used.
@@ -28,6 +30,19 @@ _ADD = (
 _SUMS = ", ".join([*map("total({})".format, _ADDED), *map("max({})".format, _GREATEST)])
 _LISTED = "IN (SELECT value FROM json_each({}))"
 _PRUNED_AT_ONCE = 20_000
+
+
+def parts_of(
+    ledger: Ledger, given: Iterable[tuple[Series, list[Fact], Usage]]
+) -> Iterator[JobPart]:
+    """Yield the use in one host's facts of one period. Each list is one job's, with its sum."""
+    by_job = defaultdict(list)
+    for series, facts, usage in given:
+        number = facts[0].job or 0
+        by_job[ledger.jobs[number].identity].append((number, series, facts, usage))
+    for same in by_job.values():
+        for part, use in zip(same, uses_of([part[2:] for part in same]), strict=True):
+            yield part[0], part[1], use
 
 
 def add(
@@ -95,6 +110,15 @@ def first_seen_ms(ledger: Ledger, job: int) -> int | None:
     return row[0] if row else None
 
 
+def last_seen_ms(ledger: Ledger, among: Iterable[int], host: str) -> int:
+    """Return when a job's stored use of a host ends, or 0."""
+    query = """
+        SELECT last_ms FROM job_usage INDEXED BY usage_by_job
+        CROSS JOIN series ON series.id = series
+        WHERE job = ? AND host = ? ORDER BY period DESC, last_ms DESC LIMIT 1"""
+    return max((ms for n in among for (ms,) in ledger.db.execute(query, (n, host))), default=0)
+
+
 def hosts_with_holders(ledger: Ledger, start: int) -> set[str]:
     """Return the hosts whose agents named a job in a period."""
     query = (
@@ -109,8 +133,8 @@ def seen_by_agents(ledger: Ledger, hosts: Iterable[str], ids: Iterable[str], nea
     query = f"""
         SELECT 1 FROM jobs CROSS JOIN job_usage INDEXED BY usage_by_job ON job = jobs.id
         CROSS JOIN series ON series.id = series
-        WHERE job_id {_LISTED.format("?")} AND host {_LISTED.format("?")} AND NOT of_facts
-        AND period BETWEEN ? AND ? LIMIT 1"""
+        WHERE (job_id {_LISTED.format("?1")} OR alias != '' AND alias {_LISTED.format("?1")})
+        AND host {_LISTED.format("?2")} AND NOT of_facts AND period BETWEEN ?3 AND ?4 LIMIT 1"""
     values = json.dumps(list(ids)), json.dumps(list(hosts))
     span = near - schema.PERIOD, near + schema.PERIOD
     return bool(ledger.db.execute(query, (*values, *span)).fetchone())

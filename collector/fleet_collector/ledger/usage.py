@@ -9,7 +9,6 @@ from fleet_collector.ledger.jobs import JobPart
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.facts import Fact, add_up
-from fleet_cost.jobs import use_of
 from fleet_cost.usage import Series, Usage, merge, tidy
 
 _ADD = schema.adding("usage", 2, Usage._fields)
@@ -50,10 +49,10 @@ def _read(
     rows: list[tuple[Series, Usage]] = []
     sizes, kept = {}, {}
     for each in facts.within(ledger, period, prune=prune):
-        for series, own in each.labelled:
-            rows.append((series, usage := add_up(own)))
-            if parts is not None:
-                parts += _by_job(series, own, usage)
+        sums = [(series, own, add_up(own)) for series, own in each.labelled]
+        rows += [(series, usage) for series, _, usage in sums]
+        if parts is not None:
+            parts += jobs.parts_of(ledger, (part for row in sums for part in _by_job(*row)))
         if prune:
             peaks.add_facts(ledger, period, each)
         if each.live_devices:
@@ -77,10 +76,12 @@ def _read(
     return [(s, tidy(u)) for s, u in merged.items()] if allocated else list(merged.items())
 
 
-def _by_job(series: Series, own: list[Fact], whole: Usage) -> Iterator[JobPart]:
+def _by_job(
+    series: Series, own: list[Fact], whole: Usage
+) -> Iterator[tuple[Series, list[Fact], Usage]]:
     by_job: dict[int, list[Fact]] = defaultdict(list)
     for fact in own:
         if fact.job:
             by_job[fact.job].append(fact)
-    for job, same in by_job.items():
-        yield job, series, use_of(same, whole if len(same) == len(own) else add_up(same))
+    for same in by_job.values():
+        yield series, same, whole if len(same) == len(own) else add_up(same)

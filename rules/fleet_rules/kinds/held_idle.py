@@ -17,8 +17,9 @@ from fleet_rules.rule import Computed, SlowRule
 from fleet_rules.selectors import SUBJECT_LABELS, Selector, check_labels, selects
 
 # Controllers whose replicas stand alone, so that some can go while the others work.
-DIVISIBLE = ("", "Pod", "Deployment", "ReplicaSet", "StatefulSet", "CronJob")
-_SCALED = ("Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet")
+_INTERCHANGEABLE = ("Deployment", "ReplicaSet", "Rollout")
+_DIVISIBLE = ("", "Pod", "StatefulSet", *_INTERCHANGEABLE)
+_GO_FIRST = "controller.kubernetes.io/pod-deletion-cost=-1"
 _MOST_NAMED = 20
 
 
@@ -39,6 +40,14 @@ class IdleHolders(NamedTuple):
     working: int  # the others
     exempt_until: float | None
     seen: bool  # their hosts report
+
+
+def whole_of(job: Job) -> tuple[str, bool]:
+    """Return the name of what a pod or a job is part of, and whether that can lose some parts."""
+    leader, heterogeneous, _ = job.alias.partition("+")
+    if heterogeneous:
+        return leader, False
+    return job.controller or job.workload, job.kind in _DIVISIBLE
 
 
 def _moment(value: object) -> float:
@@ -127,36 +136,48 @@ def _named(jobs: Sequence[Job]) -> str:
     first, plural = jobs[0], "s" * (len(jobs) > 1)
     if first.scheduler == "kubernetes":
         names = text.some([job.name or job.job_id for job in jobs], 3)
-        controller = f" of {first.kind} {first.controller or first.workload}" * (
-            first.kind not in ("", "Pod")
-        )
+        controller = f" of {' '.join(_controller(first))}" * (first.kind not in ("", "Pod"))
         return f"Pod{plural} {names}{controller}" + f" in {first.namespace}" * bool(first.namespace)
     noun = "Slurm job" if first.scheduler == "slurm" else "Job"
-    names = text.some([job.job_id for job in jobs], 3)
+    names = text.some([job.alias or job.job_id for job in jobs], 3)
     name = first.workload if plural else first.name or first.workload
     return f"{noun}{plural} {names} ({name})" + f" of {first.user}" * bool(first.user)
 
 
+def _controller(pod: Job) -> tuple[str, str]:
+    """Return the kind and the name of what would replace a pod."""
+    return "Job" if pod.kind == "CronJob" else pod.kind, whole_of(pod)[0]
+
+
 def free_command(jobs: Sequence[Job], working: int) -> str | None:
     """Return the command that ends some jobs of one workload, and leaves `working` others."""
-    first, jobs = jobs[0], jobs[:_MOST_NAMED] if jobs[0].kind not in _SCALED else jobs
+    first, named = jobs[0], jobs[:_MOST_NAMED]
+    if working and not whole_of(first)[1]:
+        return None
     if first.scheduler == "slurm":
+        # One task of an array has the array's own id, which would cancel every task.
+        ids = [job.alias or job.job_id for job in named]
         # Anything else would be read as an option.
-        ids = [job.job_id for job in jobs if re.fullmatch(r"\d+([_+]\d+)?", job.job_id, re.ASCII)]
+        ids = [each for each in ids if re.fullmatch(r"\d+([_+]\d+)?", each, re.ASCII)]
         return shlex.join(["scancel", *ids]) if ids else None
     if first.scheduler != "kubernetes" or not (first.namespace and all(j.name for j in jobs)):
         return None
-    controller = f"{first.kind.lower()}/{first.controller or first.workload}"
-    if first.kind in _SCALED and not working:
-        action = ["scale", controller, "--replicas=0"]
-    elif first.kind in ("Deployment", "ReplicaSet"):
-        action = ["scale", controller, f"--replicas={working}"]
-    elif first.kind == "CronJob":  # its Job would replace a pod, and it is the pod's name's stem
-        action = ["delete", *dict.fromkeys(f"job/{job.name.rpartition('-')[0]}" for job in jobs)]
-    elif first.kind in ("", "Pod"):
-        action = ["delete", *(f"pod/{job.name}" for job in jobs)]
-    elif first.kind.isalnum() and not working:
-        action = ["delete", controller]
-    else:  # a StatefulSet that shrinks loses its last pods, which may be the ones that work
-        return None
-    return shlex.join(map(text.printable, ["kubectl", f"--namespace={first.namespace}", *action]))
+    kind, name = _controller(first)
+    controller, pods = f"{kind.lower()}/{name}", [f"pod/{job.name}" for job in named]
+    # kubectl refuses if there are replicas that no agent has seen.
+    seen = f"--current-replicas={len(jobs) + working}"
+    if kind in ("", "Pod"):
+        actions = [["delete", *pods]]
+    elif working and kind in _INTERCHANGEABLE:
+        left = f"--replicas={len(jobs) + working - len(pods)}"
+        actions = [["annotate", "--overwrite", *pods, _GO_FIRST], ["scale", controller, left, seen]]
+    elif working or not kind.isalnum():
+        return None  # a StatefulSet that shrinks loses its last pods, which may be those that work
+    elif kind in _DIVISIBLE:
+        actions = [["scale", controller, "--replicas=0", seen]]
+    elif kind == "LeaderWorkerSet":  # its replicas are groups of pods
+        actions = [["scale", controller, "--replicas=0"]]
+    else:
+        actions = [["delete", controller]]
+    kubectl = ["kubectl", f"--namespace={first.namespace}"]
+    return " && ".join(shlex.join(map(text.printable, kubectl + each)) for each in actions)

@@ -78,3 +78,4 @@ def test_a_pod_has_its_controllers_name(parent, labels, kind, name, job):
     metadata |= {"ownerReferences": [reference]}
     owner = read_pod(json.dumps({"metadata": metadata}), {}).owner
     assert (owner.holder.kind, owner.name, dict(owner.labels).get("job")) == (kind, name, job)
+    assert owner.holder.controller == {"CronJob": "llama-3-29000000", "": ""}.get(kind, name)

@@ -1,8 +1,10 @@
 """The rule for devices that are held and idle."""
 
+import re
 import shlex
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from fleet_collector.alerting.queries import current_alerts
@@ -50,17 +52,49 @@ def test_a_job_is_not_idle_unless_all_of_it_is_known_to_be(open_books, other):
     assert alerts(books) == []
 
 
+SHRINK = (
+    "kubectl --namespace=prod annotate --overwrite pod/a pod/b "
+    "controller.kubernetes.io/pod-deletion-cost=-1 && "
+    "kubectl --namespace=prod scale deployment/chat --replicas=1 --current-replicas=3"
+)
+
+
 @pytest.mark.parametrize(
     ("kind", "commands"),
-    [
-        ("Deployment", ["kubectl --namespace=prod scale deployment/chat --replicas=1"]),
-        ("JobSet", []),
-    ],
+    [("Deployment", [SHRINK]), ("StatefulSet", [None]), ("JobSet", []), ("CronJob", [])],
 )
-def test_idle_pods_are_one_alert_that_spares_those_that_work(open_books, kind, commands):
+@pytest.mark.parametrize("team", ["search", "another"])
+def test_idle_pods_are_one_alert_that_spares_those_that_work(open_books, kind, commands, team):
     books, pods = open_books(now=T0), [pod(name, kind=kind) for name in "abc"]
+    pods[2].team = team
     run(books, Host(), HOUR, [card(0, 0.0, 0), card(1, 0.0, 1), card(2, 0.8, 2)], pods, STEP)
     assert [alert.details["command"] for alert in alerts(books)] == commands
+
+
+@pytest.mark.parametrize(("mark", "commands"), [("_", ["scancel 7_0"]), ("+", [])])
+def test_an_idle_part_of_a_slurm_job_does_not_cancel_the_rest(open_books, mark, commands):
+    books, parts = open_books(now=T0), [slurm(7 + n, alias=f"7{mark}{n}") for n in range(2)]
+    run(books, Host(), HOUR, [card(0, 0.0, 0), card(1, 0.8, 1)], parts, STEP)
+    assert [alert.details["command"] for alert in alerts(books)] == commands
+
+
+def test_a_job_whose_engine_has_gone_is_idle_only_since_then(open_books):
+    books, host = open_books(now=T0), Host()
+    serving = replace(slurm(7), name="llama", model="llama")
+    run(books, host, STEP, [card(0, 0.0)], [slurm(7)], STEP)
+    run(books, host, 2 * HOUR, [card(0, 0.8)], [serving], STEP)
+    run(books, host, 2 * STEP, [card(0, 0.0)], [slurm(7)], STEP)
+    assert alerts(books) == []
+    run(books, host, 2 * STEP, [card(0, 0.0)], [slurm(7)], STEP)
+    assert [alert.details["idle_seconds"] for alert in alerts(books)] == [HOUR]
+
+
+def test_a_report_frees_each_users_jobs_of_one_name(open_books):
+    books, shells = open_books(now=T0), [slurm(1, "bash", "ann"), slurm(2, "bash", "bob")]
+    run(books, Host(), 2 * HOUR, [card(0, 0.0, 0), card(1, 0.0, 1)], shells, STEP)
+    assert len(alerts(books)) == 2
+    (finding,) = books.report().findings
+    assert sorted(re.findall(r"scancel \d", finding["summary"])) == ["scancel 1", "scancel 2"]
 
 
 @pytest.mark.parametrize("way", ["annotation", "list"])
@@ -96,9 +130,11 @@ def test_an_exemption_needs_a_date_and_real_labels(entry, message):
 def test_commands_keep_names_as_single_words_that_are_no_options():
     odd = Job("kubernetes", "uid", "a b;'c'", "--all", "$(x)", kind="Deployment")
     assert shlex.split(free_command([odd], 0)) == [
-        *("kubectl", "--namespace=$(x)", "scale", "deployment/--all", "--replicas=0")
+        *("kubectl", "--namespace=$(x)", "scale", "deployment/--all", "--replicas=0"),
+        "--current-replicas=1",
     ]
     assert shlex.split(free_command([odd._replace(kind="")], 0))[2:] == ["delete", "pod/a b;'c'"]
-    nightly = Job("kubernetes", "uid", "etl-2901-x7k2p", "etl", "data", kind="CronJob")
+    nightly = Job("kubernetes", "uid", "etl-2901-0-x7k2p", "etl", "data", kind="CronJob")
+    nightly = nightly._replace(controller="etl-2901")
     assert free_command([nightly], 0) == "kubectl --namespace=data delete job/etl-2901"
     assert free_command([Job("slurm", "--user=root"), Job("slurm", "12_3")], 0) == "scancel 12_3"

@@ -1,6 +1,7 @@
 """What `fleetctl jobs` says of the jobs that agents report."""
 
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from fleet_collector.ledger import repricing
@@ -50,6 +51,42 @@ def test_two_clusters_jobs_with_one_id_stay_two(open_books):
     books = open_books(prices=ONE_DOLLAR)
     books.send(*(Host(s, site=s).sample(HOUR, [card(0, 1.0)], [slurm(7)]) for s in ("ams", "fra")))
     assert {job.site: job.cost for job in found(books, "7")} == approx({"ams": 1, "fra": 1})
+
+
+def test_an_id_that_slurm_gives_out_again_is_another_job(open_books):
+    books, host = open_books(prices=ONE_DOLLAR), Host()
+    books.send(host.sample(HOUR, [card(0, 1.0)], [slurm(7)]))
+    books.send(host.sample(2 * HOUR, [card(0, 1.0)], [slurm(7, user="bob")]))
+    assert {job.user: job.cost for job in found(books, "7")} == approx({"ann": 1, "bob": 2})
+
+
+def test_a_requeued_job_held_one_hosts_devices_at_a_time(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    for host in (Host("h1"), Host("h2", start=T0 + HOUR)):
+        books.send(host.sample(HOUR, [card(0, 0.9), card(1, 0.0)], [slurm(7)]))
+    (job,) = found(books, "7")
+    assert (job.devices, job.cost, job.smaller_request) == (2, approx(4), None)
+
+
+@pytest.mark.parametrize("models", ["aa", "ab"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_job_with_two_engines_holds_the_devices_of_both(open_books, models, shared):
+    books = open_books(prices=ONE_DOLLAR)
+    engines = [replace(slurm(7), name=model, model=model) for model in models]
+    devices = [card(n, 0.9, owner=n, gib=70) for n in range(2)]
+    if shared:
+        devices = [replace(each, owners=(Owner(0, 0.5), Owner(1, 0.5))) for each in devices]
+    books.send(Host().sample(HOUR, devices, engines))
+    (job,) = found(books, "7")
+    assert (job.devices, job.cost, job.smaller_request) == (2, approx(2), None)
+
+
+def test_a_job_that_outlasts_the_range_has_not_finished(open_books):
+    books, host = open_books(now=T0), Host()
+    run(books, host, HOUR, [card(0, 0.5, 0), card(1, 0.5, 1)], [slurm(1), slurm(2)])
+    run(books, host, HOUR, [card(0, 0.5, 0), card(1, 0.0, None)], [slurm(1)])
+    states = {n: job.state for n, job in by_id(books, until="2026-03-02T01:00").items()}
+    assert states == {"1": "running", "2": "finished"}
 
 
 @pytest.mark.parametrize("settled", [False, True])

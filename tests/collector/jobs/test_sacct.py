@@ -138,6 +138,14 @@ def test_without_telemetry_jobs_are_billed_once_as_unobserved_until_undone(open_
     assert (books.total()["cost"], listing(books).count) == (0, 0)
 
 
+def test_a_task_that_is_known_only_by_its_place_in_an_array_is_not_charged_again(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    books.send(Host().sample(HOUR, [card(0, 0.5), card(1, 0.0, None)], [slurm(9, alias="7_2")]))
+    take(books, row("7_2", 0, 1, 1))
+    assert [job.cost for job in listing(books).jobs] == approx([1])
+    assert books.total()["unallocated_cost"] == approx(1)
+
+
 def telemetry(books, way):
     """Two hours of four GPUs under a fuller name. Two are 80% busy for the first half hour."""
     levels = [[0.8, 0.8, 0.0, 0.0]] * 2 + [[0.0] * 4] * 6
