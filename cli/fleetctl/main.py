@@ -38,6 +38,7 @@ COMMANDS = {
     "hosts": "List or retire hosts.",
     "status": "Show who reports, who is silent and what is queued.",
     "top": "Watch spend, waste, racks and alerts live.",
+    "tokens": "Make and revoke the tokens of the app and the API, and see who changed what.",
     "doctor": "Check the set-up, and give the fix for each failure.",
     "simulate": "Publish a simulated fleet's samples to a broker.",
     "init": "Write out systemd units and example configuration.",

@@ -12,13 +12,16 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 import msgspec
 import typer
 
+from fleet_collector.callers import Caller
 from fleet_collector.settings import CollectorSettings, load_collector_settings
 from fleet_collector.settings.http import MAX_DEADLINE, check_token
+from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_core.errors import InputError
 from fleet_core.http import HttpClient, HttpError, HttpReply, bearer
 from fleet_core.settings import check_url, read_secret
 from fleet_core.text import printable
+from fleetctl.options import current_user
 
 AnswerT = TypeVar("AnswerT")
 
@@ -37,7 +40,7 @@ class Local:
 
     def ask(self, question: Question[AnswerT]) -> AnswerT:
         """Return the answer."""
-        return question.answer(self.settings, time.time())
+        return answer_as(Caller(current_user(), "admin"), question, self.settings, time.time())
 
 
 @dataclass(frozen=True)

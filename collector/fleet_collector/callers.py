@@ -28,14 +28,20 @@ tests/collector/web/test_every_route.py asks every route as every kind of caller
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Literal, Protocol, get_args
+
+from msgspec import Struct
 
 from fleet_core.errors import InputError
+from fleet_core.labels import MAX_VALUE_LENGTH
+from fleet_core.text import UNASSIGNED
 
 Role = Literal["viewer", "operator", "admin"]
 TeamLimit = Literal["refused", "applied", "needless"]
+Via = Literal["command line", "no login", "shared token", "token", "proxy"]
 
 ROLES: tuple[Role, ...] = get_args(Role)
+MAX_TEAMS = 100
 
 
 class ForbiddenError(InputError):
@@ -54,12 +60,14 @@ class Route(Protocol):
         """What it does for a caller who is limited to teams."""
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
     """A login's rights."""
 
     name: str  # empty if the login names nobody, as the shared token does not
     role: Role
     teams: tuple[str, ...] | None = None  # None is the whole fleet
+    via: Via = "command line"
+    session: bool = False  # they signed in in a browser, and so can sign out
 
     @property
     def limited(self) -> bool:
@@ -107,9 +115,20 @@ class Caller(NamedTuple):
         return f"your login is limited to {', '.join(self.teams or ())}"
 
 
+def check_teams(names: Sequence[str]) -> tuple[str, ...]:
+    """Return the teams that a login is to be limited to, or raise InputError."""
+    teams = tuple(dict.fromkeys(name.strip() for name in names))
+    if len(teams) > MAX_TEAMS or any(len(team) > MAX_VALUE_LENGTH for team in teams):
+        raise InputError(
+            f"a login takes {MAX_TEAMS} teams of {MAX_VALUE_LENGTH} characters at most"
+        )
+    for team in teams:
+        if team.casefold() in ("", UNASSIGNED) or "*" in team:
+            raise InputError(f"{team!r} is not a team; name each one, or none for the whole fleet")
+    return teams
+
+
 ON_THIS_HOST = Caller("", "admin")
-# Whoever has the collector's own `token`, or reaches a collector that asks for no login.
-UNNAMED = Caller("", "operator")
 
 _current = ContextVar("caller", default=ON_THIS_HOST)
 

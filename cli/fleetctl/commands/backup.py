@@ -27,7 +27,7 @@ def backup(
     ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Copy the ledger and the alert state, consistently, whether or not the collector runs."""
+    """Copy the ledger, the alert state and the tokens, whether or not the collector runs."""
     if verify:
         if keep:
             raise InputError("--verify checks one backup; leave out --keep")

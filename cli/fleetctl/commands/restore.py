@@ -26,7 +26,10 @@ def restore(
 ) -> None:
     """Verify a backup and put it back. Stop the collector first."""
     state_dir = load_collector_settings(config).state_dir
+    kept = backups.holds_tokens(state_dir)
     aside = backups.restore(folder, state_dir, replace=replace, with_alerts=not without_alerts)
     print(f"Restored {folder} into {state_dir}.")
+    if kept:
+        print("The tokens that were there stay, in place of the backup's.")
     if aside:
         print(f"The state that it replaced is in {aside}.")

@@ -8,7 +8,7 @@ from fleet_agent.threads import Lane
 from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.influx.server import InfluxError, InfluxServer
-from fleet_collector.ledger import lineage
+from fleet_collector.ledger import lineage, logins
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.receivers import build_receivers
 from fleet_collector.settings import CollectorSettings, InfluxSettings
@@ -113,7 +113,9 @@ def _receivers(settings: CollectorSettings) -> list[Check]:
 
 def _token(settings: CollectorSettings) -> list[Check]:
     token = read_secret(settings.token, settings.token_file, "token_file")
-    return [Check("API token", "ok", "set")] if token else []
+    named = sum(each.works(time.time()) for each in logins.tokens(settings.state_dir).values())
+    found = ["set"] * bool(token) + [plural(named, "named token")] * bool(named)
+    return [Check("API token", "ok", ", and ".join(found))] if found else []
 
 
 async def _influx(settings: InfluxSettings | None, timeout: float) -> Check:

@@ -74,7 +74,7 @@ def add_silence(
     if caller.limited:
         with Ledger.read(state_dir) as ledger:
             own_hosts = frozenset(
-                tenancy(ledger, caller._replace(teams=matchers["team"])).own_hosts
+                tenancy(ledger, replace(caller, teams=matchers["team"])).own_hosts
             )
     silence = Silence(
         id=secrets.token_hex(4),

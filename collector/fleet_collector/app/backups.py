@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet_collector.analysis import self_monitoring
-from fleet_collector.ledger import files, lineage, schema
+from fleet_collector.ledger import files, lineage, logins, schema
 from fleet_collector.ledger.alerts import store as alerts
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
 from fleet_core import service
 from fleet_core.errors import InputError
 
-FILES = (schema.FILE, alerts.FILE)
+FILES = (schema.FILE, alerts.FILE, logins.FILE)
 MANIFEST = "SHA256SUMS"  # as sha256sum writes it
 _DATED = re.compile(r"fleetctl-\d{8}T\d{6}Z(\.partial)?")
 _SIDE_FILES = ("", "-wal", "-shm")
@@ -79,7 +79,11 @@ def verify(backup: Path, names: tuple[str, ...] = FILES) -> bool:
                 fault = _damage(file, sums)
             else:
                 # A ledger that only imports have written to may have no alert state beside it.
-                written = file.name in sums if sums else _was_collected(backup)
+                written = (
+                    file.name in sums
+                    if sums
+                    else file.name == alerts.FILE and _was_collected(backup)
+                )
                 fault = "it is missing" * written
             if fault:
                 rest = ", or restore with --without-alerts" * (file.name == alerts.FILE)
@@ -90,11 +94,15 @@ def verify(backup: Path, names: tuple[str, ...] = FILES) -> bool:
 def restore(
     backup: Path, state_dir: Path, *, replace: bool = False, with_alerts: bool = True
 ) -> Path | None:
-    """Put a backup in place. Return where the state that it replaced was moved to."""
-    names = FILES if with_alerts else (schema.FILE,)
+    """Put a backup in place. Return where the state that it replaced was moved to.
+
+    Tokens that are there already stay, so that none that was revoked works again.
+    """
+    replaced = [name for name in FILES if name != logins.FILE or not holds_tokens(state_dir)]
+    names = tuple(name for name in replaced if with_alerts or name != alerts.FILE)
     verify(backup, names)
     with _named_failures(), service.lock_state(state_dir, "collector"):
-        current = [state_dir / (name + side) for name in FILES for side in _SIDE_FILES]
+        current = [state_dir / (name + side) for name in replaced for side in _SIDE_FILES]
         current = [file for file in current if file.exists()]
         if current and not replace:
             raise InputError(f"{state_dir}: holds a ledger; --replace moves it aside first")
@@ -115,6 +123,14 @@ def restore(
         finally:
             shutil.rmtree(staged)
     return aside if current else None
+
+
+def holds_tokens(state_dir: Path) -> bool:
+    """Tell whether a state folder has named tokens that can be read."""
+    try:
+        return bool(logins.tokens(state_dir))
+    except InputError:
+        return False
 
 
 @contextlib.contextmanager

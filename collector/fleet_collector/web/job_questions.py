@@ -68,6 +68,7 @@ class AskJobText(Question[Document]):
 
     path = API + "jobs/{id}/text"
     returns = Document
+    media_types = ("text/plain",)
     team_limit = "applied"
 
     id: str

@@ -34,6 +34,7 @@ class AskMetrics(Question[Document]):
 
     path = "/metrics"
     returns = Document
+    media_types = ("text/plain",)
     team_limit = "applied"
 
     def answer(self, settings: CollectorSettings, now: float) -> Document:

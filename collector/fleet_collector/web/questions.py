@@ -55,6 +55,7 @@ class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):
     path: ClassVar[str]
     method: ClassVar[str] = "GET"
     returns: ClassVar[Any]
+    media_types: ClassVar[Names] = ("*/*",)  # of a Document
     # Slow questions wait in a queue of their own, so that they delay no others.
     slow: ClassVar[bool] = False
     role: ClassVar[Role] = "viewer"
@@ -132,6 +133,7 @@ class AskExport(ReportQuestion[Document], kw_only=True):
 
     path = API + "export"
     returns = Document
+    media_types = tuple(_MEDIA_TYPES.values())
     team_limit = "applied"
 
     format: FileFormat = "csv"

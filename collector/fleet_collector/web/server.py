@@ -15,17 +15,19 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.callers import UNNAMED, Caller
+from fleet_collector.callers import Caller
 from fleet_collector.settings import CollectorSettings, split_address
-from fleet_collector.settings.http import check_token
 from fleet_collector.web import (
     access,
+    access_questions,
     alert_questions,
     finance_questions,
     job_questions,
+    openapi,
     parameters,
     questions,
     saving_questions,
+    sign_in,
 )
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.pages import overview
@@ -34,7 +36,6 @@ from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_collector.web.workers import Failure, Worker
 from fleet_core.errors import InputError
 from fleet_core.logs import Throttle, get_logger
-from fleet_core.settings import read_secret
 
 log = get_logger(__name__)
 
@@ -61,6 +62,13 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     alert_questions.ExpireSilence,
     saving_questions.AskSavings,
     saving_questions.ChangeSaving,
+    access_questions.AskLogin,
+    access_questions.AskTokens,
+    access_questions.CreateToken,
+    access_questions.RevokeToken,
+    access_questions.AskChanges,
+    openapi.AskDescription,
+    AskMetrics,
 )
 
 _CALLER = web.RequestKey("caller", Caller)
@@ -69,43 +77,47 @@ _MAX_BODY_BYTES = 2**18
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",  # with no-referrer, our own forms' Origin would be null
     "Server": "fleetctl",
     "X-Content-Type-Options": "nosniff",
 }
 
 
-class _Site:
-    def __init__(self, pipeline: Pipeline, token: str | None, linked: Callable[[], bool]) -> None:
+class Site:
+    """The routes, and the workers behind them."""
+
+    def __init__(self, pipeline: Pipeline, linked: Callable[[], bool]) -> None:
         self._pipeline = pipeline
-        self._token = token
+        self._logins = access.Logins(pipeline.settings, pipeline.clock)
         self._linked = linked
+        self._kinds: dict[web.AbstractRoute, type[Question[Any]]] = {}
         self._quick = Worker(pipeline.settings, pipeline.clock)
         self._slow = Worker(pipeline.settings, pipeline.clock)
         self._responses: Counter[str] = Counter()
         self._complaints = Throttle()
 
     def application(self) -> web.Application:
+        """Return every route."""
         app = web.Application(middlewares=[self._guard], client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
-        app.router.add_get(AskMetrics.path, self._metrics)
+        app.add_routes(sign_in.routes(self._logins))
         for kind in QUESTIONS:
-            app.add_routes([web.route(kind.method, kind.path, partial(self._answer, kind))])
+            handler = self._metrics if kind is AskMetrics else partial(self._answer, kind)
+            added = app.add_routes([web.route(kind.method, kind.path, handler)])
+            self._kinds |= dict.fromkeys(added, kind)
         return app
 
     async def close(self) -> None:
+        """End the workers."""
         await self._quick.close()
         await self._slow.close()
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        refusal = None
-        if request.path not in _PROBES:
-            refusal = access.refusal(request.method, request.headers, self._token)
-        request[_CALLER] = UNNAMED
         try:
-            response = self._failed(refusal) if refusal else await handler(request)
+            refusal = await self._refusal(request)
+            response = await handler(request) if refusal is None else refusal
         except InputError as error:
             response = self._failed(Failure(400, str(error)))
         except web.HTTPException as error:
@@ -114,6 +126,23 @@ class _Site:
         response.headers.update({n: v for n, v in _HEADERS.items() if n not in response.headers})
         self._responses[str(response.status)] += 1
         return response
+
+    async def _refusal(self, request: web.Request) -> web.Response | None:
+        """Find out who asks. Return why they may not, if they may not."""
+        if request.path in _PROBES:
+            return None
+        if access.is_from_another_site(request.method, request.headers):
+            return self._failed(Failure(403, "a page on another site cannot use this server"))
+        if request.path in (sign_in.SIGN_IN, sign_in.SIGN_OUT):
+            return None
+        # A route that is no question has the defaults, which a limited login is refused.
+        kind = self._kinds.get(request.match_info.route, Question)
+        caller = await self._logins.identify(request, kind.role)
+        if isinstance(caller, Failure):
+            return sign_in.invitation(request, self._failed(caller))
+        request[_CALLER] = caller
+        reason = None if request.match_info.http_exception else caller.refusal(kind)
+        return self._failed(Failure(403, reason)) if reason else None
 
     async def _healthz(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -128,22 +157,21 @@ class _Site:
         return "cannot write the ledger" if self._pipeline.ledger_error else ""
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        if reason := request[_CALLER].refusal(AskMetrics):
-            return self._failed(Failure(403, reason))
         stored = await self._quick.ask(AskMetrics(), request[_CALLER])
         if isinstance(stored, Failure):
             self._complain(stored)
         body = stored.body if isinstance(stored, Document) else b""
         counters, ready = self._pipeline.alerting.counters, not self._unready()
         reloaded = not self._pipeline.reload_error
-        body += own_metrics(
-            counters, self._responses, ready=ready, readable=bool(body), reloaded=reloaded
-        )
+        if not request[_CALLER].limited:
+            body += own_metrics(
+                counters, self._responses, ready=ready, readable=bool(body), reloaded=reloaded
+            )
+        elif isinstance(stored, Failure):
+            return self._failed(stored)
         return web.Response(body=body, headers={"Content-Type": f"{MEDIA_TYPE}; charset=utf-8"})
 
     async def _answer(self, kind: type[Question[Any]], request: web.Request) -> web.Response:
-        if reason := request[_CALLER].refusal(kind):
-            return self._failed(Failure(403, reason))
         if kind.method != "POST":
             pairs = [*request.query.items(), *request.match_info.items()]
             question = parameters.from_query(kind, pairs)
@@ -155,6 +183,9 @@ class _Site:
         reply = await (self._slow if kind.slow else self._quick).ask(question, request[_CALLER])
         if isinstance(reply, Failure):
             return self._failed(reply)
+        if kind.method != "GET":
+            caller = request[_CALLER]
+            log.info("changed", route=f"{kind.method} {kind.path}", by=caller.name, via=caller.via)
         response = web.Response(body=reply.body, content_type=reply.media_type, charset="utf-8")
         if issubclass(kind, AppPage):
             response.set_status(400 if reply.warnings else 200)
@@ -168,10 +199,6 @@ class _Site:
         if failure.status >= 500:
             self._complain(failure)
         response = web.json_response({"error": failure.message}, status=failure.status)
-        if failure.status == 401:
-            response.headers["WWW-Authenticate"] = (
-                'Basic realm="fleetctl: the password is the token"'
-            )
         if failure.status == 503:
             response.headers["Retry-After"] = "5"
         return response
@@ -191,7 +218,7 @@ async def serving(
         yield None
         return
     host, port = split_address(settings.listen)
-    site, tls = _Site(pipeline, _token(settings, host), linked), _tls(settings)
+    site, tls = Site(pipeline, linked), _tls(settings)
     # aiohttp logs the lines of a malformed request, and one of them may hold the token.
     quiet = logging.Logger("http", logging.CRITICAL)
     runner = web.AppRunner(
@@ -215,16 +242,6 @@ async def serving(
     finally:
         await runner.cleanup()
         await site.close()
-
-
-def _token(settings: CollectorSettings, host: str) -> str | None:
-    token = read_secret(settings.token, settings.token_file, "token_file")
-    if not token and not access.is_loopback(host):
-        raise InputError(
-            f"listen: {settings.listen} can be reached from other machines, so it needs a token; "
-            "set token_file, or listen on 127.0.0.1"
-        )
-    return check_token(token, "token_file" if settings.token_file else "token")
 
 
 def _tls(settings: CollectorSettings) -> ssl.SSLContext | None:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from fleet_collector.callers import ForbiddenError, answering
+from fleet_collector.callers import ForbiddenError
+from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import Document
 from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
 from fleet_core.errors import InputError
@@ -25,8 +26,7 @@ _TOO_BIG = "ask for a shorter range or fewer dimensions, or run the command on t
 
 def _reply(job: WorkerJob) -> Document | Failure:
     try:
-        with answering(job.caller):
-            answer = job.question.answer(job.settings, job.now)
+        answer = answer_as(job.caller, job.question, job.settings, job.now)
         if not isinstance(answer, Document):
             answer = Document("application/json", msgspec.json.encode(answer), [])
     except ForbiddenError as error:

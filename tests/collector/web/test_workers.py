@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from fleet_collector.callers import UNNAMED
 from fleet_collector.daemon import Daemon
 from fleet_collector.settings.http import HttpSettings
+from fleet_collector.web.access import ANYONE
 from fleet_collector.web.questions import AskExport, AskHosts, AskReport
 from fleet_collector.web.workers import MAX_WAITING, Worker
 from fleet_core import topics
@@ -90,7 +90,7 @@ async def test_a_late_answer_is_given_up_and_its_process_ended(books):
     stall(books)
     worker = Worker(books.settings.model_copy(update={"http": HttpSettings(deadline=1)}), time.time)
     replies = await asyncio.gather(
-        *(worker.ask(AskReport(), UNNAMED) for _ in range(MAX_WAITING + 2))
+        *(worker.ask(AskReport(), ANYONE) for _ in range(MAX_WAITING + 2))
     )
     assert [reply.status for reply in replies] == [504] * MAX_WAITING + [503] * 2
     await until(lambda: children() <= before)
@@ -100,11 +100,11 @@ async def test_a_worker_that_dies_is_replaced(books):
     before = children()
     stall(books)
     worker = Worker(books.settings, time.time)
-    asking = asyncio.create_task(worker.ask(AskReport(), UNNAMED))
+    asking = asyncio.create_task(worker.ask(AskReport(), ANYONE))
     (child,) = await until(lambda: children() - before)
     os.kill(int(child), signal.SIGKILL)
     assert (await asking).status == 500
-    assert b'"hosts":[]' in (await worker.ask(AskHosts(), UNNAMED)).body
+    assert b'"hosts":[]' in (await worker.ask(AskHosts(), ANYONE)).body
     await worker.close()
     assert children() <= before
 
@@ -114,7 +114,7 @@ async def test_an_answer_too_big_for_its_memory_is_refused(books):
         prices.truncate(2**28)
     settings = books.settings.model_copy(update={"http": HttpSettings(memory="128MiB")})
     worker = Worker(settings, time.time)
-    reply = await worker.ask(AskExport(), UNNAMED)
+    reply = await worker.ask(AskExport(), ANYONE)
     await worker.close()
     assert reply.status == 400
     assert "http.memory" in reply.message
