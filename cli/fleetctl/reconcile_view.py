@@ -4,20 +4,18 @@ import io
 
 from fleet_collector.analysis.reconcile import Reconciliation
 from fleet_collector.app.invoices import Applied
-from fleet_collector.views.reconciliation import steps_in_cents
+from fleet_collector.views.reconciliation import largest_hosts, signed, steps_in_cents
 from fleet_collector.views.spreadsheet import Cell, write_rows
 from fleet_core.text import exact_money, plural
 from fleetctl.terminal import console, plain, table
-
-_HOSTS_SHOWN = 3
 
 
 def print_reconciliation(result: Reconciliation, applied: Applied | None) -> None:
     """Print the steps from the ledger's total to the bill's, in cents that add up."""
     out = console()
 
-    def cash(amount: float, *, signed: bool = False) -> str:
-        return "+" * (signed and round(amount, 2) > 0) + exact_money(amount, result.currency, 2)
+    def cash(amount: float) -> str:
+        return exact_money(amount, result.currency, 2)
 
     title = f"{'SIMULATED: ' * result.simulated}{result.month} against {result.source}"
     lines = plural(result.accelerator_lines, "accelerator line")
@@ -25,10 +23,8 @@ def print_reconciliation(result: Reconciliation, applied: Applied | None) -> Non
     ledger, bill = round(result.ledger_total * 100), round(result.invoice_total * 100)
     rows = [["ledger", cash(ledger / 100), ""]]
     for label, cents, cause in steps_in_cents(result.causes, bill - ledger):
-        hosts = [f"{each.host} {cash(each.amount, signed=True)}" for each in cause.hosts]
-        more = [f"{rest:,} more"] if (rest := cause.host_count - _HOSTS_SHOWN) > 0 else []
-        shown = ", ".join([*hosts[:_HOSTS_SHOWN], *more])
-        rows.append([f"  {label}", cash(cents / 100, signed=True), shown])
+        amount = signed(cents / 100, result.currency)
+        rows.append([f"  {label}", amount, largest_hosts(cause, result.currency)])
     steps = table(["", ">amount", "largest"], [*rows, ["bill", cash(bill / 100), ""]])
     steps.rows[0].style = steps.rows[-1].style = "bold"
     out.print(steps)

@@ -18,6 +18,7 @@ from fleet_core import text
 from fleet_core.units import HOUR, HOURS_PER_MONTH
 from fleet_rules.alerts import SEVERITIES, Alert, by_stake
 from fleet_rules.machine import Episode
+from fleet_rules.muting import Silence
 from fleet_rules.windows import Totals
 
 # Their money is what the hosts cost, not what is wasted, and means nothing once they are over.
@@ -25,6 +26,7 @@ _INCIDENTS = frozenset(
     {"agent_silent", "hosts_dark", "device_lost", "hardware_error", "latency_target", "threshold"}
 )
 _COULD_GO = re.compile(r" (At most )?[\d,]+ devices? could go.*")
+_MAX_OCCURRENCES = 1000
 _MONTH = HOURS_PER_MONTH * HOUR
 
 
@@ -36,18 +38,14 @@ class Alerts(Struct):
 
 def current_alerts(state_dir: Path, *, everything: bool = False) -> list[Alert]:
     """Return the firing alerts, gravest first. `everything` adds pending ones and the heartbeat."""
-    now = time.time()
     with store.reading(state_dir) as db:
         episodes = store.unfinished_episodes(db)
-        silences = store.read_silences(db, now)
-    alerts = []
-    for alert in (episode.alert for episode in episodes if episode.alert.resolved_at is None):
-        if everything or (alert.state == "firing" and alert.delivery != "heartbeat"):
-            # The collector may not have seen the newest silences, or their end.
-            inhibited = "" if alert.muted_by.startswith("silence ") else alert.muted_by
-            silenced = (f"silence {each.id}" for each in silences if each.mutes(alert, now))
-            alerts.append(replace(alert, muted_by=next(silenced, inhibited)))
-    alerts = _visible(state_dir, alerts)
+        silences = store.read_silences(db, time.time())
+    alerts = [episode.alert for episode in episodes if episode.alert.resolved_at is None]
+    alerts = [
+        a for a in alerts if everything or (a.state == "firing" and a.delivery != "heartbeat")
+    ]
+    alerts = _visible(state_dir, _as_muted_now(alerts, silences))
     return sorted(alerts, key=lambda alert: (-SEVERITIES.index(alert.severity), by_stake(alert)))
 
 
@@ -70,6 +68,27 @@ def alert_history(state_dir: Path, since: float, until: float) -> list[Alert]:
     """Return every alert that was firing at some time in a range, newest first."""
     alerts = [episode.alert for episode in fired_in(state_dir, "fired", since, until)]
     return sorted(_visible(state_dir, alerts), key=lambda alert: (-(alert.fired_at or 0), alert.id))
+
+
+def occurrences(state_dir: Path, alert_id: str) -> list[Alert]:
+    """Return the times that one alert fired, newest first. One that goes on says what mutes it."""
+    with store.reading(state_dir) as db:
+        alerts = [episode.alert for episode in store.episodes_of(db, alert_id, _MAX_OCCURRENCES)]
+        alerts = _as_muted_now(alerts, store.read_silences(db, time.time()))
+    return _visible(state_dir, alerts)
+
+
+def _as_muted_now(alerts: list[Alert], silences: list[Silence]) -> list[Alert]:
+    """The collector may not have seen the newest silences, or their end."""
+
+    def reason(alert: Alert) -> str:
+        inhibited = "" if alert.muted_by.startswith("silence ") else alert.muted_by
+        return next(
+            (f"silence {each.id}" for each in silences if each.mutes(alert, now)), inhibited
+        )
+
+    now = time.time()
+    return [replace(alert, muted_by="" if alert.resolved_at else reason(alert)) for alert in alerts]
 
 
 def _visible(state_dir: Path, alerts: list[Alert]) -> list[Alert]:

@@ -10,10 +10,14 @@ from fleet_cost.advice.verdicts import only
 from fleet_cost.advice.wording import months, qualified, saving_range
 
 
-def narrow(advice: Advice, workload: str) -> Advice:
+def narrow(advice: Advice, workload: str, site: str = "", team: str = "") -> Advice:
     """Return the advice for one workload, which has an entry for each site, model and chip."""
     kept = tuple(
-        each for each in advice.workloads if each.workload.casefold() == workload.casefold()
+        each
+        for each in advice.workloads
+        if each.workload.casefold() == workload.casefold()
+        and site in ("", each.site)
+        and team in ("", each.team)
     )
     if not kept:
         names = {each.workload for each in advice.workloads}

@@ -1,11 +1,16 @@
 """A comparison of two chips in sentences and rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from fleet_core.text import UNKNOWN, count, latency, money, percent, plural
 from fleet_cost.advice.bakeoffs import PROMPTS_PER_SLOT
 from fleet_cost.throughput.comparison import Comparison, Side
+from fleet_cost.throughput.curves import CurvePoint
 from fleet_cost.throughput.estimate import Bounded
+
+Figures = list[float | None]
 
 
 def question(result: Comparison) -> str:
@@ -145,3 +150,26 @@ def commands(result: Comparison) -> Iterator[str]:
         yield f"    {lengths} --random-output-len {result.output_tokens:.0f} \\"
         yield f"    --max-concurrency $n --num-prompts $((n * {PROMPTS_PER_SLOT}))"
         yield "done"
+
+
+def curves(result: Comparison) -> tuple[list[float], list[Figures], list[Figures]]:
+    """Return speeds for each user, and each chip's throughput at them and at its chosen point.
+
+    A curve runs straight between its own points, and is unknown beyond its ends.
+    """
+    sides = (result.source, result.target)
+    chosen = [_by_speed([side.operating_point] if side.curve else []) for side in sides]
+    drawn = [_by_speed(side.curve) | point for side, point in zip(sides, chosen, strict=True)]
+    speeds = sorted({speed for own in drawn for speed in own})
+    lines = [[_between(own, speed) for speed in speeds] for own in drawn]
+    return speeds, lines, [list(map(own.get, speeds)) for own in chosen]
+
+
+def _by_speed(points: Iterable[CurvePoint | None]) -> dict[float, float]:
+    return {1 / each.tpot_seconds: each.tokens_per_second_per_chip for each in points if each}
+
+
+def _between(curve: dict[float, float], speed: float) -> float | None:
+    known = sorted(curve)
+    inside = known and known[0] <= speed <= known[-1]
+    return float(np.interp(speed, known, [curve[each] for each in known])) if inside else None

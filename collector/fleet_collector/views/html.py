@@ -70,6 +70,7 @@ def new_environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
     environment.globals |= {"wording": wording, "segments": charts.segments, "kinds": charts.KINDS}
     environment.filters |= {
         "money": text.money,
+        "exact": text.exact_money,
         "whole": _whole_money,
         "percent": text.percent,
         "amount": text.count,

@@ -102,7 +102,7 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
     with store.reading(settings.state_dir) as db:
         receivers = read_status(db, now)
     running = is_running(beat, now)
-    problems = _problems(beat.health, now) if beat and running else []
+    problems = [*collector_problems(beat.health, now).values()] if beat and running else []
     problems += [f"Cannot notify {each.name}: {each.error}" for each in receivers if each.error]
     problems += filter(None, [lineage.rollback(ledger)])
     states = Counter(host.state for host in known)
@@ -175,22 +175,22 @@ def _coverage(ledger: Ledger) -> RecentCoverage:
     return RecentCoverage(*(each / HOUR for each in seconds))
 
 
-def _problems(health: Health, now: float) -> list[str]:
-    found = []
+def collector_problems(health: Health, now: float) -> dict[str, str]:
+    """Return what is wrong with a running collector, by its subject."""
+    found = {}
     if (since := health.broker_down_since) is not None:
-        found.append(f"The broker has been out of reach for {format_duration(max(0, now - since))}")
-    if (since := health.prometheus_failing_since) is not None:
         lasted = format_duration(max(0, now - since))
-        found.append(f"Prometheus has shown nothing new for {lasted}: {health.prometheus_error}")
+        found["broker"] = f"The broker has been out of reach for {lasted}"
+    if (since := health.prometheus_failing_since) is not None:
+        lasted, error = format_duration(max(0, now - since)), health.prometheus_error
+        found["prometheus"] = f"Prometheus has shown nothing new for {lasted}: {error}"
     if (since := health.influx_failing_since) is not None:
         lasted = format_duration(max(0, now - since))
-        found.append(f"InfluxDB has been failing for {lasted}: {health.influx_error}")
+        found["influxdb"] = f"InfluxDB has been failing for {lasted}: {health.influx_error}"
     if health.ledger_error:
-        found.append(f"The collector {health.ledger_error}")
-    if health.reload_error:
-        found.append(
-            f"The last reload failed, so the old files are in force: {health.reload_error}"
-        )
+        found["ledger"] = f"The collector {health.ledger_error}"
+    if error := health.reload_error:
+        found["reload"] = f"The last reload failed, so the old files are in force: {error}"
     return found
 
 

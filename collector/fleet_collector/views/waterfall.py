@@ -1,5 +1,6 @@
 """An explanation as people read it: its title, its waterfalls and its table of groups."""
 
+from collections.abc import Callable
 from datetime import datetime, time, timedelta
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -103,21 +104,34 @@ def _period(since: str, until: str) -> str:
 
 
 def _steps(change: Printed, ends: tuple[str, str]) -> tuple[list[WaterfallStep], bool]:
-    levels = list(accumulate([change.before, *(cause.amount for cause in change.causes)]))
+    causes = [(wording.LABELS[cause.kind], cause.amount) for cause in change.causes]
+    return steps((ends[0], change.before), causes, (ends[1], change.after), change.figure)
+
+
+def steps(
+    start: tuple[str, float],
+    causes: list[tuple[str, float]],
+    end: tuple[str, float],
+    figure: Callable[[float, str], str],
+) -> tuple[list[WaterfallStep], bool]:
+    """Return the bars of some named amounts, and whether the scale is cut.
+
+    `figure` writes an amount, and is given "+" if it is to have a sign.
+    """
+    levels = list(accumulate([start[1], *(amount for _, amount in causes)]))
     low, high = min(levels), max(levels)
     cut = 0 < high - low < _LEAST_SWING * high
     floor = low - (high - low) / 2 if cut else min(low, 0)
 
-    def step(label: str, figure: str, tone: str, *edges: float) -> WaterfallStep:
+    def step(label: str, text: str, tone: str, *edges: float) -> WaterfallStep:
         places = ((edge - floor) / (max(high, 0) - floor or 1) for edge in edges)
-        return WaterfallStep(label, figure, tone, *sorted(places))
+        return WaterfallStep(label, text, tone, *sorted(places))
 
-    causes = [
-        step(wording.LABELS[c.kind], change.figure(c.amount, "+"), _TONES[c.amount > 0], *edges)
-        for c, edges in zip(change.causes, pairwise(levels), strict=True)
+    changes = [
+        step(name, figure(amount, "+"), _TONES[amount > 0], *edges)
+        for (name, amount), edges in zip(causes, pairwise(levels), strict=True)
     ]
     first, last = (
-        step(name, change.figure(level), "level", max(floor, 0), level)
-        for name, level in zip(ends, (change.before, change.after), strict=True)
+        step(name, figure(level, ""), "level", max(floor, 0), level) for name, level in (start, end)
     )
-    return [first, *causes, last], cut
+    return [first, *changes, last], cut

@@ -21,6 +21,7 @@ log = get_logger(__name__)
 MAX_TOKENS = 10_000
 
 _MAX_RECORDED_BYTES = 4096
+_NAMES = ("id", "name", "month")  # of what was changed
 
 
 def answer_as(
@@ -36,7 +37,7 @@ def answer_as(
             by=caller.name,
             via=caller.via,
             route=f"{question.method} {question.path}",
-            subject=getattr(answer, "id", getattr(answer, "name", "")),
+            subject=next((getattr(answer, n) for n in _NAMES if hasattr(answer, n)), ""),
             parameters=msgspec.to_builtins(question) if brief else {},
         )
         try:
@@ -157,7 +158,7 @@ class Changes(Struct):
 
 
 class AskChanges(Question[Changes], kw_only=True):
-    """Who changed silences, savings and tokens."""
+    """Who changed silences, savings, months and tokens."""
 
     path = API + "changes"
     returns = Changes

@@ -15,7 +15,7 @@ from fleet_collector.web.questions import API, Question
 from fleet_core.errors import InputError
 from fleet_core.units import parse_duration, parse_range, parse_time
 from fleet_rules.kinds.rack_power import SAFE_LOAD
-from fleet_rules.muting import Silence
+from fleet_rules.muting import Silence, parse_matchers
 from fleet_rules.ruleset import load_rules
 
 
@@ -107,7 +107,8 @@ class AddSilence(Question[Silence], kw_only=True):
     returns = Silence
     team_limit = "applied"
 
-    match: dict[str, list[str]]
+    match: dict[str, list[str]] = field(default_factory=dict)
+    matchers: str = ""  # more of them, as the command takes them: rack=r12 host=gpu-*
     duration: str = field(default="2h", name="for")
     start: str = "now"
     author: str = ""
@@ -120,7 +121,7 @@ class AddSilence(Question[Silence], kw_only=True):
             raise InputError("--start takes a date or a time, such as 2026-03-01T22:00:00Z")
         return silences.add_silence(
             settings.state_dir,
-            self.match,
+            self.match | parse_matchers(self.matchers.split()),
             starts_at=starts_at,
             ends_at=starts_at + parse_duration(self.duration),
             now=now,

@@ -1,19 +1,23 @@
-"""Why cost changed, and what to commit to."""
+"""Why cost changed, closing a month, and what to commit to."""
 
 import math
 import re
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from fleet_collector.analysis.commitments import CommitmentOffer, CommitmentPlan, plan_commitments
 from fleet_collector.analysis.explanation import Explanation, explain_change
 from fleet_collector.analysis.request import Request, month_start
+from fleet_collector.app.month_end import CloseRecord, close_month, reopen_month
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, Names, Question
 from fleet_core.errors import InputError
 from fleet_core.labels import parse_filters
+from fleet_core.messages import MAX_TEXT_LENGTH
+from fleet_core.text import printable
 from fleet_core.units import format_time, parse_fraction, parse_range, parse_time, parse_zone
 from fleet_cost.commitments import USUAL_FALL
 from fleet_cost.tables import Tables
@@ -62,6 +66,27 @@ class AskExplanation(Question[Explanation], kw_only=True):
             raise InputError("give both --previous-since and --previous-until, or neither")
         with Ledger.read(settings.state_dir, lambda: now) as ledger:
             return explain_change(ledger, settings.tables(), request, settings.report, against)
+
+
+class ChangeMonth(Question[CloseRecord], kw_only=True):
+    """The close of a month, or its reopening."""
+
+    path = API + "months"
+    method = "POST"
+    returns = CloseRecord
+    slow = True
+    role = "admin"
+
+    month: str
+    state: Literal["closed", "open"]
+    reason: Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)] = ""
+    tz: str | None = None
+
+    def answer(self, settings: CollectorSettings, now: float) -> CloseRecord:
+        """Do as `fleetctl close` does, and return the record."""
+        change = partial(close_month, tz=self.tz) if self.state == "closed" else reopen_month
+        by, reason = self.caller.name, printable(self.reason)
+        return change(settings, self.month, by=by, reason=reason, clock=lambda: now)
 
 
 class AskCommitments(Question[CommitmentPlan], kw_only=True):

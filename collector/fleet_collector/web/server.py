@@ -30,7 +30,7 @@ from fleet_collector.web import (
     sign_in,
 )
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
-from fleet_collector.web.pages import overview
+from fleet_collector.web.pages import advice, alerts, health, month_end, overview
 from fleet_collector.web.pages.frame import AppPage, AskAsset
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_collector.web.workers import Failure, Worker
@@ -41,6 +41,16 @@ log = get_logger(__name__)
 
 QUESTIONS: tuple[type[Question[Any]], ...] = (
     overview.AskOverview,
+    alerts.AskAlertsPage,
+    alerts.AskAlertPage,
+    advice.AskAdvicePage,
+    advice.AskMemo,
+    advice.AskWhatIfPage,
+    advice.AskCommitmentsPage,
+    month_end.AskMonthEndPage,
+    month_end.AskStatementFile,
+    health.AskHealthPage,
+    health.AskRunbookPage,
     AskAsset,
     questions.AskReport,
     questions.AskExport,
@@ -48,6 +58,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     questions.AskAdvice,
     finance_questions.AskExplanation,
     finance_questions.AskCommitments,
+    finance_questions.ChangeMonth,
     questions.AskHosts,
     questions.AskStatus,
     questions.AskTop,

@@ -148,7 +148,7 @@ def save_episodes(db: AlertsDb, episodes: Iterable[Episode], *, reviewed: int = 
         db.execute("REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def _episodes(db: AlertsDb, where: str, *values: float) -> list[Episode]:
+def _episodes(db: AlertsDb, where: str, *values: float | str) -> list[Episode]:
     query = f"SELECT body FROM episodes WHERE {where}"
     return [_decode_episode(body) for (body,) in db.execute(query, values)]
 
@@ -164,6 +164,13 @@ def fired_episodes(
     """Return the episodes that fired and, counted from `start`, overlap a range."""
     where = f"fired IS NOT NULL AND {start} < ? AND (resolved IS NULL OR resolved > ?)"
     return _episodes(db, where, until, since)
+
+
+def episodes_of(db: AlertsDb, alert_id: str, limit: int) -> list[Episode]:
+    """Return the latest times that one alert fired, newest first."""
+    return _episodes(
+        db, "id = ? AND fired IS NOT NULL ORDER BY started DESC LIMIT ?", alert_id, limit
+    )
 
 
 def reviewed_extent(db: AlertsDb, since: float, until: float) -> tuple[float, float]:
