@@ -69,10 +69,12 @@ def reopen_month(
     clock: Callable[[], float] = time.time,
 ) -> CloseRecord:
     """Let a month move again. Its adjustments become part of it."""
-    with _opened(settings, clock) as ledger, ledger.writing():
-        if not (closing := find_month(ledger, name, None).closing):
-            raise InputError(f"{name} is not closed; fleetctl close lists the months that are")
-        closed.reopen(ledger, closing, by, reason)
+    with _opened(settings, clock) as ledger:
+        with ledger.writing():
+            if not (closing := find_month(ledger, name, None).closing):
+                raise InputError(f"{name} is not closed; fleetctl close lists the months that are")
+            closed.reopen(ledger, closing, by, reason)
+        books.settle(ledger)
         return next(_record(each) for each in closings.history(ledger) if each.id == closing.id)
 
 

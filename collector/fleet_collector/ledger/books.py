@@ -115,7 +115,23 @@ def settle_some(ledger: Ledger, before: int) -> int:
                 return before
             settle_period(ledger, Period._make(rows[0]))
             before, done = rows[0][0], done + 1
+        while rows := ledger.db.execute("SELECT period FROM reopened_periods LIMIT 1").fetchall():
+            if done and time.monotonic() > pause:
+                return before
+            release(ledger, rows[0][0], rows[0][0] + PERIOD)
+            done += 1
     return 0
+
+
+def release(ledger: Ledger, since: int, until: int) -> None:
+    """Drop the rows that reopened periods had kept, and give InfluxDB what they held back."""
+    during = "WHERE period >= ? AND period < ?"
+    taken = ledger.db.execute(f"DELETE FROM reopened_periods {during} RETURNING *", (since, until))
+    for (start,) in taken.fetchall():
+        exported = start >= ledger.get("exported_from", FOREVER)
+        if exported and adjustments.kept_periods(ledger, start, start + 1):
+            export(ledger, start, adjustments.drift(ledger, start, stored(ledger, start)))
+        ledger.db.execute(f"DELETE FROM closed_rows {during}", (start, start + 1))
 
 
 def let_others_write() -> None:
@@ -130,6 +146,7 @@ def settle_period(ledger: Ledger, period: Period) -> None:
     # With its imports undone, a period goes back to not being stored.
     emptied = period.live is None and period.latest <= period.start
     emptied = emptied and not invoices.within(ledger, period.start, period.end)
+    release(ledger, period.start, period.end)
     peaks.forget_facts(ledger, period)
     jobs.forget_facts(ledger, period.start)
     new = {} if emptied else price(ledger, period, tariffs, prune=True)
@@ -167,9 +184,15 @@ def settle_period(ledger: Ledger, period: Period) -> None:
 
 def settle_closed(ledger: Ledger) -> None:
     """Post all that waits to change a closed month, inside a transaction."""
-    for closing in closings.in_force(ledger):
-        for period in periods.within(ledger, closing.since, closing.until, dirty=True):
-            settle_period(ledger, period)
+    for period in _unsettled_closed(ledger):
+        settle_period(ledger, period)
+
+
+def _unsettled_closed(ledger: Ledger) -> list[Period]:
+    closed = closings.in_force(ledger)
+    return [
+        p for each in closed for p in periods.within(ledger, each.since, each.until, dirty=True)
+    ]
 
 
 def settle_caused(ledger: Ledger, starts: Collection[int]) -> None:
@@ -182,6 +205,8 @@ def settle_caused(ledger: Ledger, starts: Collection[int]) -> None:
 @contextlib.contextmanager
 def changing(ledger: Ledger, cause: Cause) -> Iterator[None]:
     """Commit the block as one transaction, and name what it does to closed months."""
+    if not ledger.db.in_transaction and _unsettled_closed(ledger):
+        settle(ledger)  # what a stopped command left can take minutes
     with ledger.writing():
         settle_closed(ledger)
         yield

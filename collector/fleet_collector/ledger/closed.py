@@ -14,7 +14,6 @@ from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge
 
-_ADD_DAY = f"INSERT INTO closed_days VALUES ({schema.placeholders(2 + len(AMOUNT_FIELDS))})"
 _DURING = "period >= ?1 AND period < ?2"
 
 
@@ -24,17 +23,21 @@ def close(ledger: Ledger, closing: Closing, tables: Terms) -> None:
     since, until = closing.since, closing.until
     books.store_silence(ledger, since, until, closing.terms)
     books.settle_closed(ledger)  # what they post may belong to this month
+    books.release(ledger, since, until)
     for period in periods.within(ledger, since, until, dirty=True):
         books.settle_period(ledger, period)
     for low, high in pairwise(_days(closing)):
-        rows = queries.by_account(ledger, low, high, silence=ledger.tariffs(closing.terms))
-        ledger.db.executemany(_ADD_DAY, [(low, ledger.accounts.id(a), *rows[a]) for a in rows])
+        ledger.db.execute(
+            f"INSERT INTO closed_days SELECT ?1, account, {schema.summing(AMOUNT_FIELDS)} "
+            f"FROM {'books_daily' if high - low == DAY else 'books'} WHERE {_DURING} GROUP BY 2",
+            (low, high),
+        )
     insert = f"INSERT INTO closings VALUES (NULL, {schema.placeholders(len(closing) - 1)})"
     ledger.db.execute(insert, closing[1:])
 
 
 def reopen(ledger: Ledger, closing: Closing, by: str, reason: str) -> None:
-    """Give a month its adjustments back, inside a transaction."""
+    """Give a month its adjustments back, inside a transaction. Settling then releases its rows."""
     db, span = ledger.db, (closing.since, closing.until)
     own = [a for a in adjustments.stored(ledger, closing.until, math.inf) if a.closing == closing]
     if later := sorted({c.month for a in own if (c := closings.holding(ledger, a.posted))}):
@@ -44,12 +47,11 @@ def reopen(ledger: Ledger, closing: Closing, by: str, reason: str) -> None:
         )
     for each in own:
         books.export(ledger, each.posted, adjustments.negated(each.books), adjustment=True)
-    for start in adjustments.kept_periods(ledger, *span):
-        books.export(ledger, start, adjustments.drift(ledger, start, books.stored(ledger, start)))
+    db.executemany("REPLACE INTO reopened_periods VALUES (?)", zip(range(*span, schema.PERIOD)))
     db.execute(
         f"INSERT INTO latency_journal SELECT NULL, entries FROM late_latency WHERE {_DURING}", span
     )
-    for table in ("closed_days", "closed_rows", "pending_causes", "late_latency"):
+    for table in ("closed_days", "pending_causes", "late_latency"):
         db.execute(f"DELETE FROM {table} WHERE {_DURING}", span)
     of_month = "FROM adjustments WHERE closing = ?"
     db.execute(f"DELETE FROM adjusted_rows WHERE adjustment IN (SELECT id {of_month})", closing[:1])

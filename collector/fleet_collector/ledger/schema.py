@@ -137,6 +137,7 @@ CREATE TABLE adjustments (
     UNIQUE (posted, closing, kind, text, currency));
 CREATE TABLE adjusted_rows (adjustment INTEGER, account INTEGER, {_AMOUNTS},
     PRIMARY KEY (adjustment, account)) WITHOUT ROWID;
+CREATE TABLE reopened_periods (period INTEGER PRIMARY KEY);
 CREATE TABLE pending_causes (period INTEGER PRIMARY KEY, kind TEXT, text TEXT);
 CREATE TABLE late_latency (period INTEGER, entries BLOB)"""
 
