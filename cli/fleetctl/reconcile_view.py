@@ -6,7 +6,7 @@ from fleet_collector.analysis.reconcile import Reconciliation
 from fleet_collector.app.invoices import Applied
 from fleet_collector.views.reconciliation import largest_hosts, signed, steps_in_cents
 from fleet_collector.views.spreadsheet import Cell, write_rows
-from fleet_core.text import exact_money, plural
+from fleet_core.text import exact_money, plural, some
 from fleetctl.terminal import console, plain, table
 
 
@@ -48,12 +48,12 @@ def print_reconciliation(result: Reconciliation, applied: Applied | None) -> Non
 def price_list(result: Reconciliation) -> str:
     """Return a prices.csv with each host's mean rate on the bill, from the month's start."""
     rows: list[list[Cell]] = [
-        ["*", round(each.invoice_rate, 6), "device-hour", result.since, host]
+        ["*", round(each.invoice_rate, 6), "device-hour", result.since, host, each.invoice_plan]
         for each in result.machines
         for host in each.hosts
         if each.invoice_rate is not None and each.invoice_rate >= 0
     ]
-    write_rows(out := io.StringIO(), ("accelerator", "price", "per", "from", "host"), rows)
+    write_rows(out := io.StringIO(), ("accelerator", "price", "per", "from", "host", "plan"), rows)
     return out.getvalue()
 
 
@@ -73,6 +73,8 @@ def _outcome(result: Reconciliation, applied: Applied) -> str:
         text += f"{result.month} is closed, so the open month {gets} an adjustment of {change}."
     else:
         text += f"The ledger {'would have' if would else 'now has'} {total}."
+    if applied.replaces:
+        text += f" This {'would replace' if would else 'replaces'} {some(applied.replaces)}."
     if round(applied.kept_total, 2):
         text += (
             f" Hosts that are not on the bill keep their {kept}; "

@@ -57,6 +57,8 @@ stretches = st.builds(Stretch, factors, factors | st.sampled_from([0, math.inf])
 @given(any_lines, any_lines, stretches, st.floats(-1e4, 1e4), st.booleans())
 def test_the_causes_of_spend_add_up(before, after, stretch, adjusted, monthly):
     before = [each._replace(monthly=monthly, unseen=not each.account.host) for each in before]
+    # An adopted bill has money for which the ledger has no hours.
+    before += [each._replace(hours=0) for each in after[:1]]
     after = [each._replace(unseen=each.account.host == "a") for each in after]
     change = explained(before, after, stretch, [Contributor("late", adjusted, 0, adjusted)])
     spent = [sum(each.cost for each in side) for side in (before, after)]
@@ -78,6 +80,7 @@ def test_one_driver_of_spend_is_the_only_cause(before, factor):
         "new_workloads": explained(before, [*before, line(factor, 3, "new")]),
         "ended_workloads": explained([*before, line(factor, 3, "old")], before),
         "unused_commitment": explained(before, [*before, unused]),
+        "not_monitored": explained(before, [*before, line(1, factor, "")._replace(hours=0)]),
         "unpriced": explained(
             [*before, line(factor, 0, chip="X", plan="unpriced")],
             [*before, line(factor, 3, chip="X")],

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -73,6 +74,7 @@ class PooledDemand(NamedTuple):
     steps: list[DemandStep]
     rate: float | None  # on demand, before overheads; None if some of it has no price
     tariff: Tariff  # of its largest part, whose `all_in` adds the overheads to any rate
+    unlisted: float  # as in PoolPlan
 
 
 class PoolPlan(Struct, frozen=True, kw_only=True):
@@ -82,6 +84,9 @@ class PoolPlan(Struct, frozen=True, kw_only=True):
     site: str
     mean_devices: float
     prepaid_devices: float  # how many of those existing terms cover
+    unlisted_committed_devices: (
+        float  # booked under a commitment that the tables lack, when any were
+    )
     at_list_price: bool
     quote: str  # where the committed price came from
     sizing: CommitmentSize | None
@@ -132,6 +137,7 @@ class _Kind(NamedTuple):
     replaceable: bool  # a new commitment could cover it
     rate: float | None
     pools: tuple[tuple[int, ...], ...]  # Tariff.pools at each of DemandHistory's moments
+    unlisted: bool  # booked as committed, as by a bill, though the tables have no such terms
 
 
 class DemandHistory:
@@ -183,12 +189,15 @@ class DemandHistory:
         series = account.series(self._host_devices.get(account.host, 1))
         tariff, spot = self._tariffs.of(series, self._start), account.plan == "spot"
         monthly = tariff.price and tariff.price.calendar
+        tariffs = [self._tariffs.of(series, at) for at in self._moments]
         kind = _Kind(
             account.accelerator,
             account.site,
             tariff.plan in _REPLACEABLE and not spot,
             tariff.rate and tariff.rate / (tariff.month_factor if monthly else 1),
-            tuple(() if spot else self._tariffs.of(series, at).pools for at in self._moments),
+            tuple(() if spot else each.pools for each in tariffs),
+            account.plan == "committed"
+            and not any(each.pools or each.plan == "committed" for each in tariffs),
         )
         self._tariff_of[kind] = tariff
         return kind
@@ -224,7 +233,10 @@ class DemandHistory:
     def _pools_at(self, moment: int) -> Iterator[PooledDemand]:
         sums: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(dict)
         weights: dict[tuple[str, str], dict[_Kind, float]] = defaultdict(lambda: defaultdict(float))
+        unlisted: dict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
         for start, kind, billed, needed, parts in self._replay(moment, self.starts):
+            if kind.unlisted:
+                unlisted[kind[:2]][start] += billed / PERIOD
             if kind.replaceable:
                 prepaid = billed * sum(part for _, part in parts)
                 row = sums[kind[:2]].setdefault(start, [0.0, 0.0, 0.0])
@@ -238,7 +250,8 @@ class DemandHistory:
             rate = sum((kind.rate or 0) * part for kind, part in weight.items()) / whole
             unpriced = sum(part for kind, part in weight.items() if kind.rate is None) / whole
             tariff = self._tariff_of[max(weight, key=weight.__getitem__)]
-            yield PooledDemand(*key, steps, rate if rate and unpriced < 1e-6 else None, tariff)
+            known = rate if rate and unpriced < 1e-6 else None
+            yield PooledDemand(*key, steps, known, tariff, fmean(unlisted[key].values() or [0]))
 
     def commitments(self, now: float) -> list[CommitmentUse]:
         """Return how the capacity that has not ended was used, the first to end first."""
@@ -380,6 +393,7 @@ def _plan(pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Po
         site=pool.site,
         mean_devices=sum(step.devices for step in steps) / len(steps),
         prepaid_devices=sum(step.prepaid for step in steps) / len(steps),
+        unlisted_committed_devices=pool.unlisted,
         at_list_price=pool.tariff.plan == "list",
         quote=origin,
         sizing=sizing,

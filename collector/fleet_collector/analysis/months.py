@@ -6,8 +6,16 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from fleet_collector.analysis.figures import Sums
-from fleet_collector.analysis.sources import Entry, LedgerSource
-from fleet_collector.ledger import closings, periods, reconciliations, repricing
+from fleet_collector.analysis.sources import SPEND_FIELDS, Entry, LedgerSource
+from fleet_collector.ledger import (
+    closed,
+    closings,
+    invoices,
+    periods,
+    queries,
+    reconciliations,
+    repricing,
+)
 from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.queries import group
 from fleet_collector.ledger.store import Ledger
@@ -15,6 +23,7 @@ from fleet_core.errors import InputError
 from fleet_core.labels import spell_out
 from fleet_core.text import count, money, some
 from fleet_core.units import DAY, HOUR, format_time, parse_zone
+from fleet_cost.invoices.adoption import key_of
 from fleet_cost.sharing import Sharing
 from fleet_cost.tables import Tables
 from fleet_cost.usage import Account
@@ -38,17 +47,17 @@ class CloseDoubt(NamedTuple):
 
 
 def find_month(ledger: Ledger, name: str, tz: str | None) -> Month:
-    """Return the month that a user names. Its zone is that of the closed months, else UTC."""
+    """Return the month that a user names. Its zone is the closed months', or else the bills'."""
     if not re.fullmatch(r"(19[7-9]\d|2\d\d\d)-(0[1-9]|1[0-2])", name, re.ASCII):
         raise InputError(f"{name!r} is not a month; write it like 2026-03")
-    closed = closings.in_force(ledger)
-    zone = parse_zone(tz or (closed[0].tz if closed else "UTC"))
-    if closed and str(zone) != closed[0].tz:
+    closes = closings.in_force(ledger)
+    zone = parse_zone(tz or (closes[0].tz if closes else invoices.zone(ledger, name) or "UTC"))
+    if closes and str(zone) != closes[0].tz:
         raise InputError(
-            f"--tz: months are closed in {closed[0].tz}, and those of another zone would overlap "
+            f"--tz: months are closed in {closes[0].tz}, and those of another zone would overlap "
             "them; leave it out, or reopen them all"
         )
-    if closing := next((each for each in closed if each.month == name), None):
+    if closing := next((each for each in closes if each.month == name), None):
         return Month(name, zone, closing.since, closing.until, closing)
     return Month(name, zone, *closings.edges(ledger, name, zone), None)
 
@@ -66,6 +75,7 @@ def doubts(ledger: Ledger, tables: Tables, month: Month) -> list[CloseDoubt]:
         *_of_range(ledger, tables, month),
         *_of_sharing(tables.sharing, [account for account, _ in entries]),
         *_of_bill(ledger, month, whole.cost, currency),
+        *_of_applied_bills(ledger, month, currency),
     ]
 
 
@@ -125,3 +135,25 @@ def _of_bill(ledger: Ledger, month: Month, cost: float, currency: str) -> Iterat
             + f", with {money(bill.unexplained, currency)} unexplained" * unexplained
             + ".",
         )
+
+
+def _of_applied_bills(ledger: Ledger, month: Month, currency: str) -> Iterator[CloseDoubt]:
+    """Data that comes after a bill adds to its total, in this month or in one that it adjusts."""
+    adjusted = (each.closing for each in closed.posted(ledger, month.since, month.until))
+    for since, until in sorted(
+        {(month.since, month.until), *((c.since, c.until) for c in adjusted)}
+    ):
+        bills = invoices.within(ledger, since, until)
+        bills = [b for b in bills if (b.adoption.edges[0], b.adoption.edges[-1]) == (since, until)]
+        books = queries.by_account(ledger, since, until, fields=SPEND_FIELDS) if bills else {}
+        keys = {key for bill in bills for key in bill.adoption.after}
+        drift = sum(amounts.cost for account, amounts in books.items() if key_of(account) in keys)
+        drift -= sum(cost for bill in bills for cost in bill.adoption.after.values())
+        if abs(drift) >= 0.005:
+            yield CloseDoubt(
+                "stale_bill",
+                f"The data of {bills[0].month} has changed since "
+                f"{some([bill.source for bill in bills])} was applied, and costs "
+                f"{money(abs(drift), currency)} {'more' if drift > 0 else 'less'} than was billed; "
+                "apply it again.",
+            )

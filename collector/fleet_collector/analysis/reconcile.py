@@ -18,7 +18,8 @@ from fleet_collector.ledger.invoices import AdoptedBill
 from fleet_collector.ledger.reconciliations import BillCause, HostAmount
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError, suggest
-from fleet_core.text import plural
+from fleet_core.labels import PROVIDER
+from fleet_core.text import plural, some
 from fleet_core.units import DAY, HOUR, format_time
 from fleet_cost.invoices.adoption import key_of, machines_of
 from fleet_cost.invoices.causes import KINDS, Difference, differences, invoiced
@@ -47,6 +48,7 @@ class BilledMachine:
     invoice_device_hours: float | None
     ledger_device_hours: float
     invoice_rate: float | None  # a device-hour, before credits and tax
+    invoice_plan: str | None  # that most of it was billed under
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,9 +114,17 @@ def compare(
             f"{request.month} is priced in {currency}, and the tables are in {request.currency}; "
             f"run fleetctl reprice --since {request.month}"
         )
+    for each in adopted:
+        if each.adoption.edges[0] != since:
+            raise InputError(
+                f"{each.source} was applied to {each.month} in {each.adoption.tz}, which overlaps "
+                f"a month of another zone; leave out --tz, or first run this with --undo --month "
+                f"{each.month}"
+            )
 
+    wanted = _sites(sites, {each.payer.site for each in metered.values()})
     running = {name: each for name, each in metered.items() if any(each.hours)}
-    machines = machines_of(match(bill.lines, running, ids, tables.catalogue))
+    machines = machines_of(match(bill.lines, running, ids, tables.catalogue, wanted), aliases=True)
     replaces = [
         each
         for each in adopted
@@ -122,9 +132,14 @@ def compare(
     ]
     others = [each for each in adopted if each not in replaces]
     current = _before_bills(metered, replaces, others)
-    matches = match(bill.lines, metered, ids, tables.catalogue)
-    matches = _in_scope(matches, sites, {each.payer.site for each in metered.values()})
-    if settle_hours(matches, (until - since) / HOUR):
+    matches = [
+        each
+        for each in match(bill.lines, metered, ids, tables.catalogue, wanted)
+        if each.lines
+        or not wanted
+        or any(host.payer.site.casefold() in wanted for host in each.metered.values())
+    ]
+    if settle_hours(matches):
         bill.notes.append(
             "The bill does not say whose hours it counts. They fit the devices', and are read so."
         )
@@ -179,6 +194,7 @@ def _metered(ledger: Ledger, tables: Tables, edges: list[int]) -> dict[str, Mete
             if (each := found.get(name := key_of(account))) is None:
                 payer = Payer(account.host, account.site, accelerator=account.accelerator)
                 each = found[name] = Metered(payer, [0.0] * (len(edges) - 1))
+                each.provider = account.value(PROVIDER)
                 if series := inventory.get(account.host):
                     each.devices = max(series.host_devices, 1)
                     each.payer = Payer(
@@ -221,17 +237,11 @@ def _before_bills(
     return current
 
 
-def _in_scope(matches: list[Match], sites: Collection[str], known: set[str]) -> list[Match]:
+def _sites(sites: Collection[str], known: set[str]) -> set[str]:
     wanted = {site.casefold() for site in sites}
     for site in wanted - {each.casefold() for each in known}:
         raise InputError(f"--site: the month has no site {site!r}{suggest(site, known)}")
-    return [
-        each
-        for each in matches
-        if each.lines
-        or not wanted
-        or any(m.payer.site.casefold() in wanted for m in each.metered.values())
-    ]
+    return wanted
 
 
 def _doubts(
@@ -242,11 +252,16 @@ def _doubts(
     used = [each for each in matches if each.usage and each.by != "commitment"]
     if not bill.lines:
         notes.append("The bill has no accelerator lines in this month.")
-    if any(not each.metered for each in used) and any(not each.lines for each in matches):
+    strangers = any(each.name and not each.metered for each in used)
+    if strangers and any(not each.lines for each in matches):
         notes.append(
             "If a machine that is not monitored and a host that is not invoiced are one, give the "
             "host its resource_id in hosts.csv, or pass --tag with the tag that holds its name."
         )
+    for each in used:
+        sites = sorted({host.payer.site for host in each.metered.values()} - {""})
+        if each.by == "accelerator" and len(sites) > 1:
+            notes.append(f"The {each.name} lines stand for hosts at {some(sites)}; see --site.")
     if blind := sum(bool(each.metered) and each.billed_hours is None for each in used):
         notes.append(
             f"The bill states no hours for {plural(blind, 'machine')}, so rate and hours cannot "
@@ -276,4 +291,5 @@ def _machine(found: Match, current: dict[str, float]) -> BilledMachine:
         invoice_device_hours=found.billed_hours,
         ledger_device_hours=found.metered_hours,
         invoice_rate=ratio(fsum(line.amount for line in found.usage), found.billed_hours),
+        invoice_plan=found.plan or None,
     )

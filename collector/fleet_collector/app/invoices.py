@@ -72,7 +72,8 @@ def reconcile_month(
     result = comparison.result
     result.notes.extend(tables.warnings)
     if options.apply:
-        adoption = adopt(comparison.matches, comparison.edges, complete=options.complete)
+        zone = str(month.zone)
+        adoption = adopt(comparison.matches, comparison.edges, zone, complete=options.complete)
         metered = (each for found in comparison.matches for each in found.metered.items())
         kept = round(fsum(host.cost for key, host in metered if key not in adoption.rates), 9)
         replaces = [each.source for each in comparison.replaces]

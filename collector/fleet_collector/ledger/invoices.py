@@ -19,6 +19,7 @@ class AdoptedBill(NamedTuple):
     """A bill that is in force."""
 
     id: int
+    month: str
     source: str
     adoption: Adoption
 
@@ -26,17 +27,17 @@ class AdoptedBill(NamedTuple):
 def within(ledger: Ledger, since: float, until: float) -> list[AdoptedBill]:
     """Return the bills that price part of a range, in the order that they were adopted."""
     query = (
-        "SELECT id, source, digest FROM invoices "
+        "SELECT id, month, source, digest FROM invoices "
         "WHERE since < ? AND until > ? AND replaced_by IS NULL ORDER BY id"
     )
     found, cache = [], ledger.adoptions
-    for number, source, digest in ledger.db.execute(query, (until, since)).fetchall():
+    for number, month, source, digest in ledger.db.execute(query, (until, since)).fetchall():
         if digest not in cache:
             if len(cache) >= _MAX_CACHED:
                 del cache[next(iter(cache))]
             row = ledger.db.execute("SELECT json FROM invoices WHERE id = ?", (number,)).fetchone()
             cache[digest] = msgspec.json.decode(row[0], type=Adoption)
-        found.append(AdoptedBill(number, source, cache[digest]))
+        found.append(AdoptedBill(number, month, source, cache[digest]))
     return found
 
 
@@ -47,6 +48,15 @@ def sources(ledger: Ledger, since: float, until: float) -> list[tuple[str, str]]
         "WHERE since < ? AND until > ? AND replaced_by IS NULL ORDER BY month, id"
     )
     return ledger.db.execute(query, (until, since)).fetchall()
+
+
+def zone(ledger: Ledger, month: str) -> str | None:
+    """Return the time zone of a month's bills, else that of the last bill that was applied."""
+    query = (
+        "SELECT json_extract(CAST(json AS TEXT), '$.tz') FROM invoices WHERE id = "
+        "(SELECT id FROM invoices ORDER BY month = ? DESC, id DESC LIMIT 1)"
+    )
+    return next((name for (name,) in ledger.db.execute(query, (month,)).fetchall()), None)
 
 
 def add(

@@ -41,6 +41,12 @@ def evidence(pool: PoolPlan, currency: str) -> Iterator[tuple[str, str]]:
     """Yield labelled lines: what a verdict rests on, and what would change it."""
     covered = f", of which {count(pool.prepaid_devices)} are prepaid" * (pool.prepaid_devices > 0)
     yield "Demand", f"{count(pool.mean_devices)} devices on average{covered}"
+    if unlisted := pool.unlisted_committed_devices:
+        yield (
+            "WARNING",
+            f"{count(unlisted)} of them were billed under a reservation or savings plan that "
+            "capacity.csv lacks. Add it first, or they are bought twice",
+        )
     if (sizing := pool.sizing) is None:
         return
     usual = "at LIST PRICE" if pool.at_list_price else "on demand"

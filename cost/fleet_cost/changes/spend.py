@@ -18,7 +18,7 @@ from fleet_cost.usage import UNUSED, Account
 
 SPEND_KINDS = (
     *("calendar", "missing_data", "unpriced", "new_workloads", "ended_workloads"),
-    *("volume", "mix", "price", "unused_commitment", "adjustments"),
+    *("volume", "mix", "price", "unused_commitment", "not_monitored", "adjustments"),
 )
 
 _Parts = Iterator[tuple[str, Contributor]]
@@ -90,6 +90,8 @@ def _parts(
                 yield "missing_data", Contributor("", sign * line.cost)
             elif account.output == UNUSED or _is_unclaimed(account):
                 yield "unused_commitment", Contributor(_device(account), sign * line.cost)
+            elif not line.hours:  # what an adopted bill charges for time that the ledger lacks
+                yield "not_monitored", Contributor(account.host, sign * line.cost)
             elif account.workload and account.workload not in lasting:
                 kind = "new_workloads" if sign > 0 else "ended_workloads"
                 yield kind, Contributor(account.workload, sign * line.cost)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
 from fleet_cost.changes.causes import Change, Contributor
+from fleet_cost.sharing import apportion
 
 LABELS = {
     "calendar": "Length of the period",
@@ -17,6 +18,7 @@ LABELS = {
     "mix": "Mix",
     "price": "Price",
     "unused_commitment": "Unused commitment",
+    "not_monitored": "Billed, not monitored",
     "adjustments": "Adjustments",
     "utilization": "Utilization",
     "throughput": "Throughput",
@@ -34,6 +36,7 @@ _SPEND = {
     "mix": ("A shift to dearer devices or plans", "A shift to cheaper devices or plans"),
     "price": ("Higher prices", "Lower prices"),
     "unused_commitment": ("More unused prepaid capacity", "Less unused prepaid capacity"),
+    "not_monitored": ("More billed time without monitoring", "Less billed time without monitoring"),
     "adjustments": ("Adjustments to closed months",) * 2,
 }
 _TOKENS = {
@@ -55,12 +58,12 @@ class Printed:
         self._symbol = money(0, currency).removesuffix("0.00")
         self._digits = digits = 0 if size >= 1000 else 3 if 0 < size < 10 else 2
         self.before, self.after = round(change.before, digits), round(change.after, digits)
-        causes = [replace(cause, amount=round(cause.amount, digits)) for cause in change.causes]
-        # What rounding leaves over goes to the largest cause.
-        at = max(range(len(causes)), key=lambda n: abs(change.causes[n].amount))
-        left = self.after - self.before - sum(cause.amount for cause in causes)
-        causes[at] = replace(causes[at], amount=round(causes[at].amount + left, digits))
-        self.causes = [cause for cause in causes if cause.amount]
+        scale, causes = 10**digits, [cause for cause in change.causes if cause.amount]
+        whole = round((self.after - self.before) * scale)
+        units = apportion([cause.amount * scale for cause in causes], whole) if causes else []
+        self.causes = [
+            replace(c, amount=n / scale) for c, n in zip(causes, units, strict=True) if n
+        ]
 
     def figure(self, amount: float, plus: str = "") -> str:
         """Return an amount of money, with `plus` before it if it is above zero."""
@@ -118,7 +121,8 @@ def _sentences(
         if abs(cause.amount / causes[0].amount) < _WORTH_A_SENTENCE:
             break
         # Missing data and prices change the figure, and not what was paid.
-        verbs = ("added", "took off" if cause.kind in ("missing_data", "unpriced") else "saved")
+        nominal = cause.kind in ("missing_data", "unpriced", "not_monitored")
+        verbs = ("added", "took off" if nominal else "saved")
         lowered = cause.amount < 0
         named = [each for each in cause.largest if (each.amount < 0) == lowered]
         detail = _detail(named, measures.get(cause.kind), printed)

@@ -1,14 +1,15 @@
 """Turning a bill into the rates and charges under which a month costs what the bill says."""
 
 import bisect
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import fsum
 
 from msgspec import Struct
 
 from fleet_core.errors import InputError
+from fleet_core.labels import PROVIDER, Labels
 from fleet_core.units import HOUR
 from fleet_cost.invoices.causes import Difference, differences
 from fleet_cost.invoices.lines import BillLine, Payer
@@ -51,21 +52,34 @@ class Adoption(Struct, frozen=True, kw_only=True):
     before: dict[str, float]  # what the tables made the month cost
     after: dict[str, float]
     absorbed: tuple[Difference, ...]  # why those differ
+    tz: str = "UTC"  # in which its month begins and ends
 
 
 def key_of(labels: Account | Payer) -> str:
     """Return the host, or the name of capacity that has none."""
-    words = ("unused", labels.accelerator, "capacity", labels.site and f"at {labels.site}")
-    return labels.host or " ".join(filter(None, words))
+    if labels.host:
+        return labels.host
+    owned = "owned" * (isinstance(labels, Account) and labels.plan == "owned")
+    words = ("unused", owned, labels.accelerator, "capacity", labels.site and f"at {labels.site}")
+    return " ".join(filter(None, words))
 
 
-def machines_of(matches: Iterable[Match]) -> set[str]:
-    """Return what a bill charges for: its hosts, and the machines that are no host."""
-    used = (each for each in matches if each.usage and each.by != "commitment")
-    return {name for each in used for name in each.metered or [each.name or UNNAMED]}
+def machines_of(matches: Iterable[Match], *, aliases: bool = False) -> set[str]:
+    """Return what a bill charges for: its hosts, and the machines that are no host.
+
+    `aliases` adds what they were called if the bill was applied before they had a host.
+    """
+    used = [each for each in matches if each.usage and each.by != "commitment"]
+    lines = (line for each in used if aliases or not each.metered for line in each.usage)
+    named = {line.resource or line.name for line in lines}
+    named = (named | {host.payer.host for each in used for host in each.metered.values()}) - {""}
+    # Any provider's bill may have a line for a chip, or for nothing.
+    return named | {each.name or UNNAMED for each in used if aliases or not named}
 
 
-def adopt(matches: Sequence[Match], edges: Sequence[int], *, complete: bool = False) -> Adoption:
+def adopt(
+    matches: Sequence[Match], edges: Sequence[int], tz: str, *, complete: bool = False
+) -> Adoption:
     """Return the prices under which the bill's hosts and machines cost its total.
 
     No cost can be negative, so a credit lowers its machine's rate, and one that has no machine,
@@ -84,14 +98,17 @@ def adopt(matches: Sequence[Match], edges: Sequence[int], *, complete: bool = Fa
     rates: dict[str, InvoicedRate] = {}
     charges: list[InvoicedCharge] = []
     after: dict[str, float] = defaultdict(float)
+    # What no host carries must not be shared with the users of other providers.
+    providers = {host.provider for each in matches if each.usage for host in each.metered.values()}
+    labels = ((PROVIDER, known.pop()),) if len(known := providers - {""}) == 1 else ()
     for each, cost in zip(covered, own, strict=True):
-        plan = "committed" if each.by == "commitment" else _plan(each.usage)
+        plan = "committed" if each.by == "commitment" else each.plan
         daily, rest = _rates(each, edges, cost * factor)
         for name, host in each.metered.items():
             rates[name] = InvoicedRate(daily[name], plan)
             after[name] += fsum(map(float.__mul__, daily[name], host.hours))
         if any(rest):
-            charges.append(InvoicedCharge(_payer(each), plan or "on-demand", rest))
+            charges.append(InvoicedCharge(_payer(each, labels), plan or "on-demand", rest))
     if whole and not base:
         charges.append(InvoicedCharge(Payer(UNNAMED), "on-demand", _shares(_lengths(edges), whole)))
     for charge in charges:
@@ -99,6 +116,7 @@ def adopt(matches: Sequence[Match], edges: Sequence[int], *, complete: bool = Fa
     kept = {name for each in matches for name in each.metered} - rates.keys()
     return Adoption(
         edges=tuple(edges),
+        tz=tz,
         rates=rates,
         charges=tuple(charges),
         machines=tuple(sorted(machines_of(matches))),
@@ -112,17 +130,10 @@ def adopt(matches: Sequence[Match], edges: Sequence[int], *, complete: bool = Fa
     )
 
 
-def _plan(lines: Iterable[BillLine]) -> str:
-    costs: Counter[str] = Counter()
-    for line in lines:
-        costs[line.plan] += round(line.amount * 100)
-    return max(costs, key=costs.__getitem__, default="")
-
-
-def _payer(match: Match) -> Payer:
+def _payer(match: Match, labels: Labels) -> Payer:
     if len(match.metered) == 1:
         return next(iter(match.metered.values())).payer
-    return Payer() if match.by == "commitment" else Payer(match.name or UNNAMED)
+    return Payer("" if match.by == "commitment" else match.name or UNNAMED, labels=labels)
 
 
 def _rates(
@@ -182,14 +193,17 @@ def invoiced_books(
     """Return a period's books under a bill, given those under the tables."""
     day = bisect.bisect(adoption.edges, start) - 1
     part = (end - start) / (adoption.edges[day + 1] - adoption.edges[day])
+    by_key: dict[str, dict[Account, Amounts]] = defaultdict(dict)
+    for account, amounts in books.items():
+        by_key[key_of(account) if amounts.billed_s else ""][account] = amounts
 
     def entries() -> Iterator[tuple[Account, Amounts]]:
-        for account, amounts in books.items():
-            rate = adoption.rates.get(key_of(account))
-            if rate and amounts.billed_s:
-                yield _at_rate(account, amounts, rate.daily[day] / HOUR, rate.plan)
-            else:
-                yield account, amounts
+        for key, own in by_key.items():
+            if not (rate := adoption.rates.get(key)):
+                yield from own.items()
+                continue
+            for entry, weight in zip(own.items(), _dearness(own.values()), strict=True):
+                yield _at_rate(*entry, weight * rate.daily[day] / HOUR, rate.plan)
         for charge in adoption.charges:
             if cost := charge.daily[day] * part:
                 payer, prepaid = charge.payer, cost * (charge.plan in _PREPAID)
@@ -202,6 +216,14 @@ def invoiced_books(
                 )
 
     return merge(entries())
+
+
+def _dearness(rows: Collection[Amounts]) -> list[float]:
+    """Return each row's price against their mean: a host may mix chips, and a pool contracts."""
+    if len(rows) == 1 or any(row.unpriced_s or row.cost <= 0 for row in rows):
+        return [1.0] * len(rows)
+    mean = fsum(row.cost for row in rows) / fsum(row.billed_s for row in rows)
+    return [row.cost / row.billed_s / mean for row in rows]
 
 
 def _at_rate(

@@ -65,3 +65,4 @@ class Metered:
     cost: float = 0.0
     devices: int = 1
     owned: bool = False
+    provider: str = ""

@@ -1,12 +1,13 @@
 """Which of the ledger's hosts each line of a bill pays for."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from math import fsum
 
+from fleet_core.errors import InputError
 from fleet_core.text import some
 from fleet_cost.catalogue import Catalogue
 from fleet_cost.chip_names import chip_and_variant
@@ -14,6 +15,8 @@ from fleet_cost.invoices.lines import BillLine, Metered
 from fleet_cost.names import HostNames
 
 UNUSED_COMMITMENTS = "unused commitments"
+
+_LONGEST_MONTH_HOURS = 745  # with the hour that summer time gives back
 
 
 def resource_key(resource: str) -> str:
@@ -44,6 +47,13 @@ class Match:
         return fsum(hours for each in self.metered.values() for hours in each.hours)
 
     @property
+    def devices(self) -> float:
+        """How many its hosts have on average, or 0 without any."""
+        hosts = [(sum(e.hours), e.devices) for e in self.metered.values() if e.payer.host]
+        host_hours = fsum(hours / devices for hours, devices in hosts)
+        return fsum(hours for hours, _ in hosts) / host_hours if host_hours else 0
+
+    @property
     def usage(self) -> list[BillLine]:
         """The lines that charge for time."""
         return [line for line in self.lines if line.kind in ("usage", "unused_commitment")]
@@ -56,8 +66,7 @@ class Match:
         lines = [line for line in self.lines if line.kind == "usage" and line.hours]
         if own := [(line, line.hours) for line in lines if line.per == "device"]:
             return own
-        host_hours = fsum(sum(each.hours) / each.devices for each in self.metered.values())
-        devices = self.metered_hours / host_hours if host_hours else 0
+        devices = self.devices
         return [(line, line.hours * devices) for line in lines]
 
     @property
@@ -65,6 +74,14 @@ class Match:
         """The bill's device-hours, if they can be told."""
         hours = fsum(hours for _, hours in self.timed())
         return hours if hours > 0 else None
+
+    @property
+    def plan(self) -> str:
+        """The plan that most of the money was billed under, if the bill says."""
+        costs: Counter[str] = Counter()
+        for line in self.usage:
+            costs[line.plan] += round(line.amount * 100)
+        return max(costs, key=costs.__getitem__, default="")
 
 
 class ChipFinder:
@@ -97,12 +114,15 @@ def match(
     metered: Mapping[str, Metered],
     resource_ids: Mapping[str, Collection[str]],
     catalogue: Catalogue,
+    sites: Collection[str] = (),
 ) -> list[Match]:
     """Return matches that hold every line and everything metered, each once.
 
-    `resource_ids` has the hosts of each id, as users and agents wrote them.
+    `resource_ids` has the hosts of each id, as users and agents wrote them. With `sites`, which
+    are casefolded, what lies elsewhere is matched only by a line that names it.
     """
     hosts = {name: each for name, each in metered.items() if each.payer.host}
+    near = {n: e for n, e in metered.items() if not sites or e.payer.site.casefold() in sites}
     finder, chips = _HostFinder(hosts, resource_ids), ChipFinder(catalogue)
     machines: dict[tuple[str, str, tuple[str, ...]], list[BillLine]] = defaultdict(list)
     by_chip: dict[str, list[BillLine]] = defaultdict(list)
@@ -117,6 +137,9 @@ def match(
 
     # A credit may lack the tag or the name by which its machine's usage was matched.
     found = {key: finder.find(*key) for key in machines}
+    if sites:  # they settle a short name that hosts of several domains share
+        local = _HostFinder(hosts.keys() & near.keys(), {})
+        found = {key: each if each[1] else local.find(*key) for key, each in found.items()}
     known = {key[0]: each for key, each in found.items() if key[0] and each[1]}
     matches: dict[str, Match] = {}
     strangers: dict[str, Match] = {}
@@ -142,18 +165,60 @@ def match(
     for chip, own in by_chip.items():
         alike = {
             name: rest.pop(name)
-            for name in hosts.keys() & rest.keys()
+            for name in sorted(hosts.keys() & near.keys() & rest.keys())
             if chip and chips.find(hosts[name].payer.accelerator) == chip and not hosts[name].owned
         }
-        result.append(
-            Match(chip.upper(), "accelerator" if alike else "", own, dict(sorted(alike.items())))
-        )
-    sites = {"", *(each.payer.site for found in result for each in found.metered.values())}
-    for name, pool in list(rest.items()):
-        if not pool.payer.host and not pool.owned and pool.payer.site in sites:
-            unused.metered[name] = rest.pop(name)
+        for each in _by_variant(Match(chip.upper(), "accelerator" if alike else "", own, alike)):
+            _refuse_several_providers(each)
+            # A contract's invoice counts the hours that were bought, used or not.
+            for name in () if unused.lines else _commitments(rest, [each], chips):
+                each.metered[name] = rest.pop(name)
+            result.append(each)
+    drawn = _commitments(rest, result, None if unused.lines else chips)
+    unused.metered = {name: rest.pop(name) for name in drawn}
     result += [unused] if unused.lines or unused.metered else []
     return [*result, *strangers.values(), *(Match(n, metered={n: m}) for n, m in rest.items())]
+
+
+def _by_variant(whole: Match) -> list[Match]:
+    """Divide a chip's lines among its variants, if each line names one and each has a line."""
+    parts = {host.payer.accelerator: Match("", whole.by) for host in whole.metered.values()}
+    if len(parts) < 2:
+        return [whole]
+    for line in whole.lines:
+        text = line.description.casefold().replace(" ", "")
+        said = {name: sum(word in text for word in name.casefold().split("-")) for name in parts}
+        best, *tied = (name for name in parts if said[name] == max(said.values()))
+        if tied:
+            return [whole]
+        parts[best].lines.append(line)
+    for name, host in whole.metered.items():
+        parts[host.payer.accelerator].metered[name] = host
+        parts[host.payer.accelerator].name = host.payer.accelerator
+    return list(parts.values()) if all(part.lines for part in parts.values()) else [whole]
+
+
+def _refuse_several_providers(found: Match) -> None:
+    if len(providers := sorted({each.provider for each in found.metered.values()} - {""})) > 1:
+        raise InputError(
+            f"the bill's {found.name} lines name no machine, and such hosts run at "
+            f"{some(providers)}; say which sites the bill is for with --site"
+        )
+
+
+def _commitments(
+    metered: Mapping[str, Metered], matches: Iterable[Match], chips: ChipFinder | None
+) -> list[str]:
+    """Return the unused commitments at some matches' sites; with `chips`, of their chips only."""
+    payers = [each.payer for found in matches for each in found.metered.values()]
+    sites = {"", *(payer.site for payer in payers)}
+    kinds = {chips.find(payer.accelerator) for payer in payers} if chips else set()
+    return [
+        name
+        for name, pool in metered.items()
+        if not (pool.payer.host or pool.owned) and pool.payer.site in sites
+        if not chips or chips.find(pool.payer.accelerator) in kinds
+    ]
 
 
 class _HostFinder:
@@ -191,22 +256,24 @@ class _HostFinder:
         ]
 
 
-def settle_hours(matches: Iterable[Match], month_hours: float) -> bool:
+def settle_hours(matches: Iterable[Match]) -> bool:
     """Decide whose hours a bill counts where it does not say. Return True for devices'.
 
-    They are machines', unless one has more than the month has, or their sum is plainly the
-    ledger's device-hours.
+    They are machines', unless one has more than any month has, or their sum is plainly the
+    ledger's device-hours. Some providers bill 730 hours even for February.
     """
     unsure: list[BillLine] = []
     stated = device_hours = host_hours = 0.0
     too_many = False
     for each in matches:
         lines = [line for line in each.lines if line.kind == "usage" and not line.per]
-        if each.metered and (hours := fsum(line.hours for line in lines)):
+        if each.devices and (hours := fsum(line.hours for line in lines)):
             unsure += lines
             stated, device_hours = stated + hours, device_hours + each.metered_hours
-            host_hours += fsum(sum(one.hours) / one.devices for one in each.metered.values())
-            too_many |= hours > 1.01 * month_hours * len(each.metered)
+            host_hours += each.metered_hours / each.devices
+            pools = fsum(sum(one.hours) for one in each.metered.values() if not one.payer.host)
+            machines = sum(bool(one.payer.host) for one in each.metered.values())
+            too_many |= hours > 1.01 * (_LONGEST_MONTH_HOURS * machines + pools / each.devices)
     devices = device_hours > host_hours and (too_many or abs(stated - device_hours) < stated / 5)
     for line in unsure:
         line.per = "device" if devices else "host"

@@ -202,3 +202,16 @@ def test_the_real_bills_have_ten_gpu_lines(march):
     assert result.accelerator_lines == 10
     assert result.invoice_total == approx(12.126483324, abs=1e-12)
     assert list(causes(result)) == ["not_monitored"]
+
+
+def test_a_capacity_block_pays_for_the_machines_that_ran_free_in_it(march):
+    reservation = "arn:aws:ec2:us-east-1:1:capacity-reservation/cr-"
+    rows = [
+        focus(f"{reservation}1", 500, ChargeCategory="Purchase"),
+        focus(f"{reservation}2", 40, CapacityReservationStatus="Unused"),
+        *(focus(host, cost) for host, cost in (("i-0aaa", 0), ("b", 0), ("c", 192))),
+        focus("farm", 60, ChargeDescription="Device Farm", ConsumedUnit="Device Minutes"),
+    ]
+    result = march.reconcile(sheet(rows), apply=True)
+    assert causes(result) == {"unexplained": 500 - 384, "unused_commitment": 40}
+    assert march.costs() == {"a": 250, "b": 250, "c": 192, "unassigned": 40}

@@ -52,13 +52,13 @@ def test_causes_add_up_exactly_and_adoption_gives_the_bill(lines, hosts):
         for name, each in hosts.items()
     }
     matches = match(lines, metered, IDS, load_catalogue())
-    settle_hours(matches, 48)
+    settle_hours(matches)
     bill = sum(Decimal(str(line.amount)) for line in lines)
     ledger = sum(Decimal(str(cost)) for _, cost in hosts.values())
     assert sum(each.amount for each in differences(matches)) == bill - ledger
 
     if bill > 0:
-        adoption, tariffs, costs = adopt(matches, EDGES, complete=True), Tariffs(Terms()), []
+        adoption, tariffs, costs = adopt(matches, EDGES, "UTC", complete=True), Tariffs(Terms()), []
         for day, span in enumerate(pairwise(EDGES)):
             books = {
                 Account(host=m.payer.host, accelerator="H100-SXM"): Amounts(

@@ -78,7 +78,9 @@ def _focus(c: Columns) -> LineExpressions:
         kind=f"""CASE WHEN {c.word("chargeclass")} = 'correction' THEN 'corrections'
             WHEN {category} = 'tax' THEN 'tax' WHEN {category} = 'credit' THEN 'credits'
             WHEN {category} = 'adjustment' THEN 'corrections'
-            WHEN {status} = 'unused' THEN 'unused_commitment' ELSE 'usage' END""",
+            WHEN 'unused' IN ({status}, {c.word("capacityreservationstatus")})
+                OR contains({c.word("chargedescription")}, 'per unused reservation')
+            THEN 'unused_commitment' ELSE 'usage' END""",
         resource=c.text("resourceid"),
         name=c.text("resourcename"),
         tags=c.text("tags"),
@@ -200,6 +202,7 @@ INSTANCE = (
 )
 # Google bills each accelerator's hours on a line of their own.
 PER_DEVICE = r"(gpu|tpu|nvidia|\bv\d[ep]\b).*( running in | attached to )|\btpu"
+PER_DEVICE_UNIT = "gpu|device.?h"
 # The cores and memory of those of Google's machine families that always have GPUs.
 _FAMILY_PART = r"\b(a[234][a-z]*|g[24]) (custom )?(instance )?(core|cpu|ram)\b"
 ACCELERATOR = (

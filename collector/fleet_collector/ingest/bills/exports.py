@@ -45,7 +45,7 @@ _SUM = r"""
 INSERT INTO sums WITH given AS (SELECT filename AS file, {meaning} FROM {source}),
 sorted AS (SELECT *, CASE
     WHEN kind = 'usage' AND NOT regexp_matches(unit, '^$|hour|hr|^h$|second|minute') THEN NULL
-    WHEN regexp_matches(lower(description), $accelerator) OR regexp_matches(unit, 'gpu|device')
+    WHEN regexp_matches(lower(description), $accelerator) OR regexp_matches(unit, $per_device)
     THEN 'accelerator'
     WHEN kind != 'usage' OR regexp_matches(lower(description), $part) THEN 'part'
     WHEN compute AND (lower(split_part(resource, '/', -1)) IN (FROM known)
@@ -187,5 +187,9 @@ def _sum(duck: "DuckDBPyConnection", export: Export, parts: list[Path]) -> None:
         details=", ".join(f"if(role IS NULL, NULL, {name})" for name in _DETAILS),
     )
     files = [glob.escape(str(path.resolve())) for path in parts]
-    patterns = {"accelerator": dialects.ACCELERATOR, "part": dialects.MACHINE_PART}
+    patterns = {
+        "accelerator": dialects.ACCELERATOR,
+        "per_device": dialects.PER_DEVICE_UNIT,
+        "part": dialects.MACHINE_PART,
+    }
     duck.sql(query, params={"files": files, **patterns})

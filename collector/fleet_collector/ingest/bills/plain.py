@@ -1,13 +1,15 @@
 """A plain invoice: what was charged for, perhaps for how many hours, and the amount."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from math import fsum
 from pathlib import Path
 
 from fleet_collector.ingest.bills.request import BillRequest
 from fleet_core.errors import InputError
 from fleet_core.text import some
-from fleet_core.units import DAY, format_time, parse_time
+from fleet_core.units import DAY, format_time
 from fleet_cost.invoices.lines import Bill, BillLine, LineKind
 from fleet_cost.invoices.matching import ChipFinder, resource_key
 from fleet_cost.names import short_name
@@ -46,9 +48,15 @@ _KINDS: dict[LineKind, str] = {
     "corrections": r"correction|adjustment|refund",
     "unused_commitment": r"unused|shortfall",
 }
-_OTHER = r"storage|egress|ingress|bandwidth|network\w*|transfer|support|volumes?|snapshots?|ip"
+_OTHER = (
+    r"storage|filesystems?|object store|disks?|volumes?|snapshots?|backups?|support|control plane"
+    r"|egress|ingress|bandwidth|network\w*|transfer|ip(v[46])?|balancers?"
+)
+# As in 'H100 incl. VAT', or 'Instance with local storage'.
+_ASIDE = re.compile(r"(?<=.)\b(with|after|before|ex|(in|ex)cl(uding|udes)?)\b.*", re.IGNORECASE)
 _SUMMARY = (
-    r"((grand|sub|net|invoice)[ -]?)?total\b.*|(amount|balance) (due|paid).*|balance|payment.*"
+    r"((grand|sub|net|invoice)[ -]?)?total\b.*|amount (due|paid).*|invoice amount|payment.*"
+    r"|.*\bbalance\b.*"
 )
 _NEGATIVE = re.compile(r"\((.+)\)|(.+?) ?(?:-|CR)|([^\d]*)[-\u2212](.+)")
 
@@ -70,11 +78,7 @@ def read_plain(paths: list[Path], request: BillRequest) -> Bill:
                 continue
             if line.since and (month := format_time(line.since)[:7]) != request.month:
                 months.add(month)
-            elif (
-                line.kind == "usage"
-                and _says(_OTHER, text := line.description)
-                and not chips.find(text)
-            ):
+            elif line.kind == "usage" and _is_other(line.description, chips):
                 others.append(line)
             elif line.kind in ("usage", "unused_commitment") or line.resource or line.name:
                 bill.lines.append(line)
@@ -128,23 +132,47 @@ def _line(row: Row, request: BillRequest, chips: ChipFinder) -> BillLine | None:
         resource, name, description = "", host, f"{label} {description}".replace(host, "").strip()
     elif not host and not (resource and name) and _is_prose(label, request, chips):
         resource, name, description = "", "", f"{label} {description}".strip()
-    kind: LineKind = next(
-        (kind for kind, pattern in _KINDS.items() if _says(pattern, description)), "usage"
-    )
     stated = ((hours, per) for column, per in _PER.items() if (hours := _signed(row, column, "")))
     hours, per = next(stated, (0.0, ""))
-    month = row.cell("date") if re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", row.cell("date")) else ""
     return BillLine(
-        kind="credits" if kind == "usage" and amount < 0 and not hours else kind,
+        kind=_kind(description, amount, hours, chips),
         amount=amount * factor,
         resource=resource,
         name=name,
         description=description,
-        since=parse_time(month, now=0) if month else row.time("date"),
+        since=_date(row, request),
         hours=-abs(hours) if amount < 0 else hours,
         per=per,
         plan="spot" if _says("spot|preemptible", description) else "",
     )
+
+
+def _kind(description: str, amount: float, hours: float, chips: ChipFinder) -> LineKind:
+    subject = _ASIDE.sub("", description)
+    kind: LineKind = next((k for k, words in _KINDS.items() if _says(words, subject)), "usage")
+    if kind == "credits" and amount > 0 and (hours > 1 or chips.find(subject)):
+        return "usage"  # at a discount
+    return "credits" if kind == "usage" and amount < 0 and not hours else kind
+
+
+def _is_other(description: str, chips: ChipFinder) -> bool:
+    """Tell 'Storage for H100 nodes' from '8x H100, 2 TB storage' by what comes first."""
+    first, *rest = re.split(rf"\b({_OTHER})\b", _ASIDE.sub("", description), flags=re.IGNORECASE)
+    return bool(rest) and not chips.find(first)
+
+
+def _date(row: Row, request: BillRequest) -> float | None:
+    """Return the start of a line's day or month."""
+    for form in ("%Y-%m", "%B %Y", "%b %Y"):
+        with suppress(ValueError):
+            return datetime.strptime(row.cell("date"), form).replace(tzinfo=UTC).timestamp()
+    try:
+        return row.time("date")
+    except InputError as error:
+        raise InputError(
+            f"{error}; if every line is of {request.month}, leave that column out with "
+            "--column HEADING="
+        ) from None
 
 
 def _says(pattern: str, text: str) -> bool:

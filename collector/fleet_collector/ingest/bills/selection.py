@@ -45,19 +45,22 @@ WHERE ours AND month > $month AND since >= $since AND until <= $until AND amount
 _PARTS = """
 SELECT file, sum(hash(resource, name, description, since, round(amount, 6))) FROM chosen
 WHERE ours AND month = $month GROUP BY file ORDER BY file"""
+# A Capacity Block is no machine. It pays for those of its type, whose own lines are free.
 _LINES = """
-CREATE TABLE lines AS
-SELECT if(kind = 'usage' AND until <= $since, 'corrections', kind), ifnull(resource, ''),
-    ifnull(name, ''), tags, ifnull(currency, ''), plan,
-    if(ifnull(resource, name) IS NULL, description, ''),
+CREATE TABLE lines AS WITH billed AS (
+    SELECT *, ifnull(contains(resource, 'capacity-reservation/'), name IS NULL) AS nameless
+    FROM chosen WHERE ours AND month = $month)
+SELECT if(kind = 'usage' AND until <= $since, 'corrections', kind),
+    if(nameless, '', ifnull(resource, '')), if(nameless, '', ifnull(name, '')), tags,
+    ifnull(currency, ''), plan, if(nameless, description, ''),
     CASE WHEN role = 'part' OR regexp_matches(words, $surcharge)
             OR (amount = 0 AND credit = 0 AND plan != 'committed') THEN NULL
-        WHEN regexp_matches(words, $device) OR regexp_matches(unit, 'gpu|device') THEN 'device'
+        WHEN regexp_matches(words, $device) OR regexp_matches(unit, $device_unit) THEN 'device'
         WHEN regexp_matches(words, $instance) THEN 'host' ELSE '' END,
     day, min(since), max(until), fsum(amount), fsum(credit), fsum(covered), fsum(covered_quantity),
     fsum(quantity / CASE WHEN contains(unit, 'second') THEN 3600
         WHEN contains(unit, 'minute') THEN 60 ELSE 1 END)
-FROM chosen WHERE ours AND month = $month GROUP BY ALL"""
+FROM billed GROUP BY ALL"""
 
 
 class _Total(NamedTuple):
@@ -124,6 +127,7 @@ def _lines(duck: "DuckDBPyConnection", request: BillRequest) -> list[BillLine]:
         "since": request.since,
         "surcharge": dialects.SURCHARGE,
         "device": dialects.PER_DEVICE,
+        "device_unit": dialects.PER_DEVICE_UNIT,
         "instance": dialects.INSTANCE,
     }
     duck.sql(_LINES, params=params)
