@@ -33,14 +33,16 @@ class Silence(Struct, frozen=True, kw_only=True):
     ends_at: float
     author: str = ""
     comment: str = ""
-    # If its author is limited to teams: the only hosts whose own alerts it mutes. No rack's are.
-    own_hosts: frozenset[str] | None = None
+    # If its author is limited to teams: the hosts that they share. It mutes no alert about one of
+    # those as a whole, or about any rack.
+    shared_hosts: frozenset[str] | None = None
 
     def mutes(self, alert: Alert, now: float) -> bool:
         """A heartbeat is never muted, since its absence is a page."""
-        host = alert.labels.get("host")
-        if self.own_hosts is not None and host not in self.own_hosts and is_about_hardware(alert):
-            return False
+        if self.shared_hosts is not None and is_about_hardware(alert):
+            host = alert.labels.get("host")
+            if not host or host in self.shared_hosts:
+                return False
         active = self.starts_at <= now < self.ends_at and alert.delivery != "heartbeat"
         return active and selects(self.match, all_labels(alert))
 

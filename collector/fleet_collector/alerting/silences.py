@@ -61,7 +61,7 @@ def add_silence(
     patterns = [pattern for each in match.values() for pattern in each]
     if not match or not all(match.values()):
         raise InputError("a silence needs a matcher, such as rack=r12; 'rule=*' mutes everything")
-    caller, own_hosts = callers.current(), None
+    caller, shared_hosts = callers.current(), None
     matchers = caller.narrow({spell_key(name): each for name, each in match.items()})
     for name in matchers.keys() - {*ALERT_LABELS}:
         check_dimensions([name], (*ALERT_LABELS, *known()), "match")
@@ -73,9 +73,8 @@ def add_silence(
         raise InputError("a silence must end after it starts, in the future, and within a year")
     if caller.limited:
         with Ledger.read(state_dir) as ledger:
-            own_hosts = frozenset(
-                tenancy(ledger, replace(caller, teams=matchers["team"])).own_hosts
-            )
+            held = tenancy(ledger, replace(caller, teams=matchers["team"]))
+        shared_hosts = frozenset(held.hosts & held.others_hosts)
     silence = Silence(
         id=secrets.token_hex(4),
         match=matchers,
@@ -83,7 +82,7 @@ def add_silence(
         ends_at=ends_at,
         author=author,
         comment=comment[:MAX_TEXT_LENGTH],
-        own_hosts=own_hosts,
+        shared_hosts=shared_hosts,
     )
     with store.writing(state_dir) as db:
         if len(store.read_silences(db, now)) >= MAX_SILENCES:

@@ -10,27 +10,28 @@ from fleet_collector.callers import Caller
 from fleet_collector.ledger import hosts, labels
 from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.store import Ledger
-from fleet_core.text import money
 from fleet_rules.alerts import Alert
 from fleet_rules.muting import is_about_hardware
 
+# How a finding of a cheaper chip ends if its evidence is no workload, which may be another team's.
+_OUTSIDE_EVIDENCE = ("in your bake-off.", "in published results.")
+
 
 class Tenancy(NamedTuple):
-    """Where the caller's teams have ever had devices. What is their own, no other team has used."""
+    """Where the caller's teams have ever had devices, and where other teams have."""
 
     hosts: set[str]
-    own_hosts: set[str]
-    own_racks: set[tuple[str, str]]  # each with its site
+    others_hosts: set[str]
+    own_racks: set[tuple[str, str]]  # that no other team has used, each with its site
 
 
 def tenancy(ledger: Ledger, caller: Caller) -> Tenancy:
     """Return a caller's hosts and racks."""
     sees, places = caller.sees, labels.tenants(ledger)
     ours, theirs = ([p for p in places if sees(p.team) == mine] for mine in (True, False))
-    used = {place.host for place in ours}
     return Tenancy(
-        used,
-        used - {place.host for place in theirs},
+        {place.host for place in ours},
+        {place.host for place in theirs},
         {(p.site, p.rack) for p in ours} - {(p.site, p.rack) for p in theirs},
     )
 
@@ -43,7 +44,7 @@ def visible_hosts(ledger: Ledger, listed: list[ListedHost] | None = None) -> lis
     held = tenancy(ledger, caller)
     return [
         host
-        if host.host in held.own_hosts and (not host.team or caller.sees(host.team))
+        if host.host not in held.others_hosts and (not host.team or caller.sees(host.team))
         else replace(
             host,
             team=host.team if caller.sees(host.team) else "",
@@ -68,14 +69,15 @@ def visible_alerts(ledger: Ledger, alerts: Iterable[Alert]) -> Iterator[Alert]:
 
 
 def _own_part(alert: Alert, held: Tenancy) -> Alert:
-    if alert.kind == "cheaper_accelerator":  # its evidence may be another team's workload
+    if alert.kind == "cheaper_accelerator" and not alert.summary.endswith(_OUTSIDE_EVIDENCE):
+        target = alert.details["target"]
         summary = (
-            f"{alert.subject} could cost {money(alert.money_per_month, alert.currency)} a month "
-            f"less on {alert.details['target']}, by the whole fleet's evidence."
+            f"{alert.subject} could cost less on {target}. The figures may rest on another team's "
+            "workload, so they are not shown to your login."
         )
-        return replace(alert, summary=summary, details={"target": alert.details["target"]})
+        return replace(alert, summary=summary, money_per_month=None, details={"target": target})
     site, rack, host = (alert.labels.get(name, "") for name in ("site", "rack", "host"))
-    if not is_about_hardware(alert) or host in held.own_hosts:
+    if not is_about_hardware(alert) or (host and host not in held.others_hosts):
         return alert
     if not host and (site, rack) in held.own_racks:  # the remedy may be another team's rack
         details = {name: each for name, each in alert.details.items() if name != "rack_with_room"}

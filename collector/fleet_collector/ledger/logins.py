@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -49,7 +50,7 @@ class RecordedChange(Struct, kw_only=True):
     via: Via
     route: str
     subject: str  # the id or name of what was changed
-    parameters: dict[str, object]
+    parameters: dict[str, Any]
 
 
 def hashed(secret: str) -> str:

@@ -7,12 +7,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from fleet_collector import callers
 from fleet_collector.settings.advisor import AdvisorSettings
 from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_collector.settings.prometheus import PrometheusSettings
 from fleet_core import settings
+from fleet_core.errors import InputError
 from fleet_core.labels import label_key
 from fleet_core.settings import ConfigPath, Duration, Encoding, HttpUrl, MqttSettings, Section, Size
 from fleet_core.tls import end_dates
@@ -230,6 +232,14 @@ class CollectorSettings(settings.Settings):
 
     def tables(self) -> Tables:
         """Read the user's tables and the catalogue."""
+        try:
+            return self._tables()
+        except InputError:  # it quotes a row, which may be any team's
+            if not callers.current().limited:
+                raise
+        raise InputError("one of the collector's tables has a fault; tell whoever runs it")
+
+    def _tables(self) -> Tables:
         tables = load_tables(
             prices=self.prices,
             capacity=self.capacity,

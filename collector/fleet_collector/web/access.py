@@ -130,7 +130,7 @@ def _vouched_for(request: web.Request, proxy: ProxySettings, needed: Role) -> Ca
     name = users[0].encode(errors="replace").decode()[:MAX_LABEL_LENGTH]
     groups = {"*", *(each.strip() for text in lists for each in text.split(proxy.separator))}
     if not (grants := [each for each in proxy.groups if each.name in groups]):
-        return Failure(403, f"{name} is in no group that http.proxy.groups gives a role")
+        return Failure(403, f"the user {name} is in no group that http.proxy.groups gives a role")
     # Someone who views the fleet and operates one team must not operate the fleet.
     enough = [each for each in grants if ROLES.index(each.role) >= ROLES.index(needed)] or grants
     teams = tuple(sorted({team for each in enough for team in each.teams or ()}))

@@ -150,10 +150,10 @@ class Site:
         kind = self._kinds.get(request.match_info.route, Question)
         caller = await self._logins.identify(request, kind.role)
         if isinstance(caller, Failure):
-            return sign_in.invitation(request, self._failed(caller))
+            return self._failed(caller) if caller.status >= 500 else sign_in.refuse(request, caller)
         request[_CALLER] = caller
         reason = None if request.match_info.http_exception else caller.refusal(kind)
-        return self._failed(Failure(403, reason)) if reason else None
+        return sign_in.refuse(request, Failure(403, reason)) if reason else None
 
     async def _healthz(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -8,6 +8,7 @@ from html import escape
 from aiohttp import web
 
 from fleet_collector.web.access import COOKIE, Logins
+from fleet_collector.web.workers import Failure
 from fleet_core.units import DAY
 
 SIGN_IN, SIGN_OUT = "/login", "/logout"
@@ -30,40 +31,45 @@ _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; style-src 'sha256-{digest}'; img-src data:; form-action 'self'">
-<link rel="icon" href="data:,"><title>Sign in · fleetctl</title><style>{style}</style>
-<main><h1>Sign in to fleetctl</h1>{fault}
-<form method="post" action="{action}"><input type="hidden" name="next" value="{target}">
-<label for="token">Token</label>
+<link rel="icon" href="data:,"><title>{title} · fleetctl</title><style>{style}</style>
+<main><h1>{title}</h1>{fault}{content}</main></html>
+"""
+# Addresses are relative, so that the app works under a proxy's prefix.
+_FORM = """<form method="post" action="{root}login">
+<input type="hidden" name="next" value="{target}"><label for="token">Token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
 <button>Sign in</button></form>
-<p>An admin makes you one with <code>fleetctl tokens create</code>.</p></main></html>
-"""
+<p>An admin makes you one with <code>fleetctl tokens create</code>.</p>"""
 
 
-def invitation(request: web.Request, refusal: web.Response) -> web.Response:
-    """Ask for the login that a request lacks, in the way that its sender can answer."""
-    if refusal.status != 401:
-        return refusal
-    headers = request.headers
+def refuse(request: web.Request, failure: Failure) -> web.Response:
+    """Say that a login is missing or not enough, in the way that the sender can act on."""
+    headers, status = request.headers, failure.status
+    root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
     # Only a browser that opens a page sends the second, and the first only to a secure site.
     if headers.get("Sec-Fetch-Dest") == "document" or "Upgrade-Insecure-Requests" in headers:
-        return _form(request.raw_path, 401)
-    # Some programs send a password only when asked. A page's script must raise no prompt.
-    basic = 'Basic realm="fleetctl: the password is the token"'
-    in_browser = COOKIE in request.cookies or "Sec-Fetch-Dest" in headers
-    refusal.headers["WWW-Authenticate"] = "Bearer" if in_browser else basic
-    return refusal
+        if status == 401:
+            return _form(request.raw_path, 401, root=root)
+        back = f'<p><a href="{root}">Go to the overview</a></p>'
+        fault = f"{failure.message[0].upper()}{failure.message[1:]}."
+        return _page("No access", back, status, fault)
+    response = web.json_response({"error": failure.message}, status=status)
+    if status == 401:
+        # Some programs send a password only when asked. A page's script must raise no prompt.
+        basic = 'Basic realm="fleetctl: the password is the token"'
+        in_browser = COOKIE in request.cookies or "Sec-Fetch-Dest" in headers
+        response.headers["WWW-Authenticate"] = "Bearer" if in_browser else basic
+    return response
 
 
-def _form(target: str, status: int, fault: str = "") -> web.Response:
+def _form(target: str, status: int, fault: str = "", root: str = "./") -> web.Response:
     """Return the page that asks for a token, and then leads to `target`."""
-    page = _PAGE.format(
-        digest=_DIGEST,
-        style=_STYLE,
-        fault=fault and f'<p role="alert">{escape(fault)}</p>',
-        action=SIGN_IN,
-        target=escape(target),
-    )
+    return _page("Sign in", _FORM.format(root=root, target=escape(target)), status, fault)
+
+
+def _page(title: str, content: str, status: int, fault: str) -> web.Response:
+    fault = fault and f'<p role="alert">{escape(fault)}</p>'
+    page = _PAGE.format(digest=_DIGEST, style=_STYLE, title=title, fault=fault, content=content)
     # Under any scheme but Basic, the browser shows the page and no prompt of its own.
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return web.Response(text=page, status=status, content_type="text/html", headers=headers)
@@ -85,7 +91,7 @@ def routes(logins: Logins) -> list[web.RouteDef]:
         if (session := await logins.begin(str(fields.get("token", "")).strip())) is None:
             return _form(target, 401, "That token is wrong, or has expired or been revoked.")
         logins.end(request.cookies.get(COOKIE, ""))
-        response = web.Response(status=303, headers={"Location": target})
+        response = web.Response(status=303, headers={"Location": f".{target}"})
         response.set_cookie(
             COOKIE,
             session,
@@ -98,7 +104,7 @@ def routes(logins: Logins) -> list[web.RouteDef]:
 
     async def sign_out(request: web.Request) -> web.Response:
         logins.end(request.cookies.get(COOKIE, ""))
-        response = web.Response(status=303, headers={"Location": SIGN_IN})
+        response = web.Response(status=303, headers={"Location": f".{SIGN_IN}"})
         response.del_cookie(COOKIE)
         return response
 

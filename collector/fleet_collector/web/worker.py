@@ -32,7 +32,7 @@ def _reply(job: WorkerJob) -> Document | Failure:
     except ForbiddenError as error:
         return Failure(403, str(error))
     except InputError as error:
-        return Failure(400, _hidden_fault(job) or str(error))
+        return Failure(400, str(error))
     except MemoryError:
         return Failure(400, f"the answer needs more than http.memory; {_TOO_BIG}")
     except Exception:
@@ -40,16 +40,6 @@ def _reply(job: WorkerJob) -> Document | Failure:
     if len(answer.body) > MAX_REPLY_BYTES:
         return Failure(400, f"the answer is over {MAX_REPLY_BYTES >> 20} MiB; {_TOO_BIG}")
     return answer
-
-
-def _hidden_fault(job: WorkerJob) -> str | None:
-    """A fault in a table is told by quoting its row, which may be another team's."""
-    try:
-        if job.caller.limited:
-            job.settings.tables()
-    except InputError:
-        return "one of the collector's tables has a fault; a login for all teams is told which"
-    return None
 
 
 def _limit_resources(memory: int) -> None:

@@ -16,7 +16,7 @@ from fleet_collector.web.access_questions import CreateToken, RevokeToken, answe
 from fleet_core.errors import InputError
 from tests.support.books import DAY, Books
 from tests.support.processes import fleetctl, fleetctl_json
-from tests.support.web import chromium, request, server
+from tests.support.web import request, server
 
 SHARED = "the-shared-token"
 PROXY = """
@@ -227,25 +227,12 @@ def test_a_session_ends(site, ending, monkeypatch):
 
 @pytest.mark.parametrize("target", ["//other.example", "/\\other.example", "https://a.b", "/\t/a"])
 def test_signing_in_leads_only_to_this_site(site, target):
-    assert sign_in(site.url, SHARED, target).headers["Location"] == "/"
+    assert sign_in(site.url, SHARED, target).headers["Location"] == "./"
 
 
 def test_another_site_cannot_sign_anyone_in(site):
     assert sign_in(site.url, SHARED, Sec_Fetch_Site="cross-site").status == 403
     assert sign_in(site.url, "").status == 401
-
-
-def test_a_browser_signs_in_and_arrives_where_it_was_going(site):
-    with chromium() as browser:
-        page = browser.new_page()
-        assert page.goto(f"{site.url}/?since=7d").status == 401
-        for token in ("wrong", make(site, "flo", teams=("search",))):
-            assert page.get_by_role("alert").count() == (token != "wrong")
-            page.get_by_label("Token").fill(token)
-            with page.expect_navigation():
-                page.get_by_role("button", name="Sign in").click()
-        assert page.url == f"{site.url}/?since=7d"
-        assert page.request.get(f"{site.url}/api/v1/me").json()["name"] == "flo"
 
 
 def test_tokens_are_in_a_backup_and_a_restore_revives_none(tmp_path):

@@ -164,6 +164,7 @@ class AskAsset(Question[Document]):
 
     path = "/static/{name}"
     returns = Document
+    team_limit = "needless"
 
     name: AssetName
     v: str = ""  # the content's digest, so that browsers can keep it

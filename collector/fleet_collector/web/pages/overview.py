@@ -21,6 +21,7 @@ class AskOverview(AppPage, ReportQuestion[Document], kw_only=True):
     path = "/"
     template = "overview.html"
     section = "Overview"
+    team_limit = "applied"
 
     limit: Annotated[int, Meta(ge=0)] = 10
 

@@ -38,6 +38,7 @@
     document.body.classList.toggle("loading", !refreshing);
     try {
       const response = await fetch(absolute(""), {signal: mine.signal});
+      if (response.status === 401) location.reload(); // the login has ended, so ask for it
       const html = response.headers.get("Content-Type")?.startsWith("text/html") && await response.text();
       if (html && html.includes('id="app"')) {
         show(html, refreshing);
@@ -100,8 +101,9 @@
   const closeMenus = inside => document.querySelectorAll(".menu[open]").forEach(menu => (menu.open = menu.contains(inside)));
 
   addEventListener("submit", event => {
-    event.preventDefault();
     const form = event.target;
+    if (form.matches(".login")) return;
+    event.preventDefault();
     if (!form.dataset.api) {
       form.closest(".menu")?.querySelector("summary").focus();
       closeMenus(null);
