@@ -68,3 +68,8 @@ def test_retries_slow_down_to_a_ceiling_and_differ():
     ceilings = [1, 2, 4, 8, 8, 8, 8, 8]
     assert all(top / 2 <= delay <= top for delay, top in zip(delays, ceilings, strict=True))
     assert len(set(delays)) == 8
+
+
+def test_a_host_whose_name_is_encoded_is_told_why_an_acl_may_not_match():
+    assert "encoded name" not in topics.silence_fix(topics.Origin("ams1", "gpu-01"))
+    assert "fleet/_/a%2Bb/acks. An ACL's %u" in topics.silence_fix(topics.Origin("", "a+b"))

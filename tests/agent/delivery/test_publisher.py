@@ -94,7 +94,7 @@ async def test_a_reconnection_sends_again_what_was_unanswered(tmp_path):
 async def test_silence_is_reported_and_stops_the_replay_until_the_next_ack(tmp_path):
     async with running(tmp_path, backlog=3, resend_seconds=0.1) as rig:
         await until(lambda: rig.publisher.problem)
-        assert "ACL allows fleet/ams1/gpu-01/#" in rig.publisher.problem
+        assert "write fleet/ams1/gpu-01/samples and read" in rig.publisher.problem
         await rig.expect("old 3/1")
         rig.collector.answering = True
         await rig.take("new", 1)

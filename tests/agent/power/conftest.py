@@ -1,3 +1,3 @@
-from tests.agent.devices.conftest import start, tool
+from tests.agent.devices.conftest import start
 
-__all__ = ["start", "tool"]
+__all__ = ["start"]

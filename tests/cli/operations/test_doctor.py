@@ -106,7 +106,7 @@ async def test_a_broker_without_a_collector_fails_the_round_trip(tmp_path, mosqu
     checks = await checks_of(agent_config(tmp_path, mosquitto.url, "sources = []"), timeout=2)
     results = [checks[name].status for name in ("broker", "round trip", "clock", "devices")]
     assert results == ["ok", "failed", "skipped", "warning"]
-    assert "start the collector" in checks["round trip"].fix
+    assert "check that the collector runs" in checks["round trip"].fix
 
 
 async def test_a_refused_login_is_named_without_the_password(tmp_path):

@@ -90,6 +90,8 @@ def test_agents_prometheus_and_a_file_give_the_same_cost_tokens_and_findings(
     history = list(samples(fleet, case.start, case.start + LENGTH, INTERVAL))
     for _, sample in history:
         sample.meters = ()  # no exporter gives wall power
+        for each in sample.workloads:  # and only agents bring latency, which advice is held to
+            each.ttft_seconds = each.itl_seconds = each.tpot_seconds = None
     racks = "rack,budget_watts\n" + "".join(
         f"{r.name},{r.budget_watts}\n" for r in fleet.racks if r.name
     )
@@ -115,6 +117,8 @@ def test_agents_prometheus_and_a_file_give_the_same_cost_tokens_and_findings(
     )
     found = {(finding["kind"], finding["subject"]) for finding in live["findings"]}
     assert {kind for kind, _ in found} >= {"low_utilization", "rack_power", "cheaper_accelerator"}
+    moves = [each for each in live["findings"] if each["kind"] == "cheaper_accelerator"]
+    assert all("latency" in each["summary"].lower() for each in moves)
     for other in others:
         assert {(finding["kind"], finding["subject"]) for finding in other["findings"]} == found
         for ours, theirs in zip(
