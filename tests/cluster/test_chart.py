@@ -2,15 +2,18 @@
 
 import base64
 import getpass
+import inspect
 import json
 import os
 import secrets
+import tomllib
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
 
+from fleet_cost.tables import load_tables
 from tests.cluster.pods import LocalPod
 from tests.support.kubelet import Kubelet
 from tests.support.nvml import Nvml
@@ -184,6 +187,13 @@ def test_the_collector_alone_follows_prometheus_in_a_restricted_namespace(releas
         path.name: path.read_text().replace("currencyUSD", "currency:EUR ")
         for path in REPO.glob("dashboards/json/*.json")
     }
+
+
+def test_a_file_that_is_named_for_any_table_is_used(release):
+    tables = inspect.signature(load_tables).parameters.keys() - {"currency", "layouts"}
+    release.helm("install", collector={"files": {f"{key}.csv": "" for key in tables}})
+    config = tomllib.loads(release.get("configmap", "fleetctl-collector")["data"]["collector.toml"])
+    assert [key for key in tables if config.get(key) != f"{key}.csv"] == []
 
 
 def test_the_operators_objects_select_the_collector_and_carry_the_rules(release, kubernetes):

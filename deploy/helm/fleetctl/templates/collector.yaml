@@ -7,7 +7,7 @@
 {{- $_ := set $config "token_file" "$CREDENTIALS_DIRECTORY/api-token" }}
 {{- range $file, $_ := $collector.files }}
 {{- $key := trimSuffix (ext $file) $file }}
-{{- if has $key (list "prices" "capacity" "hosts" "racks" "sites" "mappings" "budgets" "api_prices" "catalogue" "rules") }}
+{{- if has $key (list "prices" "capacity" "hosts" "racks" "sites" "mappings" "budgets" "sharing" "splits" "api_prices" "catalogue" "rules") }}
 {{- $_ := set $config $key $file }}
 {{- end }}
 {{- end }}
