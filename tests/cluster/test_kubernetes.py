@@ -118,6 +118,15 @@ async def test_changes_arrive_by_a_watch_of_this_node(host, node, kubernetes):
     assert requests(kubernetes) == listed > 0
 
 
+async def test_a_node_that_an_autoscaler_removes_is_drained_to_the_end(host, node):
+    async with host.sampler() as sampler:
+        await sample_until(sampler, lambda s: not (s.problems or s.drained))
+        node.kubectl("taint", "node", node.name, "karpenter.sh/disrupted:NoSchedule")
+        await sample_until(sampler, lambda s: s.drained)
+        node.kubectl("delete", "node", node.name)
+        assert (await sample_until(sampler, lambda s: s.problems)).drained
+
+
 async def test_a_pod_on_a_device_that_it_does_not_hold_has_its_real_name(host, node):
     parent = {"apiVersion": "v1", "kind": "Job", "name": "sneak-9", "uid": "1", "controller": True}
     uid = node.run("sneak-9-x2x4z", ownerReferences=[parent])["metadata"]["uid"]

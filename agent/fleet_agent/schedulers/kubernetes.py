@@ -21,6 +21,9 @@ from fleet_agent.settings import AgentSettings
 
 T = TypeVar("T")
 
+# Autoscalers mark a node that they will remove with one of these taints, and need not cordon it.
+_LEAVING = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}
+
 
 class Kubernetes:
     """The pods that hold this node's devices."""
@@ -72,7 +75,8 @@ class Kubernetes:
         absent = f"the cluster has no node {self._node}; set kubernetes.node"
         if self._nodes.problem in ("", absent):
             self._nodes.problem = "" if self._nodes.objects else absent
-        return any(self._nodes.objects.values())
+        # A node that was drained and then deleted is still on its way out.
+        return next(iter(self._nodes.objects.values()), self._last.drained)
 
     def _granted(
         self,
@@ -119,7 +123,9 @@ class Kubernetes:
 
 
 def _is_cordoned(node: Raw) -> bool:
-    return dig(msgspec.json.decode(node), "spec", "unschedulable") is True
+    spec: Any = dig(msgspec.json.decode(node), "spec")
+    taints = {text(each, "key") for each in items(spec, "taints")}
+    return dig(spec, "unschedulable") is True or bool(taints & _LEAVING)
 
 
 def _identities(resource_slice: Raw) -> dict[Claimed, str]:
