@@ -5,7 +5,7 @@ ARG BASE=python:3.11-slim
 
 FROM $BASE AS build-agent
 COPY . /src
-RUN /src/deploy/agent-wheels.sh /wheels grpcio protobuf tpu-info
+RUN /src/deploy/agent-wheels.sh /wheels tpu-info
 RUN python3 -m venv --without-pip /opt/fleetctl
 RUN python3 -m pip --python /opt/fleetctl/bin/python install -q --no-index --no-deps /wheels/*.whl
 

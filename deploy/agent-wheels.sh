@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: deploy/agent-wheels.sh FOLDER [PACKAGE...]
 # Gather the wheels of an agent without the collector's libraries, for this Python and machine type.
-# Add `grpcio protobuf` for Kubernetes, and `tpu-info` for TPUs. Install them, with no network, by
+# Add `tpu-info` for TPUs. Install them, with no network, by
 #   pip install --no-index --no-deps FOLDER/*.whl
 set -eu
 checkout=$(dirname "$0")/..

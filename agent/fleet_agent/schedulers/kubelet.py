@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet_agent.schedulers.allocations import Grant, SchedulerError
+from fleet_agent.schedulers.unix_grpc import call
 
 PodKey = tuple[str, str]  # namespace and name
 
@@ -21,12 +22,7 @@ _MESSAGES = {
     "Cdi": [(1, "name", "")],
 }
 _TIMEOUT_SECONDS = 5
-_OPTIONS = (
-    ("grpc.default_authority", "localhost"),  # Go's servers refuse a path in its place
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.max_receive_message_length", 16 * 2**20),
-)
+_NOT_OFFERED = ("2", "12")  # the statuses of a call that kubelets lacked before 1.23
 _REPLICA = re.compile(r"(::|/vgpu)\d+$")  # NVIDIA's and GKE's marks of a shared device
 # What a bare number means, by the resource or the DRA driver.
 _NUMBERED = {
@@ -56,8 +52,7 @@ class Kubelet:
 
     def __init__(self, socket: Path) -> None:
         self._socket = socket
-        self._channel: Any = None
-        self._messages: dict[str, Any] = {}
+        self._messages = _message_classes()
         self.granted: Granted | None = None  # every pod is a key, once the kubelet has answered
 
     def ask(self) -> None:
@@ -86,25 +81,17 @@ class Kubelet:
 
     def _call(self, method: str, reply: str, *, optional: bool = False) -> Any:
         try:
-            import grpc
-
-            self._messages = self._messages or _message_classes()
-        except ImportError as error:
-            raise SchedulerError(f"{error}; install grpcio and protobuf") from None
-        self._channel = self._channel or grpc.insecure_channel(f"unix:{self._socket}", _OPTIONS)
-        call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
-        try:
-            return self._messages[reply].FromString(call(b"", timeout=_TIMEOUT_SECONDS))
-        except grpc.RpcError as error:
-            if optional and error.code().name in ("UNIMPLEMENTED", "UNKNOWN"):  # before 1.23
-                return self._messages[reply]()
-            # A kept channel would wait out gRPC's own backoff, up to minutes.
-            self._channel.close()
-            self._channel = None
+            status, body = call(self._socket, f"/v1.PodResourcesLister/{method}", _TIMEOUT_SECONDS)
+        except OSError as error:
             raise SchedulerError(
-                f"{self._socket} does not answer ({error.code().name.lower()}); check that the "
+                f"{self._socket} does not answer ({error.strerror or error}); check that the "
                 "kubelet runs and that the agent is root, or set kubernetes.enabled = false"
             ) from None
+        if status != "0" and not (optional and status in _NOT_OFFERED):
+            raise SchedulerError(
+                f"{method} failed with gRPC status {status}; see the kubelet's log"
+            )
+        return self._messages[reply].FromString(body)
 
 
 def _message_classes() -> dict[str, Any]:

@@ -126,6 +126,12 @@ async def test_more_holders_than_a_sample_can_name_leave_no_device_free(host, ku
     )
 
 
+async def test_a_reply_longer_than_the_first_window_is_read_whole(host, kubelet):
+    kubelet.pods["a/busy"] = {"rdma/hca": [f"{number:0100}" for number in range(3000)]}
+    kubelet.pods["a/train"] = {GPU: [host.nvml.gpus[0].id]}
+    assert await host.owners() == [{"train": 1}, {}, {}]
+
+
 async def test_a_folder_that_a_kubelet_left_behind_changes_nothing(host, tmp_path, monkeypatch):
     (folder := tmp_path / "kubelet/pod-resources").mkdir(parents=True)
     monkeypatch.setenv("KUBELET_DIR", str(folder.parent))
@@ -232,7 +238,7 @@ async def test_a_first_start_without_the_kubelet_calls_no_device_free(host, kube
     host.proc.add(100, cgroup=CGROUP, env={"HOSTNAME": "train"})
     host.hold(0, (100, 5))
     assert await host.owners() == [{"train": 1}, {"unknown": 1}, {"unknown": 1}]
-    assert "does not answer (unavailable)" in host.sample.problems["kubelet"]
+    assert "does not answer (No such file or directory)" in host.sample.problems["kubelet"]
 
 
 @pytest.mark.parametrize("with_kubelet", [False, True])
