@@ -47,6 +47,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     advice.AskMemo,
     advice.AskWhatIfPage,
     advice.AskCommitmentsPage,
+    advice.AskPowerPlanPage,
     month_end.AskMonthEndPage,
     month_end.AskStatementFile,
     health.AskHealthPage,

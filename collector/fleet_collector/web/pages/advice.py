@@ -1,12 +1,14 @@
-"""Advice and savings, a what-if, and commitments."""
+"""Advice and savings, a what-if, commitments, and power plans."""
 
 from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from fleet_collector.alerting.racks import RackReport
 from fleet_collector.settings import CollectorSettings
-from fleet_collector.views import commitments, savings
+from fleet_collector.views import commitments, power_plans, savings
+from fleet_collector.web.alert_questions import AskRacks
 from fleet_collector.web.finance_questions import AskCommitments
 from fleet_collector.web.pages.frame import AppPage, address, attempt
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, ListingColumn, paged
@@ -16,6 +18,7 @@ from fleet_core.text import UNKNOWN, count
 from fleet_cost.advice import wording
 from fleet_cost.advice.results import Advice, WorkloadAdvice
 from fleet_cost.savings import Saving, SavingState
+from fleet_rules.kinds.rack_power import SAFE_LOAD
 
 Tokens = Annotated[float, Meta(ge=1, le=10**7)]
 Chips = Annotated[int, Meta(ge=1, le=2048)]
@@ -235,3 +238,32 @@ class AskCommitmentsPage(AppPage, kw_only=True):
         options: dict[str, Any] = asdict(self) | {"price": tuple(self.price.split())}
         plan = attempt(AskCommitments(**options).answer, settings, now)
         return {"plan": plan, "words": commitments}
+
+
+class AskPowerPlanPage(AppPage, kw_only=True):
+    """`fleetctl racks --rack`, or without a rack, `--plan`."""
+
+    path = "/power-plan"
+    template = "power_plan.html"
+    section = "Advice"
+
+    rack: str = ""
+    site: str = ""
+    target: Annotated[int, Meta(ge=1, le=100)] = round(100 * SAFE_LOAD)  # percent of the budget
+    since: str = "7d"
+    until: str | None = None
+
+    def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
+        """Return the racks that have plans, or the one that was asked for."""
+
+        def planned() -> list[RackReport]:
+            names, span = (self.rack,) * bool(self.rack), self.span()
+            asked = AskRacks(plan=not names, rack=names, target=self.target / 100, **span)
+            return [
+                each
+                for each in asked.answer(settings, now).racks
+                if each.plans is not None or each.rack.casefold() == self.rack.casefold()
+                if self.site in ("", each.site)
+            ]
+
+        return {"racks": attempt(planned), "words": power_plans}

@@ -10,7 +10,7 @@ from fleet_collector.analysis.request import month_start
 from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.analysis.statements import Statements
 from fleet_collector.app.month_end import close_history
-from fleet_collector.ledger import periods, reconciliations
+from fleet_collector.ledger import invoices, periods, reconciliations
 from fleet_collector.ledger.queries import group
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -66,6 +66,7 @@ class AskMonthEndPage(AppPage, kw_only=True):
             if self.view == "change":
                 return values | {"change": attempt(self._change, settings, now, month)}
             bill = None if self.caller.limited else reconciliations.latest(ledger, month.name)
+            values["applied"] = bool(invoices.within(ledger, month.since, month.until))
             adjustments = self._adjustments(source, month, months)
         asked = AskStatements(month=month.name, by=self.by)
         charges = attempt(asked.answer, settings, now)
