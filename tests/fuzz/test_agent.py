@@ -137,7 +137,7 @@ def test_the_order_and_repetition_of_lines_and_labels_change_no_count(again, ran
 @given(page=damaged_text(DCGM))
 def test_exporter_pages(site, page):
     async def read():
-        source = ExporterSource(ExporterSettings(url=site.url + "/x", preset="dcgm-exporter"))
+        source = ExporterSource(ExporterSettings(url=site.url + "/x", preset="dcgm-exporter"), {})
         try:
             return await source.read(60)
         finally:

@@ -67,9 +67,9 @@ class _Series:
 
 
 class ExporterSource:
-    """Scrapes one endpoint."""
+    """Scrapes one endpoint. It keeps in `xids` what each device last showed."""
 
-    def __init__(self, settings: ExporterSettings) -> None:
+    def __init__(self, settings: ExporterSettings, xids: dict[str, set[int]]) -> None:
         preset = PRESETS[settings.preset] if settings.preset else _NO_PRESET
         self._settings = settings
         self._id_label = settings.id_label or preset.id_label
@@ -79,7 +79,7 @@ class ExporterSource:
             quantity: (each.name, each.scale) for quantity, each in settings.metrics.items()
         }
         self._paced: dict[tuple[str, str], tuple[float, float]] = {}
-        self._xids: dict[str, set[int]] = {}
+        self._xids = xids
         self._lane: Lane | None = None
 
     async def read(self, deadline: float) -> Report:
@@ -95,7 +95,7 @@ class ExporterSource:
             return Report({}, {}, error)
         moment = int(time.time() * 1000)
         new = {device: found - self._xids.get(device, set()) for device, found in codes.items()}
-        self._xids = codes
+        self._xids |= codes
         xids = [Xid(moment, device, code) for device, found in new.items() for code in found]
         return Report({0: snapshots}, {}, xids=xids)
 

@@ -71,7 +71,8 @@ class _Known(msgspec.Struct, array_like=True):
 
 class _State(msgspec.Struct):
     v: int
-    devices: dict[str, _Known]
+    devices: dict[str, _Known] = {}
+    xids: dict[str, set[int]] = {}  # on exporters' pages, where one stays until the next
 
 
 class DeviceSampler:
@@ -89,7 +90,8 @@ class DeviceSampler:
         self._longest_gap = 2 * interval + self._deadline + 5
         self._sources: dict[str, Source] = {}
         self._meters = Meters(power)
-        self._known = _restore(state)
+        saved = _restore(state)
+        self._known, self._xids = saved.devices, saved.xids
         self._trackers = {
             key: Tracker(self._longest_gap, known.baseline) for key, known in self._known.items()
         }
@@ -147,7 +149,8 @@ class DeviceSampler:
         """Return the inventory and the counters, as JSON values."""
         for key, known in self._known.items():
             known.baseline = self._trackers[key].baseline
-        state: dict[str, Any] = msgspec.to_builtins(_State(_STATE_VERSION, self._known))
+        xids = {key: codes for key, codes in self._xids.items() if codes}
+        state: dict[str, Any] = msgspec.to_builtins(_State(_STATE_VERSION, self._known, xids))
         return state
 
     async def _release(self) -> bool:
@@ -185,7 +188,7 @@ class DeviceSampler:
             if name not in self._sources and (name in remembered or wanted(name, settings)):
                 self._sources[name] = WorkerSource(assignment(name, settings), settings)
         for number, exporter in enumerate(settings.exporters, 1):
-            self._sources.setdefault(f"exporter {number}", ExporterSource(exporter))
+            self._sources.setdefault(f"exporter {number}", ExporterSource(exporter, self._xids))
 
     def _admit(self, source: str, slot: int, snapshot: Snapshot) -> Tracker | None:
         """Return a device's tracker, or None for one that this source is not to report."""
@@ -270,12 +273,10 @@ class DeviceSampler:
         self._dropped["device_events"] += lost
 
 
-def _restore(state: dict[str, Any] | None) -> dict[str, _Known]:
-    if not state:
-        return {}
+def _restore(state: dict[str, Any] | None) -> _State:
     try:
-        saved = msgspec.convert(state, _State)
+        if state and (saved := msgspec.convert(state, _State)).v == _STATE_VERSION:
+            return saved
     except msgspec.ValidationError as error:
         log.warning("device state unreadable; counters start afresh", error=str(error))
-        return {}
-    return saved.devices if saved.v == _STATE_VERSION else {}
+    return _State(_STATE_VERSION)

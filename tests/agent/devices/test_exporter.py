@@ -1,11 +1,14 @@
 """Devices behind a Prometheus endpoint."""
 
+import json
 import threading
 
 import pytest
 from pydantic import ValidationError
 
-from fleet_agent.devices.settings import ExporterSettings
+from fleet_agent.devices.sampler import DeviceSampler
+from fleet_agent.devices.settings import DeviceSettings, ExporterSettings
+from fleet_agent.power.settings import PowerSettings
 from tests.agent.devices.conftest import MIB, fields, read, statuses
 from tests.support.pages import Pages
 from tests.support.processes import shared
@@ -165,3 +168,16 @@ async def test_an_xid_on_the_page_is_one_event(scrape, site):
         site.pages["/metrics"] = dcgm(DEV_GPU_UTIL=5, DEV_XID_ERRORS=code)
         seen.append([(event.device, event.code) for event in (await read(sampler)).events])
     assert seen == [[("GPU-a", 79)], [], [], [("GPU-a", 48)]]
+
+
+async def test_an_old_xid_does_not_page_again_when_the_agent_restarts(site):
+    site.pages["/metrics"] = dcgm(DEV_GPU_UTIL=5, DEV_XID_ERRORS=48)
+    exporter = ExporterSettings(url=f"{site.url}/metrics", preset="dcgm-exporter")
+    settings, state, seen = DeviceSettings(sources=(), exporters=(exporter,), deadline=30), None, []
+    for _ in range(2):
+        sampler = DeviceSampler(settings, PowerSettings(), 10, state)
+        await sampler.start()
+        seen.append([event.code for event in (await sampler.read()).events])
+        state = json.loads(json.dumps(sampler.state()))
+        await sampler.close()
+    assert seen == [[48], []]
