@@ -147,8 +147,8 @@ def idle_time(ledger: Ledger, among: Iterable[int], hosts: Iterable[str]) -> tup
             SELECT * FROM job_usage WHERE job {_LISTED.format("?")}
             AND (SELECT host FROM series WHERE id = series) {_LISTED.format("?")}),
         since AS (SELECT max(max(worked_ms), min(first_ms)) AS ms FROM own)
-        SELECT ms, total(min(idle_s, held * (last_ms - ms) / 1e3)) FROM since
-        LEFT JOIN own ON last_ms > ms"""
+        SELECT ms, total(min(idle_s, max(0, held * (last_ms - ms) / 1e3 - unobserved_s)))
+        FROM since LEFT JOIN own ON last_ms > ms"""
     values = json.dumps(list(among)), json.dumps(list(hosts))
     since_ms, seconds = ledger.db.execute(query, values).fetchone()
     return since_ms or 0, seconds

@@ -52,6 +52,16 @@ def test_a_job_is_not_idle_unless_all_of_it_is_known_to_be(open_books, other):
     assert alerts(books) == []
 
 
+def test_a_job_whose_readings_stop_is_not_idle_since_then(open_books, tmp_path):
+    (rules := tmp_path / "rules.yaml").write_text(
+        "rules: [{kind: held_idle, window: 5m, every: 1m}]"
+    )
+    books, host = open_books(now=T0, toml=f'rules = "{rules}"\n'), Host()
+    for busy in (0.1, None):
+        run(books, host, 420, [card(0, busy)], [slurm(7)], 60)
+    assert alerts(books) == []
+
+
 SHRINK = (
     "kubectl --namespace=prod annotate --overwrite pod/a pod/b "
     "controller.kubernetes.io/pod-deletion-cost=-1 && "
