@@ -106,6 +106,7 @@ def print_racks(found: Racks) -> None:
     out = console()
     if not found.racks:
         out.print("No rack has reported. Give hosts a `rack` label, and racks a row in racks.csv.")
+        out.print("A login that is limited to teams sees only the racks that no other team uses.")
         return
     headers = ["site", "rack", ">budget", ">latest?", ">peak", ">of budget", ">throttled", ">hot?"]
     out.print(plain(f"Racks from {moment(found.since)} to {moment(found.until)} UTC", "bold"))

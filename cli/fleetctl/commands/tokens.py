@@ -1,9 +1,9 @@
 """`fleetctl tokens`."""
 
-import json
 import sys
 from typing import Annotated
 
+import msgspec
 import typer
 
 from fleet_collector.callers import Role
@@ -118,7 +118,7 @@ def changes(
     if output is Format.JSON:
         print_json(found)
         return
-    headers = [">time (UTC)", "by", "via", "change", "parameters?"]
+    headers = [">time (UTC)", "by", "via", "change"]
     rows = list(map(_change, found.changes))
     console().print(table(headers, rows, "Changes") if rows else "Nothing has been changed.")
 
@@ -136,7 +136,11 @@ def _end(token: NamedToken, now: float) -> str:
 
 
 def _change(change: RecordedChange) -> list[str]:
+    """An author that a request claimed is shown only if the login names nobody."""
     what = change.route.replace(API, "").removesuffix("/{id}")
-    rest = {name: value for name, value in change.parameters.items() if value != change.subject}
-    given = json.dumps(rest, ensure_ascii=False) if rest else ""
-    return [moment(change.time), change.by, change.via, f"{what} {change.subject}", given]
+    given = (
+        f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+        for name, value in change.parameters.items()
+        if value != change.subject and not (change.by and name == "author")
+    )
+    return [moment(change.time), change.by, change.via, " ".join((what, change.subject, *given))]

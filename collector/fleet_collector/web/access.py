@@ -6,6 +6,9 @@ import hmac
 import ipaddress
 import secrets
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -20,6 +23,8 @@ from fleet_core.errors import InputError
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.settings import read_secret
 
+ReadT = TypeVar("ReadT")
+
 COOKIE = "fleetctl_session"
 MAX_SESSIONS = 10_000
 
@@ -28,6 +33,10 @@ ANYONE = Caller("", "operator", via="no login")
 SHARED = Caller("", "operator", via="shared token")
 
 _UNKNOWN = Failure(401, "give a token of this collector as a bearer token, or as the password")
+
+
+class TokenStoreError(Exception):
+    """The tokens cannot be read. The cause is for the log, and not for whoever asked."""
 
 
 class Logins:
@@ -39,6 +48,8 @@ class Logins:
         shared = check_token(shared, "token_file" if settings.token_file else "token")
         self._shared = logins.hashed(shared) if shared else ""
         self._sessions: dict[str, tuple[str, float]] = {}  # each with its token's hash and its end
+        # Its own thread, so that a flood of requests waits for none that intake needs.
+        self._reader = ThreadPoolExecutor(1, "tokens")
         configured, local = (
             shared or self._http.proxy,
             is_loopback(split_address(settings.listen)[0]),
@@ -55,10 +66,7 @@ class Logins:
         proxy = self._http.proxy
         if proxy and request.headers.get(proxy.user_header) and _is_listed(request.remote, proxy):
             return _vouched_for(request, proxy, needed)
-        try:
-            return await self._by_token(request)
-        except InputError as error:
-            return Failure(503, "the collector cannot read its tokens; see its log", str(error))
+        return await self._by_token(request)
 
     async def begin(self, secret: str) -> str | None:
         """Return a new session for a token that works."""
@@ -81,7 +89,7 @@ class Logins:
         offered = _offered(request.headers)
         if offered and (caller := await self._holder(logins.hashed(offered))):
             return caller
-        if not self._may_be_open or await asyncio.to_thread(logins.has_tokens, self._state_dir):
+        if not self._may_be_open or await self._read(logins.has_tokens):
             return _UNKNOWN
         if not is_loopback(_hostname(request.headers.get("Host", ""))):
             # Anyone can point a name of their own at 127.0.0.1, and then read it as their own site.
@@ -93,10 +101,16 @@ class Logins:
     async def _holder(self, digest: str) -> Caller | None:
         if hmac.compare_digest(digest, self._shared):
             return SHARED
-        token = await asyncio.to_thread(logins.token, self._state_dir, digest)
+        token = await self._read(lambda state_dir: logins.token(state_dir, digest))
         if token is None or not token.works(self._clock()):
             return None
         return Caller(token.name, token.role, token.teams, "token")
+
+    async def _read(self, read: Callable[[Path], ReadT]) -> ReadT:
+        try:
+            return await asyncio.wrap_future(self._reader.submit(read, self._state_dir))
+        except InputError as error:
+            raise TokenStoreError(error) from None
 
 
 def is_loopback(host: str) -> bool:

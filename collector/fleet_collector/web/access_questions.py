@@ -14,13 +14,14 @@ from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, AnswerT, Names, Question
 from fleet_core.errors import InputError, suggest
 from fleet_core.logs import get_logger
-from fleet_core.units import parse_duration, parse_time
+from fleet_core.units import DAY, parse_duration, parse_time
 
 log = get_logger(__name__)
 
 MAX_TOKENS = 10_000
 
 _MAX_RECORDED_BYTES = 4096
+_MAX_LIFE = 36_500 * DAY
 _NAMES = ("id", "name", "month")  # of what was changed
 
 
@@ -182,6 +183,6 @@ def _expiry(text: str, now: float) -> float:
         end = now + parse_duration(text)
     except InputError:
         end = parse_time(text, now=now, option="--expires")
-    if end <= now:
-        raise InputError("--expires: give a duration such as 90d, or a date in the future")
+    if not now < end < now + _MAX_LIFE:
+        raise InputError("--expires: give a duration such as 90d, or a date in the next 100 years")
     return end

@@ -130,6 +130,9 @@ class Site:
         try:
             refusal = await self._refusal(request)
             response = await handler(request) if refusal is None else refusal
+        except access.TokenStoreError as error:
+            said = "the collector cannot read its tokens; see its log"
+            response = self._failed(Failure(503, said, str(error)))
         except InputError as error:
             response = self._failed(Failure(400, str(error)))
         except web.HTTPException as error:
@@ -151,7 +154,7 @@ class Site:
         kind = self._kinds.get(request.match_info.route, Question)
         caller = await self._logins.identify(request, kind.role)
         if isinstance(caller, Failure):
-            return self._failed(caller) if caller.status >= 500 else sign_in.refuse(request, caller)
+            return sign_in.refuse(request, caller)
         request[_CALLER] = caller
         reason = None if request.match_info.http_exception else caller.refusal(kind)
         return sign_in.refuse(request, Failure(403, reason)) if reason else None

@@ -38,7 +38,7 @@ agent:
 
 collector:
   enabled: true
-  config: {}  # collector.toml
+  config: {}  # collector.toml. Single sign-on is its `http.proxy`; see docs/access.md
   # Files beside collector.toml, by name. One named for a key, such as prices.csv or rules.yaml, sets it.
   files: {}
   credentials: ""  # a Secret whose keys become files in $CREDENTIALS_DIRECTORY

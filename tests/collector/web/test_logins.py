@@ -111,7 +111,8 @@ def test_a_token_expires(site, monkeypatch):
         ({"teams": ("",)}, "not a team"),
         ({"teams": ("s*",)}, "not a team"),
         ({"teams": ("Unassigned",)}, "not a team"),
-        ({"expires": "2020-01-01"}, "in the future"),
+        ({"expires": "2020-01-01"}, "next 100 years"),
+        ({"expires": "99999d"}, "next 100 years"),
     ],
 )
 def test_a_token_that_makes_no_sense_is_refused(site, options, said):
@@ -141,7 +142,7 @@ def test_the_first_token_closes_an_open_collector_for_good(tmp_path):
         ask(books, RevokeToken(id="first"))
         assert request(url, "/nothing").status == 401
         (books.settings.state_dir / logins.FILE).write_bytes(b"not a database" * 100)
-        assert request(url, "/nothing").status == 503
+        assert [request(url, "/nothing").status, sign_in(url, token).status] == [503, 503]
 
 
 def test_a_change_is_recorded_under_the_login_and_not_the_bodys_author(site):
