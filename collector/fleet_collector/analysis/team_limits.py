@@ -24,6 +24,11 @@ class Tenancy(NamedTuple):
     others_hosts: set[str]
     own_racks: set[tuple[str, str]]  # that no other team has used, each with its site
 
+    @property
+    def own_hosts(self) -> set[str]:
+        """Their hosts that no other team has used."""
+        return self.hosts - self.others_hosts
+
 
 def tenancy(ledger: Ledger, caller: Caller) -> Tenancy:
     """Return a caller's hosts and racks."""

@@ -16,6 +16,7 @@ from openapi_spec_validator import validate
 from pydantic import SecretStr
 
 from fleet_collector.callers import ROLES, Caller
+from fleet_collector.ledger import closings
 from fleet_collector.web import parameters
 from fleet_collector.web.access_questions import CreateToken
 from fleet_collector.web.alert_questions import AddSilence, AskAlerts, AskRacks
@@ -44,20 +45,34 @@ PROBING = ("?team=zzqteam", "?where=team=zzqteam", "?team=unassigned", "?workloa
 PROBING += ("?by=zzqlabel", "?by=label", "?where=project=zzqproject&spread_unassigned=true")
 FORMATS = tuple(f"?format={name}&by=workload" for name in ("csv", "markdown", "focus", "html"))
 EXPLAINED = "?since=2026-03-01&until=2026-03-01T04:00Z"
+PAYERS = tuple(f"?month=2026-02&{x}" for x in ("only=zzqteam", "only=team", "by=project"))
+WORKLOADS = ("?workload=zzqcanary", "?workload=canary", "?workload=chat&team=zzqteam")
 
 ROUTES = {
     "GET /": Row(GROUPED, PROBING),
+    "GET /alerts": Row(("", "?show=past", "?show=silenced"), ("?q=zzq",)),
+    "GET /alert": Row(("?id={alert}", "?id={rack_alert}"), ("?id={their_alert}",)),
+    "GET /advice": Row(("", "?state=accepted", "?workload=chat"), WORKLOADS),
+    "GET /memo": Row(("?workload=chat",), WORKLOADS),
+    "GET /what-if": Row(("?model=Llama-3.1-8B&concurrency=8&chips=1",)),
+    "GET /commitments": Row(limited=False),
+    "GET /power-plan": Row(("?rack=r-own",), limited=False),
+    "GET /month-end": Row(("", "?month=2026-03", "?view=change&month=2026-03"), ("?by=project",)),
+    "GET /statement": Row(("?month=2026-02", "?month=2026-03&format=csv"), PAYERS),
+    "GET /health": Row(),
+    "GET /runbook": Row(),
     "GET /static/{name}": Row(("app.css",)),
     "GET /metrics": Row(),
     "GET /api/v1/report": Row((*GROUPED, "?since=2026-02&until=2026-03", EXPLAINED), PROBING),
     "GET /api/v1/export": Row(FORMATS, PROBING),
     "GET /api/v1/statements": Row(
         ("?month=2026-02", "?month=2026-03"),
-        tuple(f"?month=2026-02&{x}" for x in ("only=zzqteam", "only=team", "by=project")),
+        PAYERS,
     ),
     "GET /api/v1/advice": Row(),
     "GET /api/v1/explain": Row((EXPLAINED, f"{EXPLAINED}&by=workload"), PROBING[1::3]),
     "GET /api/v1/commitments": Row(("?discount=30%25",), limited=False),
+    "POST /api/v1/months": Row(({"month": "2026-02", "state": "{state}"},), (), "admin", False),
     "GET /api/v1/hosts": Row(),
     "GET /api/v1/status": Row(limited=False),
     "GET /api/v1/top": Row(),
@@ -131,6 +146,10 @@ def send(books, route, example, token):
         example = ask(books, AddSilence(match={"rule": ["None"]}), SEARCH).id
     elif example == "{token}":
         example = ask(books, CreateToken(name=name), SEARCH).name
+    elif isinstance(example, str):
+        example = example.format(**books.alerts)
+    elif example.get("state") == "{state}":
+        example = example | {"state": "open" if closings.in_force(books.ledger) else "closed"}
     body = json.dumps(example).replace("{name}", name) if isinstance(example, dict) else None
     headers = {"Authorization": f"Bearer {token}", "Content_Type": "application/json"}
     path = address(route, "" if body else example)
@@ -176,11 +195,11 @@ def check_described(description, route, example, reply):
     operation = description["paths"][path][method]
     content = operation["responses"]["200" if reply.status == 200 else "default"]["content"]
     checks = [(content[reply.headers.get_content_type()].get("schema"), reply.json)]
-    if isinstance(example, dict):
+    if isinstance(example, dict) and "{state}" not in example.values():
         checks += [
             (operation["requestBody"]["content"]["application/json"]["schema"], example.copy)
         ]
-    else:
+    elif isinstance(example, str):
         given = dict(parse_qsl(urlsplit(example).query))
         assert given.keys() <= {each["name"] for each in operation["parameters"]}
     for schema, value in checks:
@@ -201,7 +220,7 @@ def test_the_description_is_valid_and_has_just_the_apis_routes(served):
 
 
 def answered(books, route, example, caller):
-    kind = KINDS[route]
+    kind, example = KINDS[route], example.format(**books.alerts)
     named = [(name, example) for name in re.findall(r"{(\w+)}", kind.path)]
     try:
         answer = ask(books, parameters.from_query(kind, named or parse_qsl(example[1:])), caller)

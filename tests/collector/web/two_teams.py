@@ -2,7 +2,7 @@
 
 from fleet_collector.callers import ON_THIS_HOST
 from fleet_collector.web.access_questions import CreateToken, answer_as
-from fleet_collector.web.alert_questions import AddSilence
+from fleet_collector.web.alert_questions import AddSilence, AskAlerts
 from fleet_collector.web.saving_questions import ChangeSaving
 from fleet_core.messages import Event, Meter
 from tests.collector.closing.months import close, reprice
@@ -80,6 +80,9 @@ def two_teams(folder, mark, size):
         CreateToken(name=f"{mark}token", teams=(team,)),
     ):
         ask(books, change)
+    ids = {each.subject: each.id for each in ask(books, AskAlerts()).alerts}
+    subjects = {"alert": "notebook", "rack_alert": "r-mixed", "their_alert": f"{mark}job"}
+    books.alerts = {name: ids[subject] for name, subject in subjects.items()}
     return books
 
 
