@@ -15,7 +15,7 @@ from fleet_collector.analysis.explanation import explain_change
 from fleet_collector.analysis.forecast import forecast
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import SPEND_FIELDS, LedgerSource
-from fleet_collector.ledger import closed, hosts, periods, queries
+from fleet_collector.ledger import closed, hosts, invoices, periods, queries
 from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -98,7 +98,7 @@ def _daily_spends(question: SlowQuery) -> SlowResult:
     subjects = []
     for key in sorted({key for day in spend for key in day}):
         costs = (day[key].cost if key in day else 0.0 for day in spend)
-        days, change = list(map(DaySpend, starts, costs, reported)), None
+        days, change, markup = list(map(DaySpend, starts, costs, reported)), None, 0.0
         values = dict(zip(rule.per, key, strict=True))
         if (usual := rule.baseline(days)) and rule.stands_out(days, days[0].cost):
             request = Request(starts[0], today, by=(), where={n: (v,) for n, v in values.items()})
@@ -107,8 +107,20 @@ def _daily_spends(question: SlowQuery) -> SlowResult:
                 change = explain_change(ledger, tables, request, settings.report, against)
             except InputError:  # the two days are priced in different currencies
                 continue
-        subjects.append(Computed(repr(key), present(**values), DailySpend(days, change)))
+            markup = _markup(ledger, usual.start, starts[0])
+        subjects.append(Computed(repr(key), present(**values), DailySpend(days, change, markup)))
     return SlowResult(subjects)
+
+
+def _markup(ledger: Ledger, earlier: int, later: int) -> float:
+    """Return how far the tables lie above the bills that price only the earlier day."""
+    bills = [each.adoption for each in invoices.within(ledger, earlier, earlier + DAY)]
+    costs = [
+        (sum(bill.before.values()), sum(bill.after.get(host, 0) for host in bill.before))
+        for bill in bills
+        if bill.edges[-1] < later + DAY
+    ]
+    return max([0.0, *(tables / billed - 1 for tables, billed in costs if billed)])
 
 
 def _outlooks(question: SlowQuery) -> SlowResult:

@@ -75,6 +75,7 @@ class PooledDemand(NamedTuple):
     rate: float | None  # on demand, before overheads; None if some of it has no price
     tariff: Tariff  # of its largest part, whose `all_in` adds the overheads to any rate
     unlisted: float  # as in PoolPlan
+    reserved: float  # mean devices, not in `steps`, that terms which no others can use cover whole
 
 
 class PoolPlan(Struct, frozen=True, kw_only=True):
@@ -225,7 +226,7 @@ class DemandHistory:
         found: dict[tuple[str, str], tuple[float, PooledDemand]] = {}
         for moment in range(len(self._past), len(self._moments)):
             for pool in self._pools_at(moment):
-                prepaid = sum(step.prepaid for step in pool.steps)
+                prepaid = pool.reserved + fmean(step.prepaid for step in pool.steps)
                 if prepaid > found.get(pool[:2], (-1,))[0]:
                     found[pool[:2]] = prepaid, pool
         return [found[key][1] for key in sorted(found)]
@@ -234,14 +235,20 @@ class DemandHistory:
         sums: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(dict)
         weights: dict[tuple[str, str], dict[_Kind, float]] = defaultdict(lambda: defaultdict(float))
         unlisted: dict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        reserved: dict[tuple[str, str], float] = defaultdict(float)
+        capacity = self._tariffs.terms.capacity
         for start, kind, billed, needed, parts in self._replay(moment, self.starts):
             if kind.unlisted:
                 unlisted[kind[:2]][start] += billed / PERIOD
             if kind.replaceable:
                 prepaid = billed * sum(part for _, part in parts)
                 row = sums[kind[:2]].setdefault(start, [0.0, 0.0, 0.0])
-                for at, seconds in enumerate((billed, prepaid, needed)):
-                    row[at] += seconds / PERIOD
+                # If this demand falls, what it leaves is of no use to the rest.
+                if sum(p for n, p in parts if capacity[n].exclusive or capacity[n].host) > 1 - 1e-9:
+                    reserved[kind[:2]] += billed / PERIOD / len(self.starts)
+                else:
+                    for at, seconds in enumerate((billed, prepaid, needed)):
+                        row[at] += seconds / PERIOD
                 # The price that counts is that of the time left on demand, if any is.
                 weights[kind[:2]][kind] += billed - prepaid * (1 - 1e-9)
         for key, rows in sums.items():
@@ -251,7 +258,8 @@ class DemandHistory:
             unpriced = sum(part for kind, part in weight.items() if kind.rate is None) / whole
             tariff = self._tariff_of[max(weight, key=weight.__getitem__)]
             known = rate if rate and unpriced < 1e-6 else None
-            yield PooledDemand(*key, steps, known, tariff, fmean(unlisted[key].values() or [0]))
+            billed_only = fmean(unlisted[key].values() or [0])
+            yield PooledDemand(*key, steps, known, tariff, billed_only, reserved[key])
 
     def commitments(self, now: float) -> list[CommitmentUse]:
         """Return how the capacity that has not ended was used, the first to end first."""
@@ -391,8 +399,8 @@ def _plan(pool: PooledDemand, offer: CommitmentOffer, tables: Tables, policy: Po
     return PoolPlan(
         accelerator=pool.accelerator,
         site=pool.site,
-        mean_devices=sum(step.devices for step in steps) / len(steps),
-        prepaid_devices=sum(step.prepaid for step in steps) / len(steps),
+        mean_devices=pool.reserved + fmean(step.devices for step in steps),
+        prepaid_devices=pool.reserved + fmean(step.prepaid for step in steps),
         unlisted_committed_devices=pool.unlisted,
         at_list_price=pool.tariff.plan == "list",
         quote=origin,

@@ -122,17 +122,25 @@ def _of_sharing(sharing: Sharing, accounts: list[Account]) -> Iterator[CloseDoub
 
 
 def _of_bill(ledger: Ledger, month: Month, cost: float, currency: str) -> Iterator[CloseDoubt]:
-    if not (bill := reconciliations.latest(ledger, month.name)):
+    applied = [
+        b for b in invoices.within(ledger, month.since, month.until) if b.month == month.name
+    ]
+    if bill := reconciliations.latest(ledger, month.name):
+        source, total, unexplained = bill.source, bill.invoice_total, bill.unexplained
+    elif applied:  # an undo has put them back in force
+        source, unexplained = some([each.source for each in applied]), 0.0
+        total = sum(amount for each in applied for amount in each.adoption.after.values())
+    else:
         yield CloseDoubt(
             "unreconciled", "No bill was compared with it; fleetctl reconcile does that."
         )
-    elif abs(rest := bill.invoice_total - cost) >= 0.005:
-        unexplained = abs(bill.unexplained) >= 0.005
+        return
+    if abs(rest := total - cost) >= 0.005:
         yield CloseDoubt(
             "unreconciled",
-            f"The bill ({bill.source}) is {money(abs(rest), currency)} "
+            f"The bill ({source}) is {money(abs(rest), currency)} "
             f"{'more' if rest > 0 else 'less'} than the ledger"
-            + f", with {money(bill.unexplained, currency)} unexplained" * unexplained
+            + f", with {money(unexplained, currency)} unexplained" * (abs(unexplained) >= 0.005)
             + ".",
         )
 

@@ -131,6 +131,12 @@ def compare(
         if machines.intersection(each.adoption.machines) or not (machines or each.adoption.machines)
     ]
     others = [each for each in adopted if each not in replaces]
+    for each in others:
+        if freed := sorted(machines & each.adoption.rates.keys()):
+            raise InputError(
+                f"{each.source} was applied with --complete, which made {some(freed)} free; "
+                "apply it again without that, and give --complete with the month's last bill"
+            )
     current = _before_bills(metered, replaces, others)
     matches = [
         each

@@ -41,11 +41,6 @@ class Reconciled(Struct, frozen=True):
     causes: list[BillCause] = []
     notes: list[str] = []
 
-    @property
-    def rest(self) -> float:
-        """The bill minus the ledger."""
-        return self.invoice_total - self.ledger_total
-
 
 def latest(ledger: Ledger, month: str) -> Reconciled | None:
     """Return the latest reconciliation of a month such as '2026-03', if it had one."""

@@ -39,8 +39,9 @@ def verdict(pool: PoolPlan, plan: CommitmentPlan) -> str:
 
 def evidence(pool: PoolPlan, currency: str) -> Iterator[tuple[str, str]]:
     """Yield labelled lines: what a verdict rests on, and what would change it."""
-    covered = f", of which {count(pool.prepaid_devices)} are prepaid" * (pool.prepaid_devices > 0)
-    yield "Demand", f"{count(pool.mean_devices)} devices on average{covered}"
+    covered = f", {count(pool.prepaid_devices)} of them prepaid" * (pool.prepaid_devices > 0)
+    mean = count(pool.mean_devices)
+    yield "Demand", f"{mean} device{'s' * (mean != '1')} on average{covered}"
     if unlisted := pool.unlisted_committed_devices:
         yield (
             "WARNING",

@@ -34,6 +34,7 @@ class DailySpend(NamedTuple):
 
     days: Sequence[DaySpend]
     change: Change | None = None  # None unless it `stands_out`
+    markup: float = 0.0  # of the tables' prices over those of a bill that priced the baseline
 
 
 class UnusualSpend(SlowRule[DailySpend]):
@@ -81,17 +82,23 @@ class UnusualSpend(SlowRule[DailySpend]):
         return cost - expected > max(expected * self.above, self.min_amount)
 
     def judge(self, subject: Computed[DailySpend], firing: Alert | None) -> bool | None:
-        """Hours that have gained a price are no rise, and a day that lost data is no recovery."""
-        days, change = subject.value
+        """A day that lost data is no recovery.
+
+        Hours that have gained a price are no rise, nor is the return from a bill's to the tables'.
+        """
+        days, change, markup = subject.value
         if (baseline := self.baseline(days)) is None:
             return None
-        if change and self.stands_out(days, days[0].cost - change.amount("unpriced")):
-            return True
+        if change:
+            rates = sum(map(change.amount, ("price", "mix", "unused_commitment")))
+            nominal = change.amount("unpriced") + min(max(rates, 0), baseline.cost * markup)
+            if self.stands_out(days, days[0].cost - nominal):
+                return True
         return None if days[0].reported_s < _WHOLE * baseline.reported_s else False
 
     def describe(self, subject: Computed[DailySpend], currency: str) -> Finding:
         """Give both days, and the causes of the difference."""
-        days, change = subject.value
+        days, change, _ = subject.value
         baseline = self.baseline(days)
         assert baseline is not None
         assert change is not None

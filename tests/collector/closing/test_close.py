@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from fleet_collector.alerting import slow
 from fleet_collector.app.imports import Importer
 from fleet_collector.app.month_end import close_history
-from fleet_collector.ledger import batches, books, reconciliations
+from fleet_collector.ledger import batches, books, closed, closings, periods, reconciliations
 from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.web.pages.overview import AskOverview
 from fleet_collector.web.questions import AskExport
@@ -160,6 +160,17 @@ def test_reopening_takes_the_adjustments_back_and_is_recorded(march):
         "bo",
         "Credit note",
     )
+
+
+def test_a_reopening_that_was_stopped_leaves_nothing_of_the_first_close(march):
+    close(march)
+    reprice(march, prices=FIVE)
+    with march.ledger.writing():
+        closed.reopen(march.ledger, closings.in_force(march.ledger)[0], "", "")
+    close(march)
+    start, _ = periods.extent(march.ledger)
+    part_of_a_day = closed.by_account(march.ledger, start, start + 3600)
+    assert sum(amounts.cost for amounts in part_of_a_day.values()) == approx(5)
 
 
 def test_a_closed_month_keeps_its_currency(march):

@@ -133,3 +133,10 @@ def test_the_command_gives_the_risks_and_refuses_an_unclear_quote(fleet):
     }.items():
         with pytest.raises(InputError, match=error):
             command(*words, *options.split())
+
+
+def test_an_exclusive_term_takes_its_own_part_of_a_fall_in_demand(fleet):
+    capacity = "accelerator,count,price,from,term,team,exclusive\nH100,3,2,2026-01-01,1y,x,yes\n"
+    (pool,) = plan(fleet(run("a", 2, WEEK, team="x"), run("b", 4, WEEK), capacity=capacity)).pools
+    assert (pool.mean_devices, pool.prepaid_devices, pool.sizing.devices) == approx((6, 2, 4))
+    assert pool.sizing.monthly_saving_if_demand_falls == approx((3 * 4 - 4 * 2.6) * 730)

@@ -3,11 +3,13 @@
 import pytest
 from pytest import approx
 
+from fleet_collector.alerting import slow
 from fleet_collector.analysis.commitments import plan_commitments
 from fleet_collector.analysis.explanation import explain_change
 from fleet_collector.analysis.request import Request
 from fleet_collector.views.commitments import evidence
 from fleet_core.errors import InputError
+from fleet_rules.kinds.unusual_spend import UnusualSpend
 from fleetctl.reconcile_view import price_list as bills_prices
 from tests.collector.closing.months import LATE_IS_FINE, close, statements
 from tests.collector.reconciling.bills import March, causes, focus, sheet
@@ -63,6 +65,16 @@ def test_lines_that_name_nothing_do_not_make_two_bills_one(clouds):
     for host in ("a.east.net", "a.west.net"):
         clouds.reconcile(f"host,item,amount\n{host},,100\n,Set-up fee,10\n", apply=True)
     assert owed(clouds) == {"x": 110, "y": 110}
+
+
+def test_a_host_that_a_complete_bill_made_free_is_not_taken_for_unmonitored(clouds):
+    first, second = (f"host,hours,amount\na.{site}.net,24,100\n" for site in ("east", "west"))
+    clouds.reconcile(first, apply=True, complete=True)
+    with pytest.raises(InputError, match=r"made a\.west\.net free"):
+        clouds.reconcile(second)
+    clouds.reconcile(first, apply=True)
+    clouds.reconcile(second, apply=True, complete=True)
+    assert owed(clouds) == {"x": 100, "y": 100}
 
 
 def test_a_bill_replaces_itself_once_its_machine_has_a_host(opened):
@@ -152,3 +164,16 @@ def test_commit_does_not_silently_buy_a_savings_plan_twice(opened):
     assert "WARNING" in dict(evidence(pool()[0], "USD"))
     books.write_tables(prices=bills_prices(result))
     assert (pool()[0].unlisted_committed_devices, pool()[0].mean_devices) == (0, approx(1))
+
+
+@pytest.mark.parametrize(("devices", "fires"), [(4, False), (8, True)])
+def test_going_back_from_a_bills_prices_to_the_tables_is_no_unusual_day(opened, devices, fires):
+    march = opened()
+    books, rule = march.books, UnusualSpend(name="Unusual")
+    books.now = at("2026-04-02T01:00")
+    for day, count in (("03-18", 4), ("03-25", 4), ("04-01", devices)):
+        host = Host("a", start=at(f"2026-{day}T00:00"), epoch=day, boot=day)
+        books.send(host.sample(DAY, map(gpu, range(count))))
+    march.reconcile("host,gpu_hours,amount\na,192,384\n", apply=True)
+    asked = slow.SlowQuery(rule, books.ledger, books.pipeline.tables, books.settings, 0, books.now)
+    assert [rule.judge(each, None) for each in slow.answer(asked).subjects] == [fires]

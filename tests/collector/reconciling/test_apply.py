@@ -30,7 +30,8 @@ def test_chargeback_adds_up_to_the_bill_until_it_is_undone(march):
     assert any("bill.csv" in note for note in march.books.report(since="2026-03-01").notes)
     again = march.reconcile(BILL)
     assert (again.ledger_total, causes(again)) == (630, {})
-    assert reconciliations.latest(march.books.ledger, "2026-03").rest == 0
+    standing = reconciliations.latest(march.books.ledger, "2026-03")
+    assert standing.invoice_total == standing.ledger_total
 
     assert march.undo() == "bill.csv"
     assert march.costs() == TABLES
@@ -65,6 +66,8 @@ def test_two_clouds_bills_stand_together_and_a_corrected_one_replaces(march):
     assert march.costs() == {"a": 110, "b": 200, "c": 0}
     march.undo()
     assert march.costs() == {"a": 100, "b": 200, "c": 0}
+    record = close_month(march.books.settings, "2026-03", clock=lambda: march.books.now)
+    assert "unreconciled" not in record.doubts
 
 
 def test_a_reprice_keeps_the_bills_prices_and_late_data_shows_as_a_difference(march):
