@@ -1,12 +1,12 @@
 """The API's OpenAPI description, made from the table of routes."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.access import COOKIE
 from fleet_collector.web.questions import API, Document, Question
 from fleet_core import __version__
@@ -36,16 +36,12 @@ class AskDescription(Question[Json]):
 
     path = API + "openapi.json"
     returns = Json
-    team_limit = "needless"
-
-    def answer(self, settings: CollectorSettings, now: float) -> Json:
-        """Return that of every route but the app's pages."""
-        from fleet_collector.web.server import QUESTIONS
-
-        return _describe(QUESTIONS)
+    team_limit = "needless"  # the server answers it, since it has the table
 
 
-def _describe(questions: Iterable[type[Question[Any]]]) -> Json:
+@functools.cache
+def describe(questions: Iterable[type[Question[Any]]]) -> Json:
+    """Return the description of the probes and of some questions, less the app's pages."""
     kinds = [kind for kind in questions if kind.path.startswith((API, "/metrics"))]
     types = list(dict.fromkeys([ErrorReply, *kinds, *(kind.returns for kind in kinds)]))
     types.remove(Document)

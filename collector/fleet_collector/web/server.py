@@ -1,5 +1,6 @@
 """The collector's HTTP server. It only routes: the workers do the reading."""
 
+import asyncio
 import contextlib
 import errno
 import json
@@ -114,8 +115,12 @@ class Site:
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.add_routes(sign_in.routes(self._logins))
+        own: dict[object, Handler] = {
+            AskMetrics: self._metrics,
+            openapi.AskDescription: self._describe,
+        }
         for kind in QUESTIONS:
-            handler = self._metrics if kind is AskMetrics else partial(self._answer, kind)
+            handler = own.get(kind, partial(self._answer, kind))
             added = app.add_routes([web.route(kind.method, kind.path, handler)])
             self._kinds |= dict.fromkeys(added, kind)
         return app
@@ -170,6 +175,9 @@ class Site:
         if not self._linked():
             return "not connected to the broker"
         return "cannot write the ledger" if self._pipeline.ledger_error else ""
+
+    async def _describe(self, _: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(openapi.describe, QUESTIONS))
 
     async def _metrics(self, request: web.Request) -> web.Response:
         stored = await self._quick.ask(AskMetrics(), request[_CALLER])

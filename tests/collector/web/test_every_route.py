@@ -233,7 +233,12 @@ def answered(books, route, example, caller):
 
 
 @pytest.mark.parametrize(
-    "route", [name for name, row in ROUTES.items() if "GET" in name and row.limited]
+    "route",
+    [
+        name
+        for name, row in ROUTES.items()
+        if "GET" in name and row.limited and "openapi" not in name
+    ],
 )
 def test_no_figure_of_another_team_changes_a_limited_answer(fleets, route):
     for example in (*ROUTES[route].examples, *ROUTES[route].foreign):

@@ -40,10 +40,10 @@ class _Presenter:
     def __init__(self, page: AppPage, settings: CollectorSettings, now: float) -> None:
         self.silences = {each.id: each for each in list_silences(settings.state_dir, now)}
         self.may_silence = page.caller.may(AddSilence)
-        self._page, self._own_hosts = page, None
+        self._page, self._others_hosts = page, None
         if page.caller.limited and self.may_silence:
             with Ledger.read(settings.state_dir) as ledger:
-                self._own_hosts = tenancy(ledger, page.caller).own_hosts
+                self._others_hosts = tenancy(ledger, page.caller).others_hosts
 
     def show(self, alert: Alert) -> ShownAlert:
         labels, silence = alert.labels, alert.muted_by.removeprefix("silence ")
@@ -68,7 +68,8 @@ class _Presenter:
         )
 
     def _match(self, alert: Alert) -> dict[str, list[str]] | None:
-        shared = self._own_hosts is not None and alert.labels.get("host") not in self._own_hosts
+        host, others = alert.labels.get("host"), self._others_hosts
+        shared = others is not None and (not host or host in others)
         if not self.may_silence or (shared and is_about_hardware(alert)):
             return None
         names = [name for name in _IDENTITY if name in alert.labels] or alert.labels
