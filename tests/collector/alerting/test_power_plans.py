@@ -89,3 +89,11 @@ def test_every_plan_keeps_every_rack_within_its_target_at_all_times(seed):
         for other in (other for other in others if other.name in moved.values()):
             taken = sum(h.wall_watts for h in full.hosts if moved.get(h.name) == other.name)
             assert (other.peaks + taken).max() <= other.target_watts
+
+
+def test_a_rack_that_has_room_for_one_host_is_given_no_second():
+    steady = np.ones(4)
+    hosts = [HostDraw(name, CHIP, 8, False, 600 * steady, steady, 7000 * steady) for name in "abcd"]
+    full, other = RackDraw("r1", 18000, 28000 * steady, hosts), RackDraw("r2", 9000, 1000 * steady)
+    (plan,) = (each for each in plans(full, [other]) if each.kind == "move")
+    assert (len(plan.moves), [cap.watts for cap in plan.caps]) == (1, [475])

@@ -33,6 +33,7 @@ data:
 {{- if .Values.dashboards.enabled }}
 {{- $currency := .Values.collector.config.currency | default "USD" | upper }}
 {{- $unit := eq $currency "USD" | ternary "currencyUSD" (printf "currency:%s " $currency) }}
+{{- $database := dig "influxdb" "database" "fleet" .Values.collector.config | toJson | printf ": %s" }}
 {{- range $path, $text := .Files.Glob "files/dashboards/*.json" }}
 ---
 apiVersion: v1
@@ -42,7 +43,7 @@ metadata:
   namespace: {{ quote $.Release.Namespace }}
   labels: {{ toJson $.Values.dashboards.labels }}
 data:
-  {{ base $path }}: {{ toString $text | replace "currencyUSD" $unit | toJson }}
+  {{ base $path }}: {{ toString $text | replace "currencyUSD" $unit | replace ": \"fleet\"" $database | toJson }}
 {{- end }}
 {{- end }}
 {{- end }}
