@@ -83,4 +83,4 @@ def undo(
         print(f"Dry run: batch {batch} is still booked." if dry_run else f"Undid batch {batch}.")
         print(change_in_words(change))
         if abs(change.device_hours_change) < 1e-9:
-            print("Agents or other imports cover all of its time.")
+            print("Its time is still billed: other data, or prepaid capacity, covers all of it.")

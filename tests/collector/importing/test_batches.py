@@ -272,3 +272,9 @@ def test_label_columns_past_the_limit_read_other_and_cost_no_money(tmp_path):
             {name: row["cost"] for name, row in books.rows(key).items()} for key in keys[15:17]
         ]
     assert found == [{"x": approx(2)}, {"other": approx(2)}]
+
+
+def test_one_host_name_at_two_sites_is_not_taken_for_a_shared_device(tmp_path):
+    rows = [f"2026-03-02T0{n}:00Z,h1,{at},0,H100-SXM,{at}" for n in (0, 1) for at in ("ams", "fra")]
+    with Books(tmp_path) as books, pytest.raises(InputError, match="no two hosts share a name"):
+        books.take("\n".join(["time,host,site,device,accelerator,workload", *rows, ""]))

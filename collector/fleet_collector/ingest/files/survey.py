@@ -35,6 +35,8 @@ def distinct(records: list[FileRecord], labels: Sequence[Labels]) -> list[FileRe
         for record in others:
             twin = tenants.setdefault(labels[record.labels][_TENANT], record)
             agrees = labels[twin.labels][_PLACE] == labels[record.labels][_PLACE]
+            # Two sites may each have a host of this name, which is not one shared device.
+            agrees &= labels[first.labels].site == labels[record.labels].site
             if not agrees or _COUNTS(twin) != _COUNTS(record) or _GAUGES(first) != _GAUGES(record):
                 raise ClashError(first if twin is record else twin, record)
         for _, record in sorted(tenants.items()):
@@ -133,7 +135,8 @@ def clash_error(
     return sheet.error(
         second,
         f"differs from line {first} about device {device} of {host} at "
-        f"{format_time(one.start_ms / 1000)}; keep one, and check that times have their seconds",
+        f"{format_time(one.start_ms / 1000)}; keep one, and check that times have their seconds "
+        "and that no two hosts share a name",
     )
 
 
