@@ -78,10 +78,11 @@ class AskAdvicePage(AppPage, kw_only=True):
 
         columns = [
             ListingColumn("workload", "workload", link=lambda row: row["address"]),
-            *(ListingColumn(name, name) for name in ("team", "today", "verdict", "to")),
-            ListingColumn("monthly_cost", "a month", cash),
+            ListingColumn("verdict", "verdict"),
             ListingColumn("saves", "saves", cash),
             ListingColumn("range", "range", lambda text: text or UNKNOWN),
+            ListingColumn("monthly_cost", "a month", cash),
+            *(ListingColumn(name, name) for name in ("today", "to", "team")),
         ]
         rows = [
             {
