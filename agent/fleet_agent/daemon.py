@@ -20,7 +20,7 @@ from fleet_agent.threads import Lane
 from fleet_agent.timeline import Timeline, read_anchor, write_anchor
 from fleet_core import __version__, topics
 from fleet_core.logs import Throttle, get_logger
-from fleet_core.messages import VERSION, Presence, RefusedError, Sample, encode
+from fleet_core.messages import LAST_MS, VERSION, Presence, RefusedError, Sample, encode
 from fleet_core.problems import LIMITS
 from fleet_core.service import lock_state, notify
 from fleet_core.transport import Link
@@ -29,7 +29,6 @@ log = get_logger(__name__)
 
 _LAST_ACK_SECONDS = 3
 _CLOSING_SECONDS = 5
-_LAST_MS = 10**14  # that a sample can hold; a certificate without an end names the year 9999
 
 
 class _Saved(msgspec.Struct):
@@ -135,7 +134,7 @@ class Agent:
         if (
             ends := self._settings.mqtt.certificates()
         ):  # read again, since a renewal needs no restart
-            sample.certificate_ends_ms = min(round(min(ends.values()) * 1000), _LAST_MS)
+            sample.certificate_ends_ms = min(round(min(ends.values()) * 1000), LAST_MS)
         self._log_changes(sample.problems)
         try:
             payload = encode_within_limits(sample)

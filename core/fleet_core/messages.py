@@ -23,13 +23,14 @@ MAX_LABEL_LENGTH = 200
 MAX_TEXT_LENGTH = 500
 MAX_HISTOGRAM_BOUNDS = 64
 MAX_INTERVAL_SECONDS = 7 * 86400
+LAST_MS = 10**14  # a later time, such as the year 9999 for one without an end, is cut to this
 
 Label = Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=10**13)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
-Millis = Annotated[int, Meta(ge=0, le=10**14)]
+Millis = Annotated[int, Meta(ge=0, le=LAST_MS)]
 
 
 class Owner(Struct, array_like=True, frozen=True, gc=False):

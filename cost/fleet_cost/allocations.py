@@ -7,7 +7,7 @@ from fleet_cost.pricing import DUST
 from fleet_cost.usage import Series, Usage, merge, portion, subtract, tidy
 
 
-class Allocation(NamedTuple):
+class JobSeconds(NamedTuple):
     """A job's device-seconds on one host."""
 
     job: int
@@ -21,7 +21,7 @@ def is_held(series: Series) -> bool:
 
 
 def allocate(
-    rows: Sequence[tuple[Series, Usage]], allocations: Sequence[Allocation]
+    rows: Sequence[tuple[Series, Usage]], allocations: Sequence[JobSeconds]
 ) -> Iterator[tuple[int, Series, Usage]]:
     """Yield each job's parts of some rows. Together they never have more than the rows do.
 

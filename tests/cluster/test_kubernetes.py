@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from fleet_agent.host import HostState
-from fleet_agent.schedulers.api_server import Watch
+from fleet_agent.schedulers.api_server import ApiWatch
 from fleet_agent.schedulers.settings import KubernetesSettings
 from fleet_cost.jobs import Job
 from fleet_rules.kinds.held_idle import free_command
@@ -194,7 +194,7 @@ async def test_an_account_without_rights_and_a_wrong_node_are_named(
 
 def test_a_kind_that_the_cluster_lacks_is_no_problem(node):
     path = "/apis/resource.k8s.io/v0/resourceslices"
-    watch = Watch(KubernetesSettings(**node.settings), path, "spec.nodeName=a", bytes)
+    watch = ApiWatch(KubernetesSettings(**node.settings), path, "spec.nodeName=a", bytes)
     watch.start()
     wait_for(lambda: watch.problem is not None)
     watch.stop()

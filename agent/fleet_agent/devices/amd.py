@@ -11,9 +11,9 @@ from fleet_agent.devices import amd_tools
 from fleet_agent.devices.documents import first, total
 from fleet_agent.devices.records import (
     Counters,
+    DevicePart,
     Glance,
     Occupant,
-    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -128,7 +128,9 @@ def _partitions(sys_root: str, address: str) -> list[dict[str, str]]:
     return found
 
 
-def _parts(sys_root: str, dies: Mapping[str, Sequence[Mapping[str, str]]]) -> tuple[Part, ...]:
+def _parts(
+    sys_root: str, dies: Mapping[str, Sequence[Mapping[str, str]]]
+) -> tuple[DevicePart, ...]:
     """Name each partition by its files, and by its die or, after the first, its platform device."""
     platform = f"{sys_root}/devices/platform"
     folders = {address: f"{sys_root}/bus/pci/devices/{address}" for address in dies}
@@ -140,7 +142,9 @@ def _parts(sys_root: str, dies: Mapping[str, Sequence[Mapping[str, str]]]) -> tu
         found.append((address, *files[address]))
         for render in (f"renderD{each.get('drm_render_minor')}" for each in partitions[1:]):
             found.append(next(((n, *f) for n, f in files.items() if render in f), (render,)))
-    return tuple(Part(names, names[0] if found[1:] else "", 1 / len(found)) for names in found)
+    return tuple(
+        DevicePart(names, names[0] if found[1:] else "", 1 / len(found)) for names in found
+    )
 
 
 def _holders(sys_root: str, gpu_ids: Sequence[str]) -> tuple[Occupant, ...] | None:

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 
 from fleet_agent import fetch
 from fleet_agent.devices.documents import first, total
-from fleet_agent.devices.records import Counters, Part, Report, Snapshot, SourceError, Xid, now
+from fleet_agent.devices.records import (
+    Counters,
+    DevicePart,
+    Report,
+    Snapshot,
+    SourceError,
+    Xid,
+    now,
+)
 from fleet_agent.devices.settings import ExporterSettings
 from fleet_agent.threads import Lane
 from fleet_core.metrics.devices import PRESETS, SLICE_LABEL, Preset
@@ -40,12 +48,14 @@ class _Series:
         if (pod := _LABELS.get(labels, "pod")) and not names_an_exporter(pod):
             self.pods[part].add((_LABELS.get(labels, "namespace"), pod))
 
-    def parts(self, name: str) -> tuple[Part, ...]:
+    def parts(self, name: str) -> tuple[DevicePart, ...]:
         """Return the device and its slices, with the pods that the exporter says hold them."""
         file = self.labels.get("device", "")
         pods = {part: tuple(sorted(self.pods[part])) for part in ("", *self.profiles)}
-        return Part((file,), pods=pods[""]), *(
-            Part((f"{file}/gi{part}",), part, mig_share(profile, name), None, profile, pods[part])
+        return DevicePart((file,), pods=pods[""]), *(
+            DevicePart(
+                (f"{file}/gi{part}",), part, mig_share(profile, name), None, profile, pods[part]
+            )
             for part, profile in self.profiles.items()
         )
 

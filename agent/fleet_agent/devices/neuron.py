@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from fleet_agent.devices.documents import dig, items, number, text
 from fleet_agent.devices.records import (
     Counters,
+    DevicePart,
     Glance,
     Occupant,
-    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -100,7 +100,9 @@ def _devices(report: Any) -> list[Snapshot]:
 
 
 def _with_use(device: Snapshot, cores: dict[int, list[_CoreUse]], complete: bool) -> Snapshot:
-    parts = {core: Part((f"neuroncore-{core}",), f"core-{core}", 1 / len(cores)) for core in cores}
+    parts = {
+        core: DevicePart((f"neuroncore-{core}",), f"core-{core}", 1 / len(cores)) for core in cores
+    }
     # A process that gave no report may be on any core that no other process holds.
     if not complete and not all(cores.values()):
         problem = "neuron-monitor cannot read a process; see its output for the error"

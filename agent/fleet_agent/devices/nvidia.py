@@ -11,9 +11,9 @@ from fleet_agent.devices.documents import first, total
 from fleet_agent.devices.nvidia_gpm import Activity, ActivityMeter
 from fleet_agent.devices.records import (
     Counters,
+    DevicePart,
     Glance,
     Occupant,
-    Part,
     Slot,
     Snapshot,
     SourceError,
@@ -249,7 +249,7 @@ class _Gpu(Slot):
             raise SourceError(_ADVICE[nvml.NVML_ERROR_UNKNOWN])
         self._keep_meters({None})
         snapshot = _with_activity(snapshot, self._activity(None))
-        return snapshot._replace(holders=_holders(handle), parts=(Part((self._file,)),))
+        return snapshot._replace(holders=_holders(handle), parts=(DevicePart((self._file,)),))
 
     def _with_slices(self, card: Snapshot) -> Snapshot:
         """Add up a card's MIG slices. Power and price stay with the card."""
@@ -265,11 +265,11 @@ class _Gpu(Slot):
             return card._replace(problem=_NO_SLICES)
         activity = {instance: self._activity(instance) for instance in instances}
         holders: list[Occupant] | None = []
-        parts = [Part((self._file,))]
+        parts = [DevicePart((self._file,))]
         for each in slices:
             busy, share = activity[each.instance].graphics, each.size / positions
             names = each.uuid, f"{self._file}/gi{each.instance}"
-            parts.append(Part(names, each.uuid, share, busy, each.profile))
+            parts.append(DevicePart(names, each.uuid, share, busy, each.profile))
             found = _holders(each.handle)
             if found is None or holders is None:
                 holders = None

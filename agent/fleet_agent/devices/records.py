@@ -23,7 +23,7 @@ class Occupant(NamedTuple):
     utilization: float | None = None  # of the slice
 
 
-class Part(NamedTuple):
+class DevicePart(NamedTuple):
     """What a scheduler can give out: a whole device, or a slice, die or core of one."""
 
     names: tuple[str, ...]  # that schedulers know it by
@@ -75,7 +75,7 @@ class Snapshot(NamedTuple):
     remap_failed: bool | None = None
     counters: Counters = Counters()
     holders: tuple[Occupant, ...] | None = None
-    parts: tuple[Part, ...] = ()  # empty where they could not be read
+    parts: tuple[DevicePart, ...] = ()  # empty where they could not be read
     glances: tuple[Glance, ...] = ()  # since the previous snapshot
     problem: str = ""  # what could not be read, and the fix
 

@@ -9,7 +9,7 @@ import msgspec
 
 from fleet_agent.devices.amounts import Baseline, Tracker, possible_holders
 from fleet_agent.devices.exporter import ExporterSource
-from fleet_agent.devices.records import Occupant, Part, Report, Snapshot, SourceError, now
+from fleet_agent.devices.records import DevicePart, Occupant, Report, Snapshot, SourceError, now
 from fleet_agent.devices.settings import DeviceSettings
 from fleet_agent.devices.sources import DRIVERS, ONE_CARD_A_SLOT, assignment, wanted
 from fleet_agent.devices.supervisor import WorkerSource
@@ -41,7 +41,7 @@ class DeviceReading:
 
     devices: list[Device] = field(default_factory=list)
     holders: dict[str, tuple[Occupant, ...]] = field(default_factory=dict)
-    parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)  # as last seen
+    parts: dict[str, tuple[DevicePart, ...]] = field(default_factory=dict)  # as last seen
     events: list[Event] = field(default_factory=list)
     meters: list[Meter] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class _Known(msgspec.Struct, array_like=True):
     number: int
     name: str
     baseline: Baseline | None = None
-    parts: tuple[Part, ...] = ()
+    parts: tuple[DevicePart, ...] = ()
 
 
 class _State(msgspec.Struct):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fleet_agent.attribution.network import listeners, reach
 from fleet_agent.attribution.procfs import Proc
-from fleet_agent.devices.records import Occupant, Part, Slot, Snapshot, SourceError, now
+from fleet_agent.devices.records import DevicePart, Occupant, Slot, Snapshot, SourceError, now
 from fleet_agent.devices.sysfs import entries, pci_devices, read_text
 
 try:
@@ -103,11 +103,11 @@ def _container_services(proc: Proc, pid: int, ports: Sequence[int]) -> tuple[str
     )
 
 
-def _parts(number: int, chip: _Chip) -> tuple[Part, ...]:
+def _parts(number: int, chip: _Chip) -> tuple[DevicePart, ...]:
     """Name each of a chip's PCI functions by its place among them all, and by its file."""
     count = len(chip.files)
     return tuple(
-        Part((f"tpu-{number * count + at}", file), file if count > 1 else "", 1 / count)
+        DevicePart((f"tpu-{number * count + at}", file), file if count > 1 else "", 1 / count)
         for at, file in enumerate(chip.files)
     )
 

@@ -8,11 +8,11 @@ from typing import Protocol
 from msgspec import Struct
 
 from fleet_agent.attribution.owners import Owner
-from fleet_agent.devices.records import Part
+from fleet_agent.devices.records import DevicePart
 from fleet_core.backoff import Backoff
+from fleet_core.messages import LAST_MS
 
 EXEMPTION = "fleetctl/exempt-until"
-_LAST_MS = 10**14  # that a sample can hold
 
 
 class Grant(Struct, frozen=True, omit_defaults=True):
@@ -78,7 +78,7 @@ class Scheduler(Protocol):
 
     pollers: list[Poller]
 
-    def view(self, parts: Mapping[str, Sequence[Part]]) -> View:
+    def view(self, parts: Mapping[str, Sequence[DevicePart]]) -> View:
         """Return what is known now. `parts` are those of each device, by its id."""
 
     def describe(self, owner: Owner) -> Owner | None:
@@ -94,4 +94,4 @@ def read_exemption(text: str | None, label: str) -> tuple[int | None, str]:
     except ValueError:
         return None, f"{label} is not exempt, since its {EXEMPTION} is not a date like 2027-01-31"
     until = until if until.tzinfo else until.replace(tzinfo=UTC)
-    return min(max(0, round(until.timestamp() * 1000)), _LAST_MS), ""
+    return min(max(0, round(until.timestamp() * 1000)), LAST_MS), ""

@@ -55,7 +55,7 @@ class _WatchEvent(Struct):
     object: Raw
 
 
-class Watch(Poller, Generic[T]):
+class ApiWatch(Poller, Generic[T]):
     """Keeps what `read` makes of each object at `path` that `selector` picks."""
 
     def __init__(

@@ -9,19 +9,19 @@ from typing import NamedTuple
 from msgspec import structs
 
 from fleet_agent.attribution.owners import Owner
-from fleet_agent.devices.records import Part
+from fleet_agent.devices.records import DevicePart
 from fleet_agent.schedulers.allocations import Allocation, Scheduler, View
 from fleet_agent.settings import AgentSettings
 from fleet_core.messages import Device
 
-_WHOLE = Part(())
+_WHOLE = DevicePart(())
 _FIRST_ANSWER_SECONDS = 2.0
 _FIXES = {
     "kubernetes": "check that the agent can read every accelerator, and see docs/schedulers.md",
     "slurm": "list this host's devices in Slurm's order under slurm.devices",
 }
 
-_Names = dict[str, tuple[Device, Part]]
+_Names = dict[str, tuple[Device, DevicePart]]
 
 
 class Hold(NamedTuple):
@@ -29,7 +29,7 @@ class Hold(NamedTuple):
 
     owner: Owner
     device: Device
-    part: Part
+    part: DevicePart
     fraction: float
 
 
@@ -89,7 +89,7 @@ class Schedulers:
             for poller in each.pollers:
                 poller.stop()
 
-    def holds(self, devices: Sequence[Device], parts: Mapping[str, Sequence[Part]]) -> Holds:
+    def holds(self, devices: Sequence[Device], parts: Mapping[str, Sequence[DevicePart]]) -> Holds:
         """Return the holders as they were last heard of."""
         holds = Holds(schedulers=list(self._each.values()))
         names = _names(devices, parts) if self._each else {}
@@ -107,7 +107,7 @@ class Schedulers:
         return holds
 
 
-def _names(devices: Sequence[Device], parts: Mapping[str, Sequence[Part]]) -> _Names:
+def _names(devices: Sequence[Device], parts: Mapping[str, Sequence[DevicePart]]) -> _Names:
     """Return each part by all its names. `GPU 2 of 8` counts slices and dies, as Slurm does."""
     names: _Names = {}
     in_order = []
@@ -141,7 +141,7 @@ def _place(allocation: Allocation, names: _Names, into: Holds) -> list[str]:
             from fleet_core.metrics.exporters import mig_share
 
             share = mig_share(grant.profile, device.name)
-            part = Part((), f"{owner.id}/{len(held)}", share, profile=grant.profile)
+            part = DevicePart((), f"{owner.id}/{len(held)}", share, profile=grant.profile)
         before = held.get(key := (device.id, part.slice))
         held[key] = Hold(owner, device, part, grant.fraction + (before.fraction if before else 0))
     if held and owner.holder:

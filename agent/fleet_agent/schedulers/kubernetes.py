@@ -12,9 +12,9 @@ from msgspec import Raw
 
 from fleet_agent.attribution.owners import Owner
 from fleet_agent.devices.documents import dig, items, text
-from fleet_agent.devices.records import Part
+from fleet_agent.devices.records import DevicePart
 from fleet_agent.schedulers.allocations import Allocation, Grant, Poller, View
-from fleet_agent.schedulers.api_server import Watch
+from fleet_agent.schedulers.api_server import ApiWatch
 from fleet_agent.schedulers.kubelet import Claimed, Granted, Kubelet, PodKey, claim_grant
 from fleet_agent.schedulers.pods import NodePod, guess_pod, read_pod
 from fleet_agent.settings import AgentSettings
@@ -35,15 +35,15 @@ class Kubernetes:
         self._last = saved
         self._kubelet = Kubelet(own.pod_resources_socket) if own.has_kubelet else None
         self.pollers = [Poller("kubelet", self._kubelet.ask, period, 5)] if self._kubelet else []
-        self._pods: Watch[NodePod] | None = None
-        self._nodes: Watch[bool] | None = None
-        self._slices: Watch[dict[Claimed, str]] | None = None
+        self._pods: ApiWatch[NodePod] | None = None
+        self._nodes: ApiWatch[bool] | None = None
+        self._slices: ApiWatch[dict[Claimed, str]] | None = None
         if own.api_url and (self._kubelet or "api_url" in own.model_fields_set):
             read = partial(read_pod, wanted=own.pod_labels)
             self._pods = self._watch("/api/v1/pods", "spec.nodeName", read)
             self._nodes = self._watch("/api/v1/nodes", "metadata.name", _is_cordoned)
 
-    def view(self, parts: Mapping[str, Sequence[Part]]) -> View:
+    def view(self, parts: Mapping[str, Sequence[DevicePart]]) -> View:
         """Return what is known now. A source that is away is taken at its last word."""
         pods = (self._pods and self._pods.objects) or {}
         last = {(each.owner.namespace, each.owner.pod): each for each in self._last.allocations}
@@ -65,8 +65,8 @@ class Kubernetes:
         same = (pod.owner for pod in pods.values() if pod.owner.id == owner.id)
         return next((replace(each, holder=None) for each in same), None)
 
-    def _watch(self, path: str, field: str, read: Callable[[Raw], T]) -> Watch[T]:
-        self.pollers.append(watch := Watch(self._settings, path, f"{field}={self._node}", read))
+    def _watch(self, path: str, field: str, read: Callable[[Raw], T]) -> ApiWatch[T]:
+        self.pollers.append(watch := ApiWatch(self._settings, path, f"{field}={self._node}", read))
         return watch
 
     def _drained(self) -> bool:
@@ -80,7 +80,7 @@ class Kubernetes:
 
     def _granted(
         self,
-        parts: Mapping[str, Sequence[Part]],
+        parts: Mapping[str, Sequence[DevicePart]],
         pods: Mapping[PodKey, NodePod],
         last: Mapping[PodKey, Allocation],
     ) -> Granted:

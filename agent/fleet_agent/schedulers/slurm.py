@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fleet_agent.attribution.owners import Owner
 from fleet_agent.attribution.procfs import Proc
-from fleet_agent.devices.records import Part
+from fleet_agent.devices.records import DevicePart
 from fleet_agent.devices.sysfs import read_text
 from fleet_agent.schedulers.allocations import (
     EXEMPTION,
@@ -75,7 +75,7 @@ class Slurm:
         self._unexplained = 0  # polls in a row
         self.pollers = [Poller("slurm", self._ask, period, settings.slurm.every)]
 
-    def view(self, parts: Mapping[str, Sequence[Part]]) -> View:
+    def view(self, parts: Mapping[str, Sequence[DevicePart]]) -> View:
         """Return what slurmctld last said."""
         return self._view
 

@@ -15,7 +15,7 @@ from fleet_collector.ledger.jobs import JobPart
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
-from fleet_cost.allocations import Allocation, allocate, is_held
+from fleet_cost.allocations import JobSeconds, allocate, is_held
 from fleet_cost.facts import Fact, add_up, cut
 from fleet_cost.jobs import JobUse
 from fleet_cost.pricing import DUST
@@ -127,7 +127,7 @@ class Join:
                 self._give(rows, wanted)
 
     def _give(self, rows: Rows, wanted: dict[int, float]) -> None:
-        allocations = [Allocation(n, self._ledger.jobs[n].name, s) for n, s in wanted.items()]
+        allocations = [JobSeconds(n, self._ledger.jobs[n].name, s) for n, s in wanted.items()]
         for job, series, usage in allocate(rows, allocations):
             if usage.billed_s <= DUST:
                 continue
