@@ -7,45 +7,62 @@ import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fleet_core import __version__
 from fleet_core.errors import InputError
 
 # Each name's module in fleetctl.commands has an `app`, a Typer with one command or several.
-COMMANDS = {
-    "demo": "Run a simulated fleet through the real pipeline and print its report.",
-    "up": "Run an agent and a collector for this host, with no broker or database server.",
-    "agent": "Sample this host's accelerators and serving engines.",
-    "collector": "Book samples, write InfluxDB and run the rules.",
-    "report": "Show what the fleet cost and what it wasted.",
-    "jobs": "List jobs and pods with their cost, or sum up one for a Slurm epilog.",
-    "import": "Book history from Prometheus, a telemetry CSV, an nvidia-smi log or sacct.",
-    "explain": "Say why spend and the cost per token changed since the period before.",
-    "commit": "Say how many devices to commit to, and how commitments are used.",
-    "imports": "List imports, or take one back.",
-    "prices": "Show which price each device gets, and why.",
-    "reprice": "Apply corrected prices and tables to the past.",
-    "close": "Freeze a month, so that later changes become adjustments.",
-    "statements": "Charge a month to each team or cost centre, to the cent.",
-    "reconcile": "Compare a month with its bill, and adopt the bill's prices.",
-    "advise": "Rank the workloads that would cost less elsewhere, with the evidence.",
-    "savings": "Follow each finding from open to done, and measure what it saved.",
-    "compare": "Estimate one model's throughput on one accelerator against another.",
-    "alerts": "List alerts, or send a test page.",
-    "silence": "Mute alerts for a while.",
-    "rules": "Check, test and backtest alert rules.",
-    "racks": "Show each rack's power budget, peak and headroom.",
-    "hosts": "List or retire hosts.",
-    "status": "Show who reports, who is silent and what is queued.",
-    "top": "Watch spend, waste, racks and alerts live.",
-    "tokens": "Make and revoke the tokens of the app and the API, and see who changed what.",
-    "doctor": "Check the set-up, and give the fix for each failure.",
-    "simulate": "Publish a simulated fleet's samples to a broker.",
-    "init": "Write out systemd units and example configuration.",
-    "dashboards": "Write out the Grafana dashboards and their provisioning.",
-    "backup": "Copy the collector's state, consistently, while it runs.",
-    "restore": "Put a backup back.",
+# A summary has at most 64 characters, so that it fits one line of the help.
+GROUPS = {
+    "Try it": {
+        "demo": "Report on a simulated fleet; --serve shows it in the web app.",
+        "up": "Watch this host alone, with no broker or database server.",
+        "simulate": "Publish a simulated fleet's samples to a broker.",
+    },
+    "Collect usage": {
+        "init": "Write out systemd units and example configuration.",
+        "agent": "Run the agent of a host, or print one sample.",
+        "collector": "Run the collector, which stores samples and sends alerts.",
+        "doctor": "Check the set-up, and give the fix for each failure.",
+        "import": "Load history from Prometheus, a CSV, a GPU log or sacct.",
+        "imports": "List imports, or undo one.",
+    },
+    "See what it cost": {
+        "report": "Show spend, idle cost and cost per token, with findings.",
+        "jobs": "Show what each pod or Slurm job cost.",
+        "explain": "Say why spend changed since the period before.",
+        "prices": "Show which price each device gets, and why.",
+        "reprice": "Apply corrected prices and labels to the past.",
+    },
+    "Spend less": {
+        "advise": "Rank the workloads that would cost less on other hardware.",
+        "compare": "Estimate a model's throughput on one chip against another.",
+        "commit": "Size a reservation, and show how existing ones are used.",
+        "savings": "Track each finding, and measure what acting on it saved.",
+    },
+    "Close a month": {
+        "reconcile": "Compare a month with its bill, and adopt the bill's prices.",
+        "close": "Freeze a month, so that later changes become adjustments.",
+        "statements": "Charge a month to each team or cost centre, to the cent.",
+    },
+    "Be on call": {
+        "status": "Show whether the collector and its hosts are healthy.",
+        "top": "Watch spend, waste, racks and alerts live.",
+        "alerts": "List alerts, or send a test page.",
+        "silence": "Mute alerts for a while.",
+        "hosts": "List hosts and their problems, or retire one.",
+        "racks": "Show each rack's power budget, peak and headroom.",
+        "rules": "Check, test and backtest alert rules.",
+    },
+    "Look after the collector": {
+        "tokens": "Create and revoke access tokens, and see who changed what.",
+        "dashboards": "Write out the Grafana dashboards and their provisioning.",
+        "backup": "Copy the collector's state while it runs.",
+        "restore": "Put a backup back.",
+    },
 }
+COMMANDS = [name for group in GROUPS.values() for name in group]
 
 _NOT_INSTALLED = (
     "this needs {}, which an agent's installation leaves out; run it on the collector's host, "
@@ -59,8 +76,20 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+class _GroupedHelp(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, line in group.items()])
+
+
 def _overview() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True)
+    app = typer.Typer(
+        cls=_GroupedHelp,
+        no_args_is_help=True,
+        epilog="Start with `fleetctl demo`. Each command has its own --help.",
+    )
 
     @app.callback()
     def fleetctl(
@@ -70,8 +99,15 @@ def _overview() -> typer.Typer:
     ) -> None:
         """What a fleet of accelerators costs, where it wastes money and power, and what to move."""
 
-    for name, summary in COMMANDS.items():
-        app.command(name, help=summary)(lambda: None)
+    for name in COMMANDS:
+        app.command(name)(lambda: None)
+    return app
+
+
+def command(name: str) -> typer.Typer:
+    """Import one of COMMANDS."""
+    module = "import_" if name == "import" else name
+    app: typer.Typer = importlib.import_module(f"fleetctl.commands.{module}").app
     return app
 
 
@@ -90,10 +126,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     try:
         if arguments and arguments[0] in COMMANDS:
-            name = arguments[0]
-            module = "import_" if name == "import" else name
-            app = importlib.import_module(f"fleetctl.commands.{module}").app
-            _run(app, arguments[1:], f"fleetctl {name}")
+            _run(command(arguments[0]), arguments[1:], f"fleetctl {arguments[0]}")
         else:
             _run(_overview(), arguments, "fleetctl")
     except InputError as error:
