@@ -53,6 +53,7 @@ DASHBOARD = dashboard(
             reading("Verdict", "string", "last", "verdict"),
             reading("Target", "string", "last", "target"),
             reading("Evidence", "string", "last", "evidence"),
+            reading("Caveats", "string", "last", "caveats"),
             reading("Migration cost", MONEY, "last", "migration_cost"),
             reading("Payback", "suffix: months", "last", "payback_months"),
             by=["workload", "site", "team", "namespace", "model", "accelerator"],

@@ -10,7 +10,7 @@ from fleet_core.text import count, percent
 from fleet_core.units import HOURS_PER_MONTH, WEEK, format_duration
 from fleet_cost.advice.economics import Deployed, Plan, Proposal, followed_by, judge
 from fleet_cost.advice.evidence import RejectedError
-from fleet_cost.advice.fleet import AdvisedFleet
+from fleet_cost.advice.fleet import AdvisedFleet, SharedCapacity
 from fleet_cost.advice.quotes import tariff_for
 from fleet_cost.advice.results import Action, Option, SharedCommitment
 from fleet_cost.advice.situation import Situation
@@ -18,6 +18,8 @@ from fleet_cost.commitments import CommitmentSize, DemandStep, listed_discount, 
 from fleet_cost.throughput.estimate import Bounded
 
 _OWED = "A commitment is owed for its term, and so rules out a move until it ends."
+# Devices that are less busy than this are not committed to until their need is known.
+_UNDER_USED = 0.3
 
 
 class Share(NamedTuple):
@@ -41,6 +43,11 @@ def discount_for(here: Situation, deployed: Deployed | None) -> tuple[float, str
         raise RejectedError("the workload must stay on premises")
     if wishes.research or wishes.frequent_model_changes or not here.saw_a_day:
         raise RejectedError("nothing shows that its size will hold for a year")
+    usage = here.profile.usage
+    observed = usage.busy_s + usage.idle_s
+    if not (deployed.timetable or here.was_sized) and usage.busy_s < _UNDER_USED * observed:
+        busy = percent(usage.busy_s / observed)
+        raise RejectedError(f"its devices are {busy} busy, so some may have to go first")
     if (stated := here.policy.commitment_discount) is not None:
         return stated, "advisor.commitment_discount"
     if deployed.listed and (listed := listed_discount(deployed.chip, 12)):
@@ -80,8 +87,10 @@ def alone(here: Situation, deployed: Deployed | None, fleet: AdvisedFleet) -> Sh
     profile, stays = here.profile, deployed.chip is here.chip
     levels: dict[tuple[float, float], float] = defaultdict(float)
     levels[0, 0] = profile.span - profile.seconds
+    capacity = fleet.capacity(profile.account.site, deployed.chip.name)
     for step in profile.steps:
-        levels[round(deployed.devices_in(here, step)), round(step.prepaid * stays)] += step.seconds
+        prepaid = _covered(step.prepaid, 1, step.start, capacity) if stays else 0
+        levels[round(deployed.devices_in(here, step)), round(prepaid)] += step.seconds
     scale = min(WEEK / profile.span, 1)
     steps, start = [], 0.0
     for level, seconds in levels.items():
@@ -108,7 +117,7 @@ def share_out(
             if (here.profile.account.site, here.chip.name) == (site, chip)
             if here in members or deployed is None or deployed.chip is not here.chip
         ]
-        steps = _demand(members, holders, _signed(fleet, site, chip))
+        steps = _demand(members, holders, fleet.capacity(site, chip))
         whole = _size(members, steps, fleet)
         if whole.sizing.devices and whole.sizing.monthly_saving >= fleet.policy.min_monthly_saving:
             uses = _uses(members, steps, whole.sizing)
@@ -116,16 +125,22 @@ def share_out(
     return {here: share for here, share in shares.items() if share.part}
 
 
-def _signed(fleet: AdvisedFleet, site: str, chip: str) -> int:
-    """Return the devices of terms that are signed and have yet to begin."""
-    return sum(row.count for row in fleet.capacity(site, chip) if row.since > fleet.now)
+def _covered(prepaid: float, on_demand: float, time: float, capacity: SharedCapacity) -> float:
+    """Return how many devices the terms to come would cover, from what a period's terms did."""
+    if on_demand < 0.01:  # so the terms may have had room for more
+        prepaid = max(prepaid, capacity.open_to_all(time))
+    then = capacity.at(time)
+    if capacity.most >= then:
+        return prepaid + capacity.most - then
+    return min(prepaid, capacity.most + max(prepaid - then, 0))
 
 
 def _demand(
-    members: Mapping[Situation, Deployed], holders: Iterable[Situation], signed: int
+    members: Mapping[Situation, Deployed], holders: Iterable[Situation], capacity: SharedCapacity
 ) -> list[DemandStep]:
     devices: dict[float, float] = defaultdict(float)
     prepaid: dict[float, float] = defaultdict(float)
+    on_demand: dict[float, float] = defaultdict(float)
     seconds = {}
     for here, deployed in members.items():
         for step in here.profile.steps:
@@ -133,8 +148,10 @@ def _demand(
             seconds[step.start] = step.seconds
     for step in (step for here in holders for step in here.profile.steps):
         prepaid[step.start] += step.prepaid
+        on_demand[step.start] += step.devices - step.prepaid
     steps = [
-        DemandStep(at, seconds[at], devices[at], prepaid[at] + signed) for at in sorted(seconds)
+        DemandStep(at, seconds[at], devices[at], _covered(prepaid[at], on_demand[at], at, capacity))
+        for at in sorted(seconds)
     ]
     if not any(here.varies for here in members):
         return steps
@@ -189,18 +206,16 @@ def with_commitment(here: Situation, plan: Plan | None, share: Share, currency: 
         chip_saving=before.chip_saving + saving,
         chip_saving_low=before.chip_saving_low + low,
         committed_devices=devices,
+        standing="proven" if sizing.well_founded else "promising",
+        reason="" if sizing.well_founded else "demand may not last for the term",
         caveats=before.caveats + short,
         notes=(*before.notes, *[pooled] * (len(whole.workloads) > 1), _OWED),
     )
+    of_all = f" (its part of {sizing.devices})" * (devices != sizing.devices)
     if plan:
-        return followed_by(before, option, Action("commit", label, saving))
-    return replace(
-        option,
-        label=f"{label}{'' if more else ' x'} {whole.accelerator}",
-        devices=devices,
-        standing="proven" if sizing.well_founded else "promising",
-        reason="" if sizing.well_founded else "demand may not last for the term",
-    )
+        return followed_by(before, option, Action("commit", label + of_all, saving))
+    label += f"{'' if more else ' x'} {whole.accelerator}{of_all}"
+    return replace(option, label=label, devices=devices)
 
 
 def _nothing(here: Situation, whole: SharedCommitment, currency: str) -> Option:

@@ -24,6 +24,7 @@ from fleet_cost.throughput.estimate import Bounded
 
 _MONTH = HOURS_PER_MONTH * HOUR
 _NOTHING = "it saves nothing"
+_MISSES = "it misses the latency target at today's peak, and is sized to do no better"
 SCHEDULE_NOTE = "A schedule saves only if the hosts that it frees stop being billed."
 
 
@@ -183,7 +184,7 @@ def judge(here: Situation, proposal: Proposal, currency: str) -> Plan:
         devices=proposal.devices,
         standing=standing,
         reason=reason,
-        caveats=proposal.caveats,
+        caveats=proposal.caveats + (_MISSES,) * (here.misses_at_peak and bool(proposal.deployed)),
         monthly_cost=kept + new.middle,
         monthly_saving=saving,
         monthly_saving_low=low,

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
+from fleet_core.units import DAY
 from fleet_cost.advice.bakeoffs import BakeoffRun
 from fleet_cost.advice.policy import Policy
 from fleet_cost.advice.profiles import Profile
@@ -12,9 +14,29 @@ from fleet_cost.chip_names import covers
 from fleet_cost.savings import MoveResult
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
-from fleet_cost.terms import Capacity
+from fleet_cost.terms import Capacity, Scoped
 from fleet_cost.throughput.models import Models
 from fleet_cost.throughput.physics import has_specs
+
+_YEAR = 365 * DAY
+
+
+class SharedCapacity:
+    """The terms of one chip at one site."""
+
+    def __init__(self, rows: list[Capacity], now: float) -> None:
+        self._rows = rows
+        signed = (row.since for row in rows if 0 < row.since - now < _YEAR)
+        # The most that are owed at once in the coming year. A renewal replaces its term.
+        self.most = max(map(self.at, (now, *signed)))
+
+    def at(self, time: float) -> int:
+        """Return the devices under a term at a time."""
+        return sum(row.count for row in self._rows if row.holds(time))
+
+    def open_to_all(self, time: float) -> int:
+        """Return those of them that are not kept for one team."""
+        return sum(row.count for row in self._rows if row.holds(time) and not row.exclusive)
 
 
 class AdvisedFleet:
@@ -34,7 +56,8 @@ class AdvisedFleet:
         self.tables, self.policy, self.models, self.now = tables, policy, models, now
         self.tariffs = Tariffs(tables.terms)
         self.currency = tables.terms.currency
-        self.situations = [Situation.of(p, policy, tables.catalogue, models) for p in profiles]
+        dated = (replace(each, terms_since=self._last_change(each)) for each in profiles)
+        self.situations = [Situation.of(p, policy, tables.catalogue, models) for p in dated]
         self._runs: dict[tuple[str, str], list[BakeoffRun]] = defaultdict(list)
         for run in runs:
             self._runs[models.identity(run.model), run.accelerator].append(run)
@@ -57,14 +80,31 @@ class AdvisedFleet:
         """Return the identities of a workload's model: as configured, and as served."""
         return sorted({here.identity, self.models.identity(here.profile.account.model)})
 
-    def capacity(self, site: str, chip: str) -> list[Capacity]:
+    def _last_change(self, profile: Profile) -> float:
+        terms, account, last = self.tables.terms, profile.account, profile.steps[-1].start
+        rows = (*terms.prices, *terms.capacity)
+        recent = (
+            at
+            for row in rows
+            for at in (row.since, row.until)
+            if at and profile.steps[0].start < at <= last
+            if _concerns(row, account.site, account.accelerator)
+        )
+        return max(recent, default=0)
+
+    def capacity(self, site: str, chip: str) -> SharedCapacity:
         """Return the committed or owned devices that any host of a chip at a site can draw on."""
-        return [
-            row
-            for row in self.tables.terms.capacity
-            if not row.host and row.site.casefold() in ("", site.casefold())
-            if not row.accelerator or covers(row.accelerator, chip)
-        ]
+        rows = self.tables.terms.capacity
+        return SharedCapacity(
+            [r for r in rows if not r.host and _concerns(r, site, chip)], self.now
+        )
+
+    def signed(self, here: Situation) -> int:
+        """Return how many more of a workload's chip will be prepaid than when it was last seen."""
+        if "spot" in here.profile.plans:
+            return 0
+        capacity = self.capacity(here.profile.account.site, here.chip.name)
+        return max(capacity.most - capacity.at(here.profile.steps[-1].start), 0)
 
     def candidates(self, here: Situation) -> list[Accelerator]:
         """Return the other chips that have figures or a price, and any that run the same model."""
@@ -77,6 +117,11 @@ class AdvisedFleet:
         }
         chips |= {name: peer.chip for name, peer in self.peers(here).items()}
         return [chip for name, chip in chips.items() if name != here.chip.name]
+
+
+def _concerns(row: Scoped, site: str, chip: str) -> bool:
+    here = row.site.casefold() in ("", site.casefold())
+    return here and (not row.accelerator or covers(row.accelerator, chip))
 
 
 def _kind_of_work(here: Situation) -> tuple[str, str, bool]:

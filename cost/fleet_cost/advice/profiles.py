@@ -55,6 +55,18 @@ class Interval(NamedTuple):
     accounts: Mapping[Account, Amounts]
 
 
+class Bill(NamedTuple):
+    """What some device time cost."""
+
+    billed_s: float = 0.0
+    cost: float = 0.0
+    unpriced_s: float = 0.0
+    list_priced_s: float = 0.0
+    prepaid_s: float = 0.0  # on committed or owned devices
+    prepaid_all_in: float = 0.0  # what that time cost, with electricity and overheads
+    owed: float = 0.0  # whether or not they are used
+
+
 class Step(NamedTuple):
     """One period of one profile. Load is work per second: see `work`."""
 
@@ -63,8 +75,13 @@ class Step(NamedTuple):
     devices: float
     utilization: float | None
     load: float | None  # per device
-    prepaid: float = 0.0  # of its devices
+    bill: Bill = Bill()
     burst: float = 1.0  # its busiest sample over its mean, by utilization
+
+    @property
+    def prepaid(self) -> float:
+        """How many of its devices were committed or owned."""
+        return self.bill.prepaid_s / self.seconds
 
     def demand(self, headroom: float) -> float:
         """Return the load to size for: the mean, or more if a burst would exceed the headroom."""
@@ -88,20 +105,15 @@ class Profile:
     span: float  # the seconds that the steps stand for, with the pauses between them
     charges: Charges
     usage: Usage
-    prepaid: Amounts  # the part of both that was on committed or owned devices
     # By a step's start. Quantiles are dear, so they are worked out only when asked for.
     latency_at: Callable[[float], Latencies]
     hosts_at: Callable[[float], Sequence[Usage]]
+    terms_since: float = 0.0  # when a price or a commitment that concerns it last changed
 
     @property
     def name(self) -> str:
         """What to call it."""
         return self.account.workload or self.account.model
-
-    @property
-    def billed_s(self) -> float:
-        """Device seconds."""
-        return self.usage.busy_s + self.usage.idle_s + self.usage.unobserved_s
 
     @cached_property
     def seconds(self) -> float:
@@ -120,17 +132,36 @@ class Profile:
         found = [c for step in sample if (c := _coverage(self.hosts_at(step.start), step))]
         return median_low(found) if found else None
 
+    @cached_property
+    def varies(self) -> bool:
+        """Whether the device count comes and goes, as opposed to having changed once."""
+        if self.span > COMES_AND_GOES * self.seconds:
+            return True
+        counts = sorted(step.devices for step in self.steps)
+        few, many = counts[len(counts) // 10], counts[-1 - len(counts) // 10]
+        large = [step.devices > (few + many) / 2 for step in self.steps]
+        return many > COMES_AND_GOES * few and sum(a != b for a, b in pairwise(large)) >= 2
+
+    @cached_property
+    def bill(self) -> Bill:
+        """What it was charged under today's terms and at today's size, which a mean would blur."""
+        steps = [step for step in self.steps if step.start >= self.terms_since] or self.steps
+        if not self.varies:
+            steps = [s for s in steps if abs(s.devices - self.devices) < 0.5] or steps
+        return Bill._make(map(sum, zip(*(step.bill for step in steps), strict=True)))
+
     @property
     def rate(self) -> float | None:
-        """What a device-hour cost, all in, unless some had no price."""
-        if self.charges.unpriced_s > 0.01 * self.billed_s:
+        """What a device-hour costs, all in, unless some have no price."""
+        bill = self.bill
+        if bill.unpriced_s > 0.01 * bill.billed_s:
             return None
-        return self.charges.cost / (self.billed_s - self.charges.unpriced_s) * HOUR
+        return bill.cost / (bill.billed_s - bill.unpriced_s) * HOUR
 
     @property
     def at_list_price(self) -> bool:
-        """Whether the catalogue priced most of it."""
-        return self.charges.list_priced_s > self.billed_s / 2
+        """Whether the catalogue prices most of it."""
+        return self.bill.list_priced_s > self.bill.billed_s / 2
 
     @property
     def watts(self) -> float | None:
@@ -215,7 +246,7 @@ def build_profiles(
     for interval in intervals:
         first, last = min(first, interval.start), interval.start + interval.seconds
         parts: dict[Place, list[Amounts]] = defaultdict(list)
-        prepaid_s: dict[Place, float] = {}
+        prepaid: dict[Place, list[Amounts]] = defaultdict(list)
         for account, amounts in interval.accounts.items():
             if (place := place_of(account)) and amounts.billed_s > _SPECK:
                 parts[place].append(amounts)
@@ -223,9 +254,9 @@ def build_profiles(
                 if len(kept) > _SUMMED_AT_ONCE:
                     kept[:] = [add_all(kept)]
                 if account.plan in _PREPAID:
-                    prepaid_s[place] = prepaid_s.get(place, 0) + amounts.billed_s
+                    prepaid[place].append(amounts)
         for place, own in parts.items():
-            if step := _step(interval, add_all(own), prepaid_s.get(place, 0)):
+            if step := _step(interval, add_all(own), total(prepaid[place])):
                 steps[place].append(step)
     profiles = []
     for place in sorted(steps):
@@ -239,7 +270,6 @@ def build_profiles(
                 _span(steps[place], last - first),
                 charges_of(whole),
                 usage_of(whole),
-                total(sums[account] for account in sums if account.plan in _PREPAID),
                 partial(latency_at, place),
                 partial(hosts_at, place),
             )
@@ -251,7 +281,7 @@ def _place_of(account: Account) -> Place | None:
     return Place.of(account) if account.accelerator and account.held else None
 
 
-def _step(interval: Interval, usage: Usage, prepaid_s: float) -> Step | None:
+def _step(interval: Interval, usage: Amounts, prepaid: Amounts) -> Step | None:
     observed = usage.busy_s + usage.idle_s
     if (billed := observed + usage.unobserved_s) <= 0:
         return None
@@ -260,7 +290,11 @@ def _step(interval: Interval, usage: Usage, prepaid_s: float) -> Step | None:
     load = None if done is None else done / (observed if observed > billed / 2 else billed)
     utilization = usage.busy_s / observed if observed > billed / 2 else None
     start, seconds, _ = interval
-    return Step(start, seconds, billed / seconds, utilization, load, prepaid_s / seconds)
+    bill = Bill(
+        *(billed, usage.cost, usage.unpriced_s, usage.list_priced_s),
+        *(prepaid.billed_s, prepaid.cost, prepaid.prepaid_cost),
+    )
+    return Step(start, seconds, billed / seconds, utilization, load, bill)
 
 
 def _with_burst(step: Step, peak: float | None) -> Step:

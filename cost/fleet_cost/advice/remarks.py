@@ -72,6 +72,11 @@ def held_back(choice: Choice, options: Sequence[Option], fleet: AdvisedFleet) ->
             "to serve as much as the rest. Scrape their engines or, if they are other hosts' "
             "workers, set counts_are_complete."
         )
+    if signed := fleet.signed(here):
+        yield (
+            f"{signed} more {here.chip.name} are signed for at its site, so giving up that many "
+            "saves nothing."
+        )
     for option in options:
         resized = option.kind == "right-size"
         saving = (option.monthly_saving if resized else option.chip_saving) + option.freed_capacity

@@ -27,7 +27,6 @@ from fleet_cost.advice.sizing import (
     hourly_needs,
     like_for_like,
     right_sized,
-    scales_itself,
     weekly_peaks,
 )
 from fleet_cost.catalogue import Accelerator, Catalogue
@@ -155,6 +154,11 @@ class Situation:
         """Whether it misses its target today, at every load seen."""
         return self.curve is not None and capacity_at(self.curve, self.target) is None
 
+    @property
+    def misses_at_peak(self) -> bool:
+        """Whether it misses its target in its busiest hours."""
+        return self.curve is not None and self.curve.points[-1].strain(self.target) > 1
+
     @cached_property
     def capacity(self) -> LoadLimit | None:
         """What one of today's devices can carry."""
@@ -194,10 +198,10 @@ class Situation:
         share = coverage.share * max(replica / coverage.host_devices, 1)
         return share if share < _ALL_COUNTED else 1.0
 
-    @cached_property
+    @property
     def varies(self) -> bool:
         """Whether its size already follows its load."""
-        return scales_itself(self.profile)
+        return self.profile.varies
 
     @property
     def elastic(self) -> bool:
@@ -221,6 +225,11 @@ class Situation:
         """Whether enough is known to give devices up."""
         known = self.capacity is not None and not self.capacity.blind and not self.misses_target
         return known and self.saw_a_day and self.profile.account.purpose != "training"
+
+    @property
+    def was_sized(self) -> bool:
+        """Whether its load and its replicas are known well enough to say how few devices do."""
+        return self.may_shrink and self.knows_replica
 
     @property
     def caveat(self) -> str:
@@ -303,23 +312,22 @@ class Situation:
     @cached_property
     def prepaid(self) -> float:
         """The part of that which is owed whatever runs."""
-        charges = self.profile.charges
-        paid = charges.cost
-        return self.cost * min(charges.prepaid_cost / paid, 1) if paid else 0.0
+        bill = self.profile.bill
+        return self.cost * min(bill.owed / bill.cost, 1) if bill.cost else 0.0
 
     @cached_property
     def prepaid_devices(self) -> float:
         """The devices that are committed or owned."""
-        return self.devices * self.profile.prepaid.billed_s / self.profile.billed_s
+        return self.devices * self.profile.bill.prepaid_s / self.profile.bill.billed_s
 
     @cached_property
     def on_demand_month(self) -> float:
         """What a device that is not prepaid costs for a month."""
-        profile = self.profile
-        seconds = profile.billed_s - profile.prepaid.billed_s
-        if not self.prepaid or seconds < 1e-3 * profile.billed_s:
+        bill = self.profile.bill
+        seconds = bill.billed_s - bill.prepaid_s
+        if not self.prepaid or seconds < 1e-3 * bill.billed_s:
             return self.device_month
-        return (profile.charges.cost - profile.prepaid.cost) / seconds * HOUR * HOURS_PER_MONTH
+        return (bill.cost - bill.prepaid_all_in) / seconds * HOUR * HOURS_PER_MONTH
 
     @cached_property
     def floor(self) -> float:
@@ -337,7 +345,7 @@ class Situation:
         """Return the monthly bill for today's chip with some devices kept."""
         bill = self.cost - (self.devices - max(kept_devices, self.floor)) * self.on_demand_month
         if idle := self.stranded(kept_devices):  # only their electricity and overheads stop
-            bill -= idle * (self.profile.prepaid.cost / self.profile.prepaid.prepaid_cost - 1)
+            bill -= idle * (self.profile.bill.prepaid_all_in / self.profile.bill.owed - 1)
         return bill
 
     @cached_property

@@ -4,11 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from heapq import nlargest
-from itertools import pairwise
 from typing import NamedTuple
 
 from fleet_core.units import HOUR, WEEK
-from fleet_cost.advice.profiles import COMES_AND_GOES, Profile, Step
+from fleet_cost.advice.profiles import Profile, Step
 
 HOURS_PER_WEEK = WEEK // HOUR
 # How far an hour's load may differ next week, in natural logarithms. It is a judgement.
@@ -116,17 +115,6 @@ def weekly_peaks(steps: Sequence[Step], headroom: float) -> list[float | None]:
     highest = (nlargest(2, [*loads, 0]) for loads in by_time_of_day.values())
     surge = max((most for most, second in highest if most > (1 + headroom) * second), default=0)
     return [max(peaks[n], surge) if n in seen else None for n in range(HOURS_PER_WEEK)]
-
-
-def scales_itself(profile: Profile) -> bool:
-    """Tell whether the device count comes and goes, as opposed to having changed once."""
-    steps = profile.steps
-    if profile.span > COMES_AND_GOES * profile.seconds:
-        return True
-    counts = sorted(step.devices for step in steps)
-    few, many = counts[len(counts) // 10], counts[-1 - len(counts) // 10]
-    large = [step.devices > (few + many) / 2 for step in steps]
-    return many > COMES_AND_GOES * few and sum(a != b for a, b in pairwise(large)) >= 2
 
 
 def sized(blocks: Sequence[Block], ratio: float, shape: Shape) -> list[float]:

@@ -18,6 +18,7 @@ from fleet_cost.advice.economics import (
 )
 from fleet_cost.advice.evidence import RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
+from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION
 from fleet_cost.advice.quotes import allowed_providers, list_quotes, price_caveats, tariff_for
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import NEXT_WEEK, Shape, Timetable, right_sized, sized
@@ -64,16 +65,24 @@ def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
     weekly, chip = timetable is not here.timetable, here.chip.name
     shape = here.by_host(here.layout) if weekly else here.layout
 
+    prepaid = max(here.floor, max(step.prepaid for step in here.profile.steps) * here.varies)
+
     def billed(ratio: float) -> float:
-        """Prepaid devices are owed in a schedule's quiet hours too."""
+        """Prepaid devices are owed in the quiet hours too."""
         sizes = right_sized(timetable.blocks, ratio, shape)
-        return min(timetable.mean([max(n, here.floor * weekly) for n in sizes]), here.devices)
+        floors = (min(block.today, prepaid) for block in timetable.blocks)
+        owed = timetable.mean(list(map(max, sizes, floors)))
+        return min(owed if owed > here.floor + 0.01 else timetable.mean(sizes), here.devices)
 
     sizes = right_sized(timetable.blocks, 1.0, shape)
     kept = min(timetable.mean(sizes), here.devices)
     label = f"{count(kept)} x {chip}" + (", by the hour" if here.elastic else "")
     rate = here.on_demand_month / HOURS_PER_MONTH
     deployed = Deployed(here.chip, rate, here.profile.at_list_price, timetable, sizes)
+    demands = (
+        (s.demand(here.policy.headroom), deployed.devices_in(here, s)) for s in here.profile.steps
+    )
+    load = max(demand / devices for demand, devices in demands if devices)
     proposal = Proposal(
         "schedule" if weekly else "right-size",
         f"{size_range(sizes)} x {chip} by schedule" if weekly else label,
@@ -83,17 +92,18 @@ def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
         billed(1.0),
         "fleet",
         f"its own traffic replayed, with capacity from {here.capacity.basis}",
+        caveats=_latency_caveats(here, load),
         notes=(SCHEDULE_NOTE,) * weekly,
         deployed=deployed,
     )
     option = judge(here, proposal, currency).option
     doubt = math.exp(math.hypot(here.capacity.half_width, NEXT_WEEK * weekly))
     low, high = (here.cost - here.cash(billed(ratio)) for ratio in (1 / doubt, doubt))
-    reason = shortfall(here, low, 0, here.cost, currency)
+    reason = shortfall(here, option.monthly_saving, 0, here.cost, currency)
+    if not reason and (at_worst := shortfall(here, low, 0, here.cost, currency)):
+        reason = f"at the low end of its range {at_worst}"
     if reason and min(sizes) < here.floor:
         reason += " while today's devices are prepaid"
-    elif reason and not shortfall(here, option.monthly_saving, 0, here.cost, currency):
-        reason = f"at the low end of its range {reason}"
     option = replace(
         option,
         standing="rejected" if reason else "proven",
@@ -104,9 +114,21 @@ def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
         chip_saving=0.0,
         chip_saving_low=0.0,
         schedule=tuple(sizes) * weekly,
-        latency=here.latency_at(deployed.fullest * here.capacity.load),
+        latency=here.latency_at(load),
     )
     return Plan(option, proposal)
+
+
+def _latency_caveats(here: Situation, load: float) -> tuple[str, ...]:
+    """Say so if nothing shows how fast a device answers at the load that it would get."""
+    assert here.curve is not None
+    times = load / here.curve.points[-1].load
+    if not here.profile.usage.output_tokens or times <= 1:
+        return ()
+    if not here.curve.has_latency:
+        return ("latency was not measured, so shrink in steps",)
+    unseen = f"each device would get {times:.1f} times the load seen, so shrink in steps"
+    return (unseen,) * (times > MAX_EXTRAPOLATION)
 
 
 def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:

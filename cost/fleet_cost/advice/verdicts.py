@@ -1,7 +1,6 @@
 """The verdict on each workload, and the fleet's totals."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -54,13 +53,13 @@ def advise_fleet(fleet: AdvisedFleet) -> tuple[list[WorkloadAdvice], list[Shared
 def _choose(workloads: Sequence[Situation], fleet: AdvisedFleet) -> dict[Situation, Choice]:
     """Choose in turn, since workloads that share a commitment can free only what is above it."""
     sharing = {here: pool for here in workloads if (pool := _shared_pool(here, fleet))}
-    above: dict[tuple[str, str], float] = defaultdict(float)
+    above = {pool: -float(fleet.signed(here)) for here, pool in sharing.items()}
     for here, pool in sharing.items():
         above[pool] += here.devices - here.prepaid_devices
     choices = {}
     for here in sorted(workloads, key=lambda here: -here.cost):
         if here in sharing:
-            here.releasable = min(here.devices, above[sharing[here]])
+            here.releasable = min(here.devices, max(above[sharing[here]], 0))
         choices[here] = choice = Choice(here, fleet)
         if here in sharing and choice.plan:
             option, proposal = choice.plan
@@ -72,7 +71,8 @@ def _choose(workloads: Sequence[Situation], fleet: AdvisedFleet) -> dict[Situati
 def _shared_pool(here: Situation, fleet: AdvisedFleet) -> tuple[str, str] | None:
     pool = here.profile.account.site, here.chip.name
     partly = 0 < here.prepaid_devices < here.devices and not here.varies
-    return pool if partly and any(row.holds(fleet.now) for row in fleet.capacity(*pool)) else None
+    soon = here.prepaid_devices < here.devices and fleet.signed(here)
+    return pool if soon or (partly and fleet.capacity(*pool).at(fleet.now)) else None
 
 
 def _rank(advice: WorkloadAdvice) -> tuple[bool, float, float]:

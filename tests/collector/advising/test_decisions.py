@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 from typer.testing import CliRunner
 
+from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.advising.service import fleet_advice, subjects
 from fleet_collector.analysis.commitments import plan_commitments
 from fleet_collector.views.memo import render_memo
@@ -47,6 +48,7 @@ def test_one_commitment_covers_workloads_that_take_turns(open_books):
     assert sizes == {"train": (8, 8), "serve": (8, 8), "day": (4, 4), "night": (4, 4)}
     assert advice.total.monthly_saving_low < advice.total.monthly_saving / 2
     assert {each.advised.standing for each in advice.workloads} == {"promising"}
+    assert advice.workloads[0].advised.label == "commit to 8 x H100-SXM (its part of 24)"
     assert "rests on 7d of history" in advice.workloads[0].summary
     plan = plan_commitments(books.ledger, books.settings.tables(), books.settings.advisor)
     assert plan.monthly_saving == approx(advice.total.monthly_saving)
@@ -58,6 +60,36 @@ def test_a_partly_committed_workload_commits_the_rest(open_books):
     (advice,) = advice_of(books).workloads
     assert (advice.verdict, advice.advised.label) == ("commit", "commit to 16 more H100-SXM")
     assert advice.advised.monthly_saving == approx(16_352)
+
+
+def terms(*rows):
+    """Return capacity.csv, from each term's devices and its first and last day after T0."""
+    return "accelerator,count,price,from,until\n" + "".join(
+        f"H100-SXM,{count},2.6,{format_time(T0 + first * DAY)},{format_time(T0 + last * DAY)}\n"
+        for count, first, last in rows
+    )
+
+
+@pytest.mark.parametrize(
+    ("capacity", "devices"),
+    [
+        (terms((2, -300, 30), (5, 30, 395)), 3),
+        (terms((5, -300, 30), (2, 30, 395)), 3),
+        (terms((8, 5, 370)), 0),
+        (terms((6, -300, 6)), 8),
+    ],
+    ids=["larger renewal", "smaller renewal", "just begun", "just ended"],
+)
+def test_advise_and_commit_count_the_same_terms(open_books, capacity, devices):
+    books = book(open_books(**SETUP, capacity=capacity), run("a", 8, WEEK))
+    (pool,) = plan_commitments(books.ledger, books.settings.tables(), books.settings.advisor).pools
+    advised = sum(each.sizing.devices for each in advice_of(books).commitments)
+    assert (advised, pool.sizing.devices) == (devices, devices)
+
+
+def test_idle_devices_of_unknown_need_are_not_committed_to(open_books):
+    books = book(open_books(**SETUP), run("a", 8, range(48), busy=1))
+    assert advice_of(books).commitments == ()
 
 
 @pytest.mark.parametrize(
@@ -110,9 +142,12 @@ def test_moving_and_then_committing_is_one_verdict_with_its_caveat(canary):
     advice, rule = subject.value, CheaperAccelerator(name="Cheaper")
     assert (advice.verdict, advice.move.label) == ("migrate", "18 x H200")
     assert advice.advised.label == "18 x H200, then commit to 18"
+    assert (advice.move.standing, advice.advised.standing) == ("proven", "promising")
     assert advice.advised.monthly_cost == approx(18 * 4.4 * 0.65 * 730)
     assert next(o for o in advice.options if o.kind == "commit").monthly_cost == approx(60_736)
     assert rule.judge(subject, None)
+    (_, _, fields), _ = saving_points([advice])
+    assert "latency was not measured" in fields["caveats"]
     for text in (advice.summary, rule.describe(subject, "USD").summary):
         assert all(part in text for part in ("18 x H200", "$37,580", "latency was not measured"))
 

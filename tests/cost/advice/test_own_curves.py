@@ -163,3 +163,21 @@ def test_a_bake_off_on_a_slice_proves_it(tmp_path):
     runs = [BakeoffRun(SMALL, f"{H100} 2g.20gb", 1, n, 1000, 250, 0.2, s, "") for n, s in levels]
     advice = quiet(tmp_path, runs, tpot=queueing)
     assert (advice.verdict, advice.advised.kind) == ("right-size", "slice")
+
+
+@pytest.mark.parametrize(
+    ("tpot", "caveat"),
+    [(None, "latency was not measured"), (lambda _: 0.02, "times the load seen")],
+)
+def test_a_size_whose_speed_nothing_has_shown_says_so(tmp_path, tpot, caveat):
+    chat = Served("chat", "H100-SXM", 32, 600, daily(0.2), tpot=tpot)
+    advice = advise(tmp_path, [chat], {"H100-SXM": 4})["chat"]
+    assert (advice.advised.devices, caveat in advice.summary) == (10, True)
+
+
+def test_a_peak_that_misses_the_stated_target_is_not_hidden_by_a_schedule(tmp_path):
+    chat = Served("chat", "H100-SXM", 64, 600, daily(0.6, 0.2), tpot=lambda load: 0.02 / (1 - load))
+    wishes = [{"name": "chat", "tpot": "40ms"}]
+    advice = advise(tmp_path, [chat], {"H100-SXM": 4}, periods=672, workloads=wishes)["chat"]
+    assert advice.advised.latency.tpot_seconds == pytest.approx(0.05, rel=0.03)
+    assert "misses the latency target at today's peak" in advice.summary

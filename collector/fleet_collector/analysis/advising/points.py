@@ -28,6 +28,12 @@ def saving_points(
     yield "saving_total", {}, {name: float(value) for name, value in total.items()}
 
 
+def _caveats(workload: WorkloadAdvice) -> str:
+    """Never empty, or a dashboard that reads the last value could show one that has gone."""
+    option = workload.shown
+    return "; ".join(filter(None, (*option.caveats, workload.caveat) if option else ())) or "none"
+
+
 def _fields(workload: WorkloadAdvice) -> Fields:
     option = workload.shown
     numbers = {name: getattr(option, name) if option else 0 for name in _SAVINGS} | {
@@ -39,5 +45,6 @@ def _fields(workload: WorkloadAdvice) -> Fields:
         "verdict": workload.verdict,
         "target": option.label if option else "",
         "evidence": option.evidence_kind if option else "",
+        "caveats": _caveats(workload),
         **{name: float(value) for name, value in numbers.items() if value is not None},
     }
