@@ -15,6 +15,9 @@ from fleet_cost.usage import UNUSED, Account, Amounts, total
 
 SavingState = Literal["open", "accepted", "dismissed", "done"]
 
+# The findings whose money a change would save. The rest are incidents, or the advisor's own.
+WASTE = ("low_utilization", "held_idle", "unused_capacity")
+
 _MONTH = HOURS_PER_MONTH * HOUR
 
 
@@ -45,11 +48,17 @@ class SavingScope(Struct, frozen=True, omit_defaults=True):
         """The scope, less what a workload may change."""
         return replace(self, site="", accelerator="") if self.workload else self
 
+    def overlaps(self, other: "SavingScope") -> bool:
+        """Tell whether both are about some of the same devices of one workload."""
+        pairs = (self.site, other.site), (self.accelerator, other.accelerator)
+        return self.owner == other.owner and all(a == b or not (a and b) for a, b in pairs)
+
     def holds(self, account: Account) -> bool:
         """Tell whether an account is in it. A workload is followed to any site and chip."""
         if self.workload:
             own = (self.workload, self.team, self.namespace)
-            return own == (account.workload, account.team, account.value("namespace"))
+            name = account.workload or account.model
+            return own == (name, account.team, account.value("namespace"))
         if self.host:
             return (account.host, account.workload) == (self.host, "")
         own = (self.site, self.team, self.accelerator)
@@ -84,7 +93,7 @@ class MeasuredSaving(Struct, kw_only=True):
     monthly_cost_after: float
     traffic_ratio: float | None  # after over before
     still_paid_for: float  # devices that it freed, which now run or are owed with no workload
-    monthly_saving: float  # had only the busy part of the old cost followed the traffic
+    monthly_saving: float  # with the traffic's likely part in the old cost
     monthly_saving_low: float  # the ends: had none of it, or all of it
     monthly_saving_high: float
     move: MoveResult | None = None
@@ -110,24 +119,30 @@ class Saving(Struct, kw_only=True):
     measured: MeasuredSaving | None = None
     unmeasured: str = ""  # why one that is done has no measurement
 
+    @property
+    def keeps_running(self) -> bool:
+        """Whether the workload is meant to go on, so that its absence is no saving."""
+        return self.kind not in WASTE
+
+    def holds(self, account: Account) -> bool:
+        """Tell whether an account is its scope's, or that of the workload that took over."""
+        successor = self.renamed_to and replace(self.scope, workload=self.renamed_to)
+        return self.scope.holds(account) or bool(successor and successor.holds(account))
+
 
 class Spending(NamedTuple):
     """Every account's total over the `seconds` of a range that have data."""
 
     accounts: Mapping[Account, Amounts]
     seconds: float
+    running: float = 1.0  # the part of them in which the workload had devices
 
 
 def measure(saving: Saving, before: Spending, after: Spending) -> MeasuredSaving | str:
     """Return what a change saved, or why that cannot be told."""
     scope = saving.scope
-    successor = SavingScope(workload=saving.renamed_to, team=scope.team, namespace=scope.namespace)
     old, new = (
-        {
-            account: amounts
-            for account, amounts in spending.accounts.items()
-            if scope.holds(account) or (saving.renamed_to and successor.holds(account))
-        }
+        {account: each for account, each in spending.accounts.items() if saving.holds(account)}
         for spending in (before, after)
     )
     was, now = total(old.values()), total(new.values())
@@ -135,32 +150,54 @@ def measure(saving: Saving, before: Spending, after: Spending) -> MeasuredSaving
         return "some of its devices have no price"
     if not was.cost:
         return "the ledger has no cost for it before that day"
-    per_month, since_per_month = _MONTH / before.seconds, _MONTH / after.seconds
+    if saving.kind == "api":
+        return "the ledger does not hold the API's bill"
+    if saving.keeps_running and not now.billed_s:
+        return "it has not run since; if it has a new name, give that to `done --workload`"
+    # Time in which it was down on one side only is an outage, which saves nothing.
+    usual = max(before.running, after.running)
+    seconds_before, seconds_after = (s.seconds * s.running / usual for s in (before, after))
+    per_month, since_per_month = _MONTH / seconds_before, _MONTH / seconds_after
     ratio = None
     if work := _work_measure(was, now):
         ratio = work(now) * since_per_month / (work(was) * per_month)
-    growth = 0.0 if ratio is None else ratio - 1
     kept = 0.0
     for pool, cost in _by_pool(old).items() if scope.workload else ():
         freed = cost * per_month - _by_pool(new)[pool] * since_per_month
-        left = _nobodys(after, pool) * since_per_month - _nobodys(before, pool) * per_month
+        left = _nobodys(after, pool) - _nobodys(before, pool)
         kept += max(0.0, min(freed, left))
     plain = was.cost * per_month - now.cost * since_per_month - kept
     # Work that has ended needed no devices, which is the saving, and not a fall in traffic.
-    ends = (plain, plain + growth * was.cost * per_month * (ratio != 0))
+    growth = 0.0 if ratio is None or not now.billed_s else ratio - 1
+    far_end = plain + growth * was.cost * per_month
     middle = plain + growth * was.busy_cost * per_month
+    if growth < 0:  # less traffic can account for a saving, but does not make it a loss
+        middle = max(middle, min(plain, 0))
+    elif _would_have_carried(old, new, per_month, since_per_month):
+        middle = plain
     return MeasuredSaving(
-        hours_before=before.seconds / HOUR,
-        hours_after=after.seconds / HOUR,
+        hours_before=seconds_before / HOUR,
+        hours_after=seconds_after / HOUR,
         monthly_cost_before=was.cost * per_month,
         monthly_cost_after=now.cost * since_per_month,
         traffic_ratio=ratio,
         still_paid_for=kept,
         monthly_saving=middle,
-        monthly_saving_low=min(*ends, middle),
-        monthly_saving_high=max(*ends, middle),
+        monthly_saving_low=min(plain, far_end),
+        monthly_saving_high=max(plain, far_end),
         move=_move(scope.accelerator, old, new),
     )
+
+
+def _would_have_carried(
+    old: Mapping[Account, Amounts], new: Mapping[Account, Amounts], before: float, after: float
+) -> bool:
+    """Today's traffic fits the old devices if it runs on no more of the same chips."""
+    spare: dict[str, float] = defaultdict(float)
+    for accounts, scale in ((old, 1.01 * before), (new, -after)):
+        for account, amounts in accounts.items():
+            spare[account.accelerator] += amounts.billed_s * scale
+    return min(spare.values()) >= 0
 
 
 def _tokens(amounts: Amounts) -> float:
@@ -187,7 +224,8 @@ def _by_pool(accounts: Mapping[Account, Amounts]) -> dict[tuple[str, str], float
 
 
 def _nobodys(spending: Spending, pool: tuple[str, str]) -> float:
-    return _by_pool({a: each for a, each in spending.accounts.items() if not a.workload})[pool]
+    costs = _by_pool({a: each for a, each in spending.accounts.items() if not a.held})
+    return costs[pool] * _MONTH / spending.seconds
 
 
 def _move(

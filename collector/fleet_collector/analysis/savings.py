@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fleet_collector import callers
 from fleet_collector.ledger import periods, queries, savings
+from fleet_collector.ledger.demand import Demand
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, WEEK
 from fleet_cost.savings import Saving, Spending, measure
@@ -32,6 +33,13 @@ def followed(ledger: Ledger) -> list[Saving]:
                 accounts[account] = tidy(subtract(accounts[account], amounts))
         return Spending(accounts, sum(p.seconds for p in periods.within(ledger, since, until)))
 
+    def side(saving: Saving, since: float, until: float) -> Spending:
+        whole = spending(since, until, not saving.scope.host)
+        if not (saving.keeps_running and whole.seconds):
+            return whole
+        held = Demand(ledger, since, until).seconds_held(saving.holds)
+        return whole._replace(running=held / whole.seconds)
+
     for saving in found:
         if saving.done_at is None:
             continue
@@ -44,8 +52,8 @@ def followed(ledger: Ledger) -> list[Saving]:
         # Under a week, the same days of the week before are the fairest to compare with.
         matched = 0 < on < WEEK <= back
         since = day + DAY - WEEK if matched else day - back
-        before = spending(since, since + on if matched else day, not saving.scope.host)
-        after = spending(day + DAY, day + DAY + on, not saving.scope.host)
+        before = side(saving, since, since + on if matched else day)
+        after = side(saving, day + DAY, day + DAY + on)
         if day in others:
             saving.unmeasured = "another change to it was done on the same day"
         elif not before.seconds:

@@ -1,7 +1,8 @@
 """Listing what could be saved, and moving one saving to another state."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -10,17 +11,17 @@ from fleet_collector.alerting import silences
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.advising.service import fleet_advice
 from fleet_collector.analysis.savings import followed, visible_savings
-from fleet_collector.ledger import periods, savings
+from fleet_collector.ledger import periods, queries, savings
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError, suggest
 from fleet_core.messages import MAX_LABEL_LENGTH, MAX_TEXT_LENGTH
-from fleet_core.units import WEEK
-from fleet_cost.advice.results import Advice
-from fleet_cost.savings import Saving, SavingScope, SavingState, StateChange
+from fleet_core.units import DAY, WEEK
+from fleet_cost.advice.results import Advice, WorkloadAdvice
+from fleet_cost.savings import WASTE, Saving, SavingScope, SavingState, StateChange
+from fleet_cost.usage import Account, Amounts, total
+from fleet_rules.alerts import Alert
 
-# The findings whose money a change would save. The rest are incidents, or the advisor's own.
-_WASTE = ("low_utilization", "held_idle", "unused_capacity")
 _STATES: tuple[SavingState, ...] = ("open", "accepted", "done", "dismissed")
 
 
@@ -93,33 +94,68 @@ def on_offer(
     settings: CollectorSettings, ledger: Ledger, advice: Advice, now: float
 ) -> list[Saving]:
     """Return one saving for each scope: the advisor's, which weighs them all, or the largest."""
-    tables = settings.tables()
     end = min(now, (periods.extent(ledger) or (0, now))[1])
-    found = [
-        Saving(
-            kind=alert.kind,
-            subject=alert.subject,
-            summary=alert.summary,
-            scope=SavingScope.of(alert.labels),
-            predicted_monthly_saving=alert.money_per_month,
-        )
-        for alert in reversed(findings(settings, tables, ledger, end - WEEK, end))
-        if alert.kind in _WASTE and alert.money_per_month and (alert.resolved_at or end) >= end
+    by_scope: dict[SavingScope, list[WorkloadAdvice]] = defaultdict(list)
+    for each in advice.workloads:
+        by_scope[SavingScope.of(each.labels)].append(each)
+    found = [saving for scope, parts in by_scope.items() if (saving := _advised(scope, parts))]
+    # Where the advisor could size a workload, a finding's idle cost adds nothing that can be had.
+    settled = [saving.scope for saving in found] + [
+        scope
+        for scope, parts in by_scope.items()
+        if all(each.peak_load is not None and each.chips_per_replica for each in parts)
     ]
-    found += [
-        Saving(
-            kind=option.kind,
-            subject=each.workload,
-            summary=each.summary,
-            scope=SavingScope.of(each.labels),
-            predicted_monthly_saving=option.monthly_saving,
-            predicted_low=option.monthly_saving_low,
-            predicted_high=option.monthly_saving_high,
-        )
-        for each in reversed(advice.workloads)
-        if (option := each.advised) and option.monthly_saving > 0
-    ]
-    return list({each.scope: each for each in found}.values())
+    by_owner: dict[SavingScope, list[SavingScope]] = defaultdict(list)
+    for scope in settled:
+        by_owner[scope.owner].append(scope)
+    accounts: dict[tuple[str, str], dict[Account, Amounts]] = defaultdict(dict)
+    for account, amounts in queries.by_account(ledger, end - DAY, end).items():
+        name = account.workload or account.model
+        accounts[name, "" if name else account.host][account] = amounts
+    for alert in findings(settings, settings.tables(), ledger, end - WEEK, end):
+        scope = SavingScope.of(alert.labels)
+        current = alert.kind in WASTE and (alert.resolved_at or end) >= end
+        if current and not any(map(scope.overlaps, by_owner[scope.owner])):
+            money = _in_cash(alert, scope, accounts[scope.workload, scope.host])
+            if money >= 0.005:
+                by_owner[scope.owner].append(scope)
+                found.append(
+                    Saving(
+                        kind=alert.kind,
+                        subject=alert.subject,
+                        summary=alert.summary,
+                        scope=scope,
+                        predicted_monthly_saving=money,
+                    )
+                )
+    return found
+
+
+def _advised(scope: SavingScope, parts: list[WorkloadAdvice]) -> Saving | None:
+    """A workload has advice for each of its models, and is measured as a whole."""
+    taken = [(p, p.advised) for p in parts if p.advised and p.advised.monthly_saving > 0]
+    if not taken:
+        return None
+    return Saving(
+        kind=taken[0][1].kind,
+        subject=scope.workload,
+        summary=" ".join(part.summary for part, _ in taken),
+        scope=scope,
+        predicted_monthly_saving=sum(option.monthly_saving for _, option in taken),
+        predicted_low=sum(option.monthly_saving_low for _, option in taken),
+        predicted_high=sum(option.monthly_saving_high for _, option in taken),
+    )
+
+
+def _in_cash(alert: Alert, scope: SavingScope, accounts: Mapping[Account, Amounts]) -> float:
+    """Return a finding's money, less what is prepaid and what its peak needs."""
+    paid = total(amounts for account, amounts in accounts.items() if scope.holds(account))
+    owed = paid.prepaid_cost / paid.cost if paid.cost and (scope.workload or scope.host) else 0
+    share = 1 - owed
+    match alert.details:
+        case {"spare_devices": int(spare), "devices": float(held), "utilization": float(busy)}:
+            share *= min(spare / (held * (1 - busy)), 1) if busy < 1 else 1
+    return (alert.money_per_month or 0) * share
 
 
 def _merged(
@@ -159,7 +195,7 @@ def _named(listed: list[Saving], name: str) -> Saving:
 
 def _mute(settings: CollectorSettings, saving: Saving, change: StateChange) -> str:
     match = {name: [value] for name, value in asdict(saving.scope).items() if value}
-    kinds = [*_WASTE[:2], "cheaper_accelerator"] if saving.scope.workload else [saving.kind]
+    kinds = [*WASTE[:2], "cheaper_accelerator"] if saving.scope.workload else [saving.kind]
     return silences.add_silence(
         settings.state_dir,
         match | {"kind": kinds},

@@ -61,6 +61,10 @@ class Demand:
             (),
         )
 
+    def seconds_held(self, wanted: Callable[[Account], bool]) -> float:
+        """Return for how long any of some workloads' accounts had devices."""
+        return sum(use.seconds for use in self._uses("books_pooled", wanted, "host = ''", ()))
+
     def of_rack(
         self, site: str, rack: str, fields: Sequence[str]
     ) -> dict[Account, dict[int, Sequence[float]]]:

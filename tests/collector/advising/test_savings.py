@@ -21,7 +21,7 @@ def rows(days, host, devices, workload="chat", percent=50, tokens=1000, chip="H1
     """Return rows of six hours, for hosts of one device. They share `tokens` in each row."""
     return "".join(
         f"{format_time(T0 + day * DAY + quarter * DAY // 4)},{host}{device},0,{chip},{percent},"
-        f"{workload},llama,{tokens // len(devices) if workload else ''}\n"
+        + (f"{workload},llama,{tokens // len(devices)}\n" if workload else ",,\n")
         for day in days
         for quarter in range(4)
         for device in devices
@@ -43,9 +43,8 @@ def measured(books, *days, **fields):
     with books.ledger.writing():
         for day in days:
             done = {"state": "done", "done_at": T0 + day * DAY, "predicted_monthly_saving": 2000}
-            saving = Saving(
-                id=str(day), kind="move", subject="chat", summary="", scope=CHAT, **done | fields
-            )
+            done |= {"kind": "move", **fields}
+            saving = Saving(id=str(day), subject="chat", summary="", scope=CHAT, **done)
             savings.save(books.ledger, saving)
     found = ask(books, AskSavings())
     return found, [each for each in found.savings if each.state == "done"]
@@ -126,6 +125,55 @@ def test_days_without_data_are_no_saving(tmp_path):
     with filled(tmp_path, 6, rows([0, 1, 2, 5], "a", range(8))) as books:
         _, (saving,) = measured(books, 2)
     assert (saving.measured.hours_after, saving.measured.monthly_saving) == approx((24, 0))
+
+
+def test_an_outage_of_one_workload_is_no_saving(tmp_path):
+    parts = rows([0, 1, 2, 5], "a", range(8)), rows(range(6), "b", [0], "search")
+    with filled(tmp_path, 6, *parts) as books:
+        _, (saving,) = measured(books, 2)
+    result = saving.measured
+    assert (result.hours_after, result.monthly_saving_high) == approx((24, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "saved", "why"),
+    [("move", None, "has not run since"), ("api", None, "API's bill"), ("held_idle", 5840, "")],
+)
+def test_a_workload_that_has_gone_saves_only_if_it_was_meant_to_go(tmp_path, kind, saved, why):
+    parts = rows(range(2), "a", range(8)), rows(range(4), "b", [0], "search")
+    with filled(tmp_path, 4, *parts) as books:
+        found, (saving,) = measured(books, 2, kind=kind)
+    assert (found.measured_monthly_saving, why in saving.unmeasured) == (approx(saved), True)
+
+
+@pytest.mark.parametrize("tokens", [480, 1920])
+def test_the_same_devices_at_other_traffic_save_nothing(tmp_path, tokens):
+    parts = rows(range(2), "a", range(8)), rows(range(2, 4), "a", range(8), tokens=tokens)
+    with filled(tmp_path, 4, *parts) as books:
+        assert measured(books, 2)[0].measured_monthly_saving == approx(0, abs=1e-6)
+
+
+def test_a_workload_that_is_named_for_its_model_is_measured(tmp_path):
+    parts = rows(range(2), "a", range(8)), rows(range(2, 4), "a", range(2))
+    with filled(tmp_path, 4, *(part.replace("chat,llama", ",chat") for part in parts)) as books:
+        assert measured(books, 2)[0].measured_monthly_saving == approx(6 * 730)
+
+
+@pytest.mark.parametrize(("prepaid", "predicted"), [(0, [7 * 730]), (8, [])])
+def test_a_finding_predicts_only_what_can_go_and_is_not_prepaid(tmp_path, prepaid, predicted):
+    capacity = {"capacity": "accelerator,count,from,term,price\nH100-SXM,8,2026-01-01,1y,1\n"}
+    idle = rows(range(7), "a", range(8), percent=1)
+    with filled(tmp_path, 7, idle, **capacity if prepaid else {}) as books:
+        found = ask(books, AskSavings()).savings
+    assert [each.predicted_monthly_saving for each in found] == approx(predicted)
+
+
+def test_the_advice_for_each_of_a_workloads_models_counts(tmp_path):
+    one, other = (rows(range(2), host, range(16), percent=10, tokens=10**8) for host in "ab")
+    with filled(tmp_path, 2, one, other.replace("llama", "qwen")) as books:
+        (saving,) = ask(books, AskSavings()).savings
+        advised = ask(books, AskAdvice()).total.monthly_saving
+    assert (saving.predicted_monthly_saving, advised) == approx((16 * 730, 16 * 730))
 
 
 def test_a_finished_move_replaces_the_estimate_for_the_next_workload(tmp_path):
