@@ -53,6 +53,13 @@ class RackDraw:
     target_watts: float
     peaks: Values
     hosts: Sequence[HostDraw] = ()
+    host_peak_watts: float = 0.0  # the most that any one of them drew at a moment
+
+    def most(self, host: HostDraw) -> Values:
+        """Return the most that a host can have drawn in each period, if the bursts were its own."""
+        bursts = (self.peaks - sum(each.wall_watts for each in self.hosts)).clip(0)
+        room = (self.host_peak_watts - host.wall_watts).clip(0) * (host.wall_watts > 0)
+        return np.asarray(host.wall_watts + np.minimum(bursts, room))
 
 
 class PowerCap(Struct):
@@ -96,6 +103,13 @@ def plans(rack: RackDraw, others: Sequence[RackDraw]) -> list[PowerPlan]:
         found.append(_capped(rack, rack.hosts, PowerPlan(kind="cap", peak_watts=0)))
         found.append(_moved(rack, others))
     return [*filter(None, found), *_with_more_hosts(rack)]
+
+
+def after_moves(other: RackDraw, rack: RackDraw, moves: Sequence[HostMove]) -> RackDraw:
+    """Return another rack as it would be with the hosts that are moved to it from a rack."""
+    arriving = {move.host for move in moves if move.to_rack == other.name}
+    added = sum(rack.most(host) for host in rack.hosts if host.name in arriving)
+    return replace(other, peaks=other.peaks + added)
 
 
 def _capped(rack: RackDraw, hosts: Sequence[HostDraw], plan: PowerPlan) -> PowerPlan | None:
@@ -143,36 +157,38 @@ def _listed(caps: dict[HostDraw, float]) -> list[PowerCap]:
 def _moved(rack: RackDraw, others: Sequence[RackDraw]) -> PowerPlan | None:
     """Move the hosts that lower the peak most, while other racks have room, and cap the rest."""
     peaks, moves = {other.name: other.peaks for other in others}, []
+    most = {host: rack.most(host) for host in rack.hosts}
     while (excess := rack.peaks.max() - rack.target_watts) > 0:
         choices = [
             (min(excess, relief), -host.wall_watts.max(), room, host.name, other.name)
             for host in rack.hosts
             if (relief := rack.peaks.max() - (rack.peaks - host.wall_watts).max()) > 0
             for other in others
-            if (room := other.target_watts - (peaks[other.name] + host.wall_watts).max()) >= 0
+            if (room := other.target_watts - (peaks[other.name] + most[host]).max()) >= 0
         ]
         if not choices:
             break
         *_, name, destination = max(choices)
         host = next(each for each in rack.hosts if each.name == name)
-        peaks[destination] = peaks[destination] + host.wall_watts
+        peaks[destination] = peaks[destination] + most[host]
         staying = [each for each in rack.hosts if each is not host]
         rack = replace(rack, peaks=rack.peaks - host.wall_watts, hosts=staying)
-        moves.append(HostMove(name, destination, float(host.wall_watts.max())))
+        moves.append(HostMove(name, destination, float(most[host].max())))
     plan = PowerPlan(kind="move", peak_watts=0, moves=moves)
     return _capped(rack, rack.hosts, plan) if moves else None
 
 
 def _with_more_hosts(rack: RackDraw) -> Iterator[PowerPlan]:
     """Add copies of the hungriest host: as many as fit uncapped, and then a few more under caps."""
-    if not (hungriest := max(rack.hosts, key=lambda host: host.wall_watts.max(), default=None)):
+    if not (hungriest := max(rack.hosts, key=lambda host: rack.most(host).max(), default=None)):
         return
-    drawn = hungriest.wall_watts > 0
-    room = (rack.target_watts - rack.peaks[drawn]) / hungriest.wall_watts[drawn]
+    most = rack.most(hungriest)
+    drawn = most > 0
+    room = (rack.target_watts - rack.peaks[drawn]) / most[drawn]
     free = int(room.min()) if drawn.any() and rack.peaks.max() <= rack.target_watts else 0
     for count in range(max(1, free), free + _MORE_HOSTS + 1) if drawn.any() else ():
         added = replace(hungriest, name="", devices=hungriest.devices * count)
-        peaks = rack.peaks + count * hungriest.wall_watts
+        peaks = rack.peaks + count * most
         fuller = replace(rack, peaks=peaks, hosts=[*rack.hosts, added])
         plan = PowerPlan(kind="add_hosts", peak_watts=0, added_hosts=count)
         if not _capped(fuller, fuller.hosts, plan):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError, suggest
 from fleet_cost.catalogue import Catalogue
-from fleet_cost.power_plans import HostDraw, RackDraw, Values, plans
+from fleet_cost.power_plans import HostDraw, RackDraw, Values, after_moves, plans
 from fleet_cost.usage import Account
 
 _FIELDS = (
@@ -54,18 +55,24 @@ def add_plans(
         for each in reports
         if each.budget_watts and (peaks := readings.get((each.site, each.rack)))
     }
+    # A rack can take a host only if all of it is counted. Without a reading, it is at its fullest.
+    takers = {
+        (each.site, each.rack): replace(
+            rack, peaks=np.where(rack.peaks, rack.peaks, rack.peaks.max())
+        )
+        for each in reports
+        if each.complete and (rack := draws.get((each.site, each.rack)))
+    }
     demand = Demand(ledger, starts[0], periods.ceiling(starts[-1] + 1, PERIOD))
     for report in reports:
         chosen = report.rack.casefold() in wanted if names else (report.peak_fraction or 0) > target
         if not chosen or not (rack := draws.get((report.site, report.rack))):
             continue
-        # A rack can take a host only if all of it is counted, and was whenever this rack was.
-        others = [
-            other
-            for each in reports
-            if each is not report and each.site == report.site and each.complete
-            if (other := draws.get((each.site, each.rack))) and other.peaks[rack.peaks.argmax()]
-        ]
+        others = {
+            key: other
+            for key, other in takers.items()
+            if key[0] == report.site and other.name != rack.name
+        }
         by_host: dict[str, dict[Account, Values]] = defaultdict(dict)
         for account, rows in demand.of_rack(report.site, report.rack, _FIELDS).items():
             sums = by_host[account.host][account] = np.zeros((len(_FIELDS), len(starts)))
@@ -77,7 +84,13 @@ def add_plans(
             for name, accounts in sorted(by_host.items())
         ]
         report.target_watts = rack.target_watts
-        report.plans = plans(RackDraw(rack.name, rack.target_watts, rack.peaks, hosts), others)
+        rack = replace(rack, hosts=hosts, host_peak_watts=report.host_watts or 0)
+        found = plans(rack, list(others.values()))
+        # A draw that leaves hosts out can show that a rack is full, but never that it has room.
+        report.plans = [plan for plan in found if report.complete or not plan.added_hosts]
+        # Every rack's moves can then be made together.
+        moves = [move for plan in found for move in plan.moves]
+        takers |= {key: after_moves(other, rack, moves) for key, other in others.items() if moves}
 
 
 def _host(

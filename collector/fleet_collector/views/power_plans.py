@@ -35,7 +35,7 @@ def plan_lines(rack: RackReport) -> Iterator[str]:
     for plan in more:
         caps = f" with {_caps(plan)}" if plan.caps else " without a cap"
         yield f"It can take {plural(plan.added_hosts, 'more host')}{caps}. {_effect(plan)}"
-    if not more:
+    if not more and rack.complete:
         yield "No other host like its hungriest would fit, even under a cap."
 
 

@@ -71,6 +71,8 @@ class AskRacks(Question[Racks], kw_only=True):
         found = racks(settings.state_dir, tables := settings.tables(), start, end, self.host_watts)
         if self.plan or self.rack:
             self.caller.require_fleet("a plan moves hosts between racks")
+            if self.host_watts:
+                raise InputError("a plan adds the rack's hungriest host; leave out --host-watts")
             with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
                 add_plans(
                     found,

@@ -62,6 +62,30 @@ def test_a_rack_with_room_takes_more_hosts_under_a_cap(fleet):
         fleet(rack=("r9",))
 
 
+def test_two_racks_are_not_both_given_the_same_room(collector):
+    c = collector(
+        "rules: []", racks="rack,budget_watts\nr1,15000\nr2,15000\nr3,20000\n", interval=60
+    )
+    for host, rack in zip("abcde", ("r1", "r1", "r2", "r2", "r3"), strict=True):
+        c.add(host, rack=rack, workload="chat", power_watts=600, host_watts=7000, utilization=1)
+    c.run("20m")
+    c.alerting.settle()
+    racks = AskRacks(plan=True).answer(c.settings, c.now + 1).racks
+    moves = [move for rack in racks for plan in rack.plans or () for move in plan.moves]
+    assert [move.to_rack for move in moves] == ["r3"]
+    with pytest.raises(InputError, match="leave out --host-watts"):
+        AskRacks(plan=True, host_watts=100).answer(c.settings, c.now + 1)
+
+
+def test_a_host_arrives_with_its_bursts():
+    one = np.ones(4)
+    host = HostDraw("a", None, 8, False, 200 * one, one / 2, 3000 * one)
+    rack = RackDraw("r", 24_000, 7000 * one, [host], host_peak_watts=7000)
+    assert [(plan.added_hosts, plan.peak_watts) for plan in plans(rack, [])] == [(2, 21_000)]
+    full = RackDraw("r", 6000, 7000 * one, [host], host_peak_watts=7000)
+    assert plans(full, [RackDraw("other", 10_000, 5000 * one)]) == []
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_every_plan_keeps_every_rack_within_its_target_at_all_times(seed):
     rng = np.random.default_rng(seed)
