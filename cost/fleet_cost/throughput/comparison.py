@@ -12,7 +12,7 @@ from fleet_cost.throughput.curves import CurvePoint, curve, fastest, operating_p
 from fleet_cost.throughput.estimate import Bounded, TooSlowError, estimate_ratio
 from fleet_cost.throughput.physics import room_for
 from fleet_cost.throughput.precision import supports
-from fleet_cost.throughput.published import Setup
+from fleet_cost.throughput.published import Setup, measurements
 
 Verdict = Literal[
     "target_cheaper",
@@ -108,6 +108,7 @@ def compare(
     # Across vendors, software that no model sees has moved results by more than the range.
     unproven = ratio and kind == "modelled" and here.chip.vendor != there.chip.vendor
     doubted = verdict == "undecided" or unproven or old.near_limit or new.near_limit
+    doubted = doubted or _is_beyond_results(here)
     mixed = cost is not None and old.price_basis != new.price_basis
     notes = [*_notes(here, old), *_notes(there, new), *_price_notes(old, new, ratio, mixed=mixed)]
     return Comparison(
@@ -185,6 +186,11 @@ def _plan(side: Side) -> BakeoffPlan:
     return BakeoffPlan(side.accelerator, side.chips_per_replica, loads)
 
 
+def _is_beyond_results(setup: Setup) -> bool:
+    longest = max((row.input_tokens or 0) + (row.output_tokens or 0) for row in measurements())
+    return setup.job.input_tokens + setup.job.output_tokens > longest
+
+
 def _notes(setup: Setup, side: Side) -> list[str]:
     job, chip = setup.job, setup.chip
     notes = []
@@ -205,6 +211,8 @@ def _notes(setup: Setup, side: Side) -> list[str]:
         notes.append(
             f"Whether {chip.name} can meet the target at all is within the estimate's error."
         )
+    if _is_beyond_results(setup):
+        notes.append("No published result has requests this long, so the range may be too narrow.")
     if side.price is None:
         notes.append(f"{chip.name} has no list price.")
     return notes
@@ -212,7 +220,7 @@ def _notes(setup: Setup, side: Side) -> list[str]:
 
 def _price_notes(old: Side, new: Side, ratio: Bounded | None, *, mixed: bool) -> list[str]:
     """Say where a list price, and not the chips, may decide which is cheaper."""
-    if not (ratio and old.price and new.price):
+    if not (ratio and old.price and new.price) or (old == new):
         return []
     notes = []
     if mixed:

@@ -64,7 +64,7 @@ def _limit(option: str, text: str | None, most: str) -> float | None:
     if text is None:
         return None
     seconds = _parsed(option, parse_duration, text)
-    if text.strip()[-1].isdigit() and seconds >= 10:
+    if text.strip()[-1].isdigit() and seconds >= (1 if option == "--tpot" else 10):
         raise InputError(f"{option} {text} needs a unit; write {text}ms or {text}s")
     if not 0 < seconds <= parse_duration(most):
         raise InputError(f"{option} must be above 0 and at most {most}; write it like 50ms or 2s")

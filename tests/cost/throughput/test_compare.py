@@ -113,6 +113,12 @@ def test_a_near_miss_is_not_taken_for_certain():
     assert result["experiment"]
 
 
+def test_requests_longer_than_any_published_are_not_taken_for_certain():
+    result = data(f"{LLAMA} --to H200 --from-price 9 --to-price 1 --input-tokens 100000")
+    assert (result["verdict"], bool(result["experiment"])) == ("target_cheaper", True)
+    assert "requests this long" in result["notes"][0]
+
+
 def test_both_curves_are_drawn_with_the_target():
     lines = run(f"{LLAMA} --to TPU-v6e --tpot 33ms").splitlines()
     end = lines.index("| the target   o H100-SXM   * TPU-v6e")
@@ -147,6 +153,7 @@ def test_each_side_can_have_its_own_size_and_precision():
     ("option", "message"),
     [
         ("--tpot 50", "write 50ms"),
+        ("--tpot 5", "write 5ms"),
         ("--tpot 50m", "at most 10s"),
         ("--tpot 0ms", "above 0"),
         ("--ttft soon", "--ttft: 'soon' is not a duration"),
