@@ -43,9 +43,13 @@ class _FittedTable(Table):
                 spare += needs[id(column)] + 2
                 self.columns = [each for each in self.columns if each is not column]
                 left_out.append(" ".join(str(column.header).split()))
-        for column in self.columns if spare >= 0 else ():
-            wanted = needs[id(column)] if column.no_wrap else _widest(column, str.splitlines)
-            column.width = min(wanted, needs[id(column)] + spare)
+        # The columns that want least are served first, and the rest share what is left equally.
+        waiting = sorted(
+            self.columns, key=lambda each: needs[id(each)] - _widest(each, str.splitlines)
+        )
+        while waiting and spare >= 0:
+            share, column = spare // len(waiting), waiting.pop()
+            column.width = min(_widest(column, str.splitlines), needs[id(column)] + share)
             spare -= column.width - needs[id(column)]
         for number, column in enumerate(self.columns):
             column._index = number
