@@ -1,15 +1,20 @@
 """Each rack's budget, peak and throttled time, and whether another host fits."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from fleet_collector import callers
 from fleet_collector.analysis.team_limits import tenancy
 from fleet_collector.ledger.alerts import history, store
+from fleet_collector.ledger.queries import selector
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.power_plans import PowerPlan
 from fleet_cost.tables import Tables
+from fleet_cost.usage import Account
 from fleet_rules.kinds.rack_power import SAFE_LOAD
 
 
@@ -44,6 +49,14 @@ class Racks(Struct):
     since: float
     until: float
     racks: list[RackReport]
+
+
+class RackDraw(NamedTuple):
+    """A rack's watts in each step of a range."""
+
+    site: str
+    means: list[float | None]
+    peaks: list[float | None]
 
 
 def racks(
@@ -93,6 +106,28 @@ def racks(
             own = tenancy(ledger, caller).own_racks
         reports = [each for each in reports if (each.site, each.rack) in own]
     return sorted(reports, key=lambda each: (-(each.peak_fraction or 0), each.site, each.rack))
+
+
+def rack_draw(
+    state_dir: Path, name: str, sites: Sequence[str], edges: Sequence[int]
+) -> RackDraw | None:
+    """Return a rack's draw from each edge to the next, if a name and some sites mean just one."""
+    wanted = selector({"rack": [name]} | ({"site": sites} if sites else {}))
+    with store.reading(state_dir) as db:
+        found = [
+            (number, rack)
+            for number, (_, labels) in history.subjects(db, "rack").items()
+            if wanted(rack := Account(labels.get("site", ""), labels["rack"]))
+        ]
+        if len(found) != 1:
+            return None
+        ((number, rack),) = found
+        if (caller := callers.current()).limited:
+            with Ledger.read(state_dir) as ledger:
+                if (rack.site, rack.rack) not in tenancy(ledger, caller).own_racks:
+                    return None
+        steps = [history.rack_watts(db, number, *span) for span in pairwise(edges)]
+    return RackDraw(rack.site, [mean for mean, _ in steps], [peak for _, peak in steps])
 
 
 def _add_headroom(report: RackReport, peak: float) -> None:

@@ -1,7 +1,8 @@
 """Jobs and pods, with what they cost and what a smaller request would have saved."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,9 +12,10 @@ from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.ledger import job_queries, jobs, periods
 from fleet_collector.ledger.job_queries import JobRecord, JobState
 from fleet_collector.ledger.queries import Where, selector
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.labels import check_dimensions
-from fleet_core.units import HOUR, JOULES_PER_KWH, format_time
+from fleet_core.units import DAY, HOUR, JOULES_PER_KWH, WEEK, format_time
 from fleet_cost.jobs import smaller_request
 from fleet_cost.tables import Tables
 from fleet_cost.usage import Amounts, total
@@ -71,6 +73,14 @@ class JobList(Struct, kw_only=True):
     jobs: list[ListedJob]
 
 
+class JobHistory(NamedTuple):
+    """A job's figures from each edge to the next, or None where it held nothing."""
+
+    edges: list[int]
+    steps: list[dict[str, float | None] | None]
+
+
+_STEPS, _MOST_STEPS = (PERIOD, HOUR, 3 * HOUR, DAY), 100
 _ORDERS: dict[JobOrder, Callable[[JobRecord], float]] = {
     "cost": lambda r: -r.amounts.cost,
     "idle": lambda r: -r.amounts.idle_cost,
@@ -108,18 +118,49 @@ def list_jobs(
     return _listing(records, start, end, currency, limit)
 
 
-def find_job(ledger: Ledger, tables: Tables, name: str) -> JobList:
+def find_job(ledger: Ledger, tables: Tables, name: str, site: str | None = None) -> JobList:
     """Return the whole life of the jobs with an id, a pod's name or an array's id, newest first."""
     with ledger.reading():
-        numbers = set(jobs.named(ledger, name))
-        starts, end = jobs.starts(ledger, numbers), periods.present(ledger)
-        stored = periods.within(ledger, min(starts), max(starts) + 1) if starts else []
-        unsettled = periods.within(ledger, 0, end, dirty=True) if numbers else []
-        records = _visible(job_queries.read(ledger, sorted({*stored, *unsettled}), numbers))
+        records, end = _named(ledger, name, site), periods.present(ledger)
         start = periods.floor(min((r.first_ms / 1000 for r in records), default=end))
         end = periods.ceiling(max((r.last_ms / 1000 for r in records), default=end))
         currency = LedgerSource(ledger, tables).currency(start, end)
     return _listing(sorted(records, key=_ORDERS["end"]), start, end, currency, 0)
+
+
+def job_history(ledger: Ledger, job: ListedJob) -> JobHistory:
+    """Return the life of a job that `find_job` found, in even steps."""
+    (record,) = [r for r in _named(ledger, job.id, job.site) if _is(r, job)]
+    start, end = periods.floor(record.first_ms / 1000), periods.ceiling(record.last_ms / 1000)
+    step = next((s for s in _STEPS if end - start <= _MOST_STEPS * s), WEEK)
+    edges = [start, *range(periods.floor(start, step) + step, end, step), end]
+    steps: list[dict[str, float | None] | None] = []
+    for since, until in pairwise(edges):
+        used = job_queries.use_of(ledger, record, periods.within(ledger, since, until))
+        figures, priced = _figures(used), _cost(used) is not None
+        own = {
+            kind: getattr(used, f"{kind}_cost") if priced else None
+            for kind in ("busy", "idle", "unobserved")
+        } | {
+            "watts": ratio(used.measured_j + used.modelled_j, used.measured_s + used.modelled_s),
+            "throttled": ratio(used.throttled_s, used.busy_s + used.idle_s),
+        }
+        steps.append(figures | own if used.billed_s else None)
+    return JobHistory(edges, steps)
+
+
+def _is(record: JobRecord, job: ListedJob) -> bool:
+    own = record.job
+    return (own.scheduler, own.job_id, own.namespace) == (job.scheduler, job.id, job.namespace)
+
+
+def _named(ledger: Ledger, name: str, site: str | None) -> list[JobRecord]:
+    numbers = set(jobs.named(ledger, name))
+    starts, end = jobs.starts(ledger, numbers), periods.present(ledger)
+    stored = periods.within(ledger, min(starts), max(starts) + 1) if starts else []
+    unsettled = periods.within(ledger, 0, end, dirty=True) if numbers else []
+    records = _visible(job_queries.read(ledger, sorted({*stored, *unsettled}), numbers))
+    return [record for record in records if site in (None, record.account.site)]
 
 
 def _visible(records: list[JobRecord]) -> list[JobRecord]:

@@ -78,13 +78,18 @@ class Report(Struct, kw_only=True):
 
 
 def build_report(
-    source: ReportSource, tables: Tables, request: Request, settings: ReportSettings
+    source: ReportSource,
+    tables: Tables,
+    request: Request,
+    settings: ReportSettings,
+    *,
+    forecasts: bool = True,
 ) -> Report:
     """Return a report without findings."""
     known = source.dimensions()
     check_dimensions(request.by, (*known, *CALENDAR), "--by")
     check_dimensions(request.where, known, "--where")
-    return _Builder(source, request, settings).report(tables)
+    return _Builder(source, request, settings).report(tables, forecasts=forecasts)
 
 
 def _named(by: Sequence[str], key: Key) -> Figures:
@@ -105,7 +110,7 @@ class _Builder:
             self._entries, request.own_labels, request.where, settings.max_label_values
         )
 
-    def report(self, tables: Tables) -> Report:
+    def report(self, tables: Tables, *, forecasts: bool) -> Report:
         source, request, since, until = self._source, self._request, self._since, self._until
         currency = source.currency(since, until)
         entries = self._charged.entries(since, until) if request.spread else self._entries
@@ -137,7 +142,7 @@ class _Builder:
             total=total,
             rows=rows,
             coverage=self._coverage(total),
-            forecast=self._forecast(tables, currency),
+            forecast=self._forecast(tables, currency) if forecasts else None,
             notes=[
                 *self._empty_note(rows),
                 *self._folding.notes,

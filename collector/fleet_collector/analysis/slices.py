@@ -55,15 +55,20 @@ def sums_between(
         yield since, until, group(entries, by, request.where, key)
 
 
-def timeline(source: ReportSource, request: Request) -> Timeline:
-    """Return spend in the finest step that suits the range, less any empty start and end."""
+def steps(source: ReportSource, request: Request) -> tuple[str, list[int]]:
+    """Return the finest step that suits the range, and its edges, less any empty start and end."""
     since, until = bounds(source, request)
     if extent := source.extent():
         first, last = (min(max(source.snap(edge), since), until) for edge in extent)
         # Prepaid devices cost money while nothing reports.
         since = since if source.entries(since, first, spend_only=True) else first
         until = until if source.entries(last, until, spend_only=True) else last
-    step, edges = _cut(source, request, since, until)
+    return _cut(source, request, since, until)
+
+
+def timeline(source: ReportSource, request: Request) -> Timeline:
+    """Return spend in each step of the range."""
+    step, edges = steps(source, request)
     bars = [
         Bar(start, end, sums.busy_cost, sums.idle_cost, sums.unobserved_cost)
         for start, end, found in sums_between(source, request, edges, spend_only=True)

@@ -13,8 +13,9 @@ from fleet_collector.analysis.price_list import table_doubts
 from fleet_collector.app import backlog
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
+from fleet_collector.ingest.agents.last_readings import LastReadings
 from fleet_collector.ingest.readings import Reading
-from fleet_collector.ledger import books, hosts, jobs, outbox, periods
+from fleet_collector.ledger import books, device_readings, hosts, jobs, outbox, periods
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
@@ -44,6 +45,7 @@ class Pipeline:
         self.ledger = Ledger.open(settings.state_dir, clock, locked=True)
         books.adopt(self.ledger, self.tables.terms)
         self.alerting = Alerting(settings, self.tables, self.ledger, clock)
+        self._last_readings = LastReadings(self.ledger)
         self.intake = Intake(self.ledger, settings.ledger, self._also_write)
         self.failures: dict[str, str] = {}  # why each action failed, until it next works
         self._tables_error = ""
@@ -169,6 +171,7 @@ class Pipeline:
                         log.info("host retired", host=host.host)
                         hosts.retire(ledger, host.host)
                 jobs.prune(ledger, now - limits.keep_jobs)
+                device_readings.prune(ledger)
                 if self.settings.influxdb:
                     outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
             ledger.release_space()
@@ -230,6 +233,7 @@ class Pipeline:
 
     def _also_write(self, readings: list[Reading]) -> None:
         backlog.note(self.ledger, readings)
+        self._last_readings.note(readings)
         if (influx := self.settings.influxdb) and influx.raw:
             now = self.clock()
             oldest_ms = (now - influx.raw_retention) * 1000

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import pairwise
 
 from fleet_collector.ledger import adjustments, books, closings, periods, queries, schema
+from fleet_collector.ledger.account_groups import EveryAccount
 from fleet_collector.ledger.adjustments import Adjustment
 from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.store import Ledger
@@ -70,15 +72,17 @@ def by_account(
     fields: Collection[str] = AMOUNT_FIELDS,
     silence: Tariffs | None = None,
     pooled: bool = False,
+    groups: EveryAccount | None = None,
 ) -> dict[Account, Amounts]:
     """Return what `queries.by_account` does, but with closed months as they were closed."""
+    groups = groups or EveryAccount(ledger)
     with ledger.reading():
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
         parts = [
-            _as_closed(ledger, closing, low, high, fields, pooled=pooled)
+            _as_closed(ledger, closing, low, high, fields, groups, pooled=pooled)
             if closing
             else queries.by_account(
-                ledger, low, high, fields=fields, silence=silence, pooled=pooled
+                ledger, low, high, fields=fields, silence=silence, pooled=pooled, groups=groups
             )
             for low, high, closing in closings.cut(closings.in_force(ledger), since, until)
         ]
@@ -115,23 +119,20 @@ def _as_closed(
     since: int,
     until: int,
     fields: Collection[str],
+    groups: EveryAccount,
     *,
     pooled: bool,
 ) -> dict[Account, Amounts]:
     """Read whole days as they were copied, and other periods from the books or the kept rows."""
     read = [field for field in AMOUNT_FIELDS if field in fields]
-
-    def select(table: str, low: int, high: int) -> str:
-        during = f"period >= {low} AND period < {high}"
-        return f"SELECT account, {', '.join(read)} FROM {table} WHERE {during}"
-
+    select, each = (partial(rows.select, fields=read) for rows in (groups, EveryAccount(ledger)))
     days = [day for day in _days(closing) if since <= day <= until] or [until]
     first, last = days[0], days[-1]
     parts = [select("closed_days", first, last)]
     for span in ((since, first), (last, until)):
         if adjustments.kept_periods(ledger, *span):
             kept = "SELECT 1 FROM closed_rows WHERE (period, account) = (b.period, b.account)"
-            parts += [f"{select('books AS b', *span)} AND NOT EXISTS ({kept})"]
+            parts += [f"{each('books AS b', *span)} AND NOT EXISTS ({kept})"]
             parts += [select("closed_rows", *span)]
         else:
             parts += [select("books_pooled" if pooled else "books", *span)]
@@ -139,5 +140,5 @@ def _as_closed(
     rows = ledger.db.execute(
         f"SELECT account, {sums} FROM ({' UNION ALL '.join(parts)}) GROUP BY 1"
     )
-    entries = [(ledger.accounts[row[0]], Amounts._make(row[1:])) for row in rows]
-    return queries.tidied(books.pool(entries) if pooled else merge(entries))
+    entries = [(groups.account(row[0]), Amounts._make(row[1:])) for row in rows]
+    return queries.tidied(groups.merged(entries, pooled=pooled))

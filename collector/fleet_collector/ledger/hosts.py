@@ -114,8 +114,10 @@ def retired_since(ledger: Ledger, time: float) -> list[str]:
     return [name for (name,) in ledger.db.execute(query, (time,))]
 
 
-def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[ListedHost]:
-    """Return every host by name, or only those not heard since a time."""
+def listing(
+    ledger: Ledger, *, heard_before: float | None = None, among: Collection[str] | None = None
+) -> list[ListedHost]:
+    """Return every host by name, or only those not heard since a time, or with some names."""
     query = (
         "SELECT name, details, presence, retired, state, max(heard) FROM hosts "
         "LEFT JOIN streams ON host = name GROUP BY name "
@@ -124,6 +126,8 @@ def listing(ledger: Ledger, *, heard_before: float | None = None) -> list[Listed
     tariffs, now = ledger.tariffs(), ledger.clock()
     found = []
     for name, stored, presence, retired, state, heard in ledger.db.execute(query, (heard_before,)):
+        if among is not None and name not in among:
+            continue
         said = _decode(stored)
         stream = streams.decode(state) if state else streams.Stream("", "", 0)
         status = _state(stream, now)

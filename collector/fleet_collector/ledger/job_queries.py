@@ -83,6 +83,12 @@ def read(
     return list(found.values())
 
 
+def use_of(ledger: Ledger, record: JobRecord, wanted: Sequence[Period]) -> Amounts:
+    """Return what one job used in some periods."""
+    sites, parts = ("", record.account.site), _priced(ledger, wanted, record.numbers)
+    return total(amounts for _, account, _, amounts in parts if account.site in sites)
+
+
 def _priced(
     ledger: Ledger, wanted: Sequence[Period], among: Collection[int] | None
 ) -> Iterator[tuple[int, Account, JobUse, Amounts]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import NamedTuple
 
 from fleet_collector.ledger import books, latency, periods, schema
+from fleet_collector.ledger.account_groups import EveryAccount
 from fleet_collector.ledger.latency import LatencyMetric
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
@@ -62,33 +63,30 @@ def by_account(
     fields: Collection[str] = AMOUNT_FIELDS,
     silence: Tariffs | None = None,
     pooled: bool = False,
+    groups: EveryAccount | None = None,
 ) -> dict[Account, Amounts]:
     """Return each account's total over a range, whose ends move as `periods.snap` says.
 
     Fewer `fields` are faster; the others are then meaningless. So is `pooled`, which leaves out
     racks and hosts. `silence` prices the capacity in time for which nothing is stored, in place
-    of the ledger's current terms.
+    of the ledger's current terms. `groups` may leave accounts out, or join them.
     """
+    groups = groups or EveryAccount(ledger)
     with ledger.reading():
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
         read = [field for field in AMOUNT_FIELDS if field in fields]
         parts = _parts(ledger, since, until, "books_pooled" if pooled else "books", "books_daily")
-        source = " UNION ALL ".join(
-            f"SELECT account, {', '.join(read)} FROM {table} "
-            f"WHERE period >= {low} AND period < {high}"
-            for table, low, high in parts
-        )
+        source = " UNION ALL ".join(groups.select(*part, read) for part in parts)
         query = f"SELECT account, {schema.summing(AMOUNT_FIELDS, read)} FROM ({source}) GROUP BY 1"
         entries = [
-            (ledger.accounts[row[0]], Amounts._make(row[1:])) for row in ledger.db.execute(query)
+            (groups.account(row[0]), Amounts._make(row[1:])) for row in ledger.db.execute(query)
         ]
         fallen: set[Account] = set()
         peaks: dict[Account, float] = defaultdict(float)
         for period in periods.within(ledger, since, until, dirty=True):
-            fresh = books.price(ledger, period, ledger.tariffs(period.terms))
-            old = books.stored(ledger, period.start)
-            entries += books.changes(fresh, old).items()
-            fallen |= books.lower_peaks(fresh, old)
+            fresh, changed, lower = groups.unsettled(period)
+            entries += changed.items()
+            fallen |= lower
             for account, amounts in fresh.items():
                 peaks[account] = max(peaks[account], amounts.peak_memory_fraction)
         if fallen:  # the rollups have them wrong until those periods are settled
@@ -100,7 +98,7 @@ def by_account(
             settled = [(ledger.accounts[n], p) for n, p in ledger.db.execute(query, (since, until))]
             entries += [(a, Amounts(peak_memory_fraction=p)) for a, p in (*peaks.items(), *settled)]
         entries += silent_capacity(ledger, since, until, silence or ledger.tariffs())
-    return tidied(books.pool(entries) if pooled else merge(entries))
+    return tidied(groups.merged(entries, pooled=pooled))
 
 
 def can_pool(dimensions: Iterable[str]) -> bool:
@@ -153,8 +151,12 @@ def latencies(
     by: Sequence[str] = (),
     where: Where = EVERYTHING,
     key: KeyOf = key_of,
+    among: Collection[int] | None = None,
 ) -> dict[Key, Latency]:
-    """Return merged histograms over a range. They are not kept by host, rack or plan."""
+    """Return merged histograms over a range. They are not kept by host, rack or plan.
+
+    It is faster with `among`, from `with_same_workloads`.
+    """
     if {"host", "rack", "plan"} & {*by, *where}:
         return {}
     sums: dict[tuple[int, int, int], int] = defaultdict(int)
@@ -162,6 +164,8 @@ def latencies(
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
         for table, low, high in _parts(ledger, since, until, "latency", "latency_daily"):
             query = f"SELECT * FROM {table} WHERE period >= ? AND period < ? AND metric != ?"
+            if among is not None:
+                query += f" AND +account IN ({', '.join(map(str, among))})"
             for row in ledger.db.execute(query, (low, high, LatencyMetric.TPOT)):
                 sums[row[1:4]] += int.from_bytes(row[4], "little")
         for entry in latency.journal(ledger):
@@ -198,6 +202,13 @@ def latencies(
     for (values, kind, layout), packed in merged.items():
         found[values][kind][bounds[layout]] = latency.unpack(packed, len(bounds[layout]) + 1)
     return {values: Latency(*pair) for values, pair in found.items()}
+
+
+def with_same_workloads(ledger: Ledger, where: Where) -> list[int]:
+    """Return the ids of the accounts on which the latency of those that match can depend."""
+    accounts, wanted = latency.pooled_accounts(ledger), selector(where)
+    names = {account.workload for account in accounts.values() if wanted(account)}
+    return [number for number, account in accounts.items() if account.workload in names]
 
 
 def _deployment(account: Account) -> tuple[str, ...]:

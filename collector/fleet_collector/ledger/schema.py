@@ -225,7 +225,11 @@ CREATE INDEX usage_by_job ON job_usage (job);
 CREATE TABLE job_names (name TEXT PRIMARY KEY, day INTEGER) WITHOUT ROWID;
 CREATE INDEX job_names_by_day ON job_names (day);
 
-CREATE TABLE savings (id TEXT PRIMARY KEY, json BLOB)
+CREATE TABLE savings (id TEXT PRIMARY KEY, json BLOB);
+
+CREATE TABLE host_readings (host TEXT PRIMARY KEY, time REAL, body BLOB);
+CREATE TABLE device_history (
+    period INTEGER, host TEXT, body BLOB, PRIMARY KEY (period, host)) WITHOUT ROWID
 """
 
 STEPS = [_VERSION_1, _VERSION_2]

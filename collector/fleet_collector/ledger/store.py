@@ -71,11 +71,23 @@ class Interned(Generic[LabelsT]):
     def __getitem__(self, number: int) -> LabelsT:
         if (labels := self._rows.get(number)) is None:
             query = f"SELECT * FROM {self._table} WHERE id = ?"
-            _, *cells = self._db.execute(query, (number,)).fetchone()
-            for at in self._encoded:
-                cells[at] = _decode_labels(cells[at])
-            labels = self._kind._make(cells)
-            self._remember(number, labels)
+            labels = self._decoded(*self._db.execute(query, (number,)).fetchone())
+        return labels
+
+    def everything(self) -> dict[int, LabelsT]:
+        """Return every set of labels, by its id."""
+        (count,) = self._db.execute(f"SELECT count(*) FROM {self._table}").fetchone()
+        if count == len(self._rows):
+            return dict(self._rows)
+        rows = self._db.execute(f"SELECT * FROM {self._table}")
+        return {row[0]: self._decoded(*row) for row in rows}
+
+    def _decoded(self, number: int, *row: Any) -> LabelsT:
+        cells = list(row)
+        for at in self._encoded:
+            cells[at] = _decode_labels(cells[at])
+        labels = self._kind._make(cells)
+        self._remember(number, labels)
         return labels
 
     def forget(self) -> None:

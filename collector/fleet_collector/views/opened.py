@@ -76,23 +76,29 @@ def report_from_ledger(
         report.findings = msgspec.to_builtins(found)
         checked = report.rows and not callers.current().limited
         slips = table_doubts(ledger, tables, until, request.by) if checked else []
-        quiet = visible_hosts(
-            ledger, hosts.listing(ledger, heard_before=min(until, source.now) - 60)
-        )
-        report.notes += _later_changes(source, report)
+        report.notes += later_notes(ledger, source, request, report)
+    report.notes += [f"Check the names: {slip}" for slip in slips[:_MAX_DOUBTS]]
+    if more := slips[_MAX_DOUBTS:]:
+        report.notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
+    return report
+
+
+def later_notes(
+    ledger: Ledger, source: ReportSource, request: Request, report: Report
+) -> Iterator[str]:
+    """Say what has changed a report's closed months since, and what may yet change its figures."""
+    yield from _later_changes(source, report)
+    since, until = source.snap(request.since), source.snap(request.until)
+    quiet = visible_hosts(ledger, hosts.listing(ledger, heard_before=min(until, source.now) - 60))
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
     ]
     if silent:
         names = ", ".join(silent[:3]) + (", ..." if len(silent) > 3 else "")
-        report.notes.append(
+        yield (
             f"{plural(len(silent), 'host')} stopped reporting ({names}). That time is billed only "
             "if a host returns without having rebooted."
         )
-    report.notes += [f"Check the names: {slip}" for slip in slips[:_MAX_DOUBTS]]
-    if more := slips[_MAX_DOUBTS:]:
-        report.notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
-    return report
 
 
 def _later_changes(source: ReportSource, report: Report) -> Iterator[str]:

@@ -82,6 +82,13 @@ def latest_advice(settings: CollectorSettings, now: float) -> LatestAdvice:
     return LatestAdvice(kept.time, renewing, kept.advice, savings)
 
 
+def start_if_none(settings: CollectorSettings, now: float) -> bool:
+    """Have the caller's advice worked out if there has never been any. Tell whether that is so."""
+    if missing := not _path(settings).exists():
+        _renew(settings, now)
+    return missing
+
+
 def _path(settings: CollectorSettings) -> Path:
     name = hashlib.sha256(repr(callers.current().teams).encode()).hexdigest()[:32]
     return settings.state_dir / _FOLDER / f"{name}.json"

@@ -31,7 +31,17 @@ from fleet_collector.web import (
     sign_in,
 )
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
-from fleet_collector.web.pages import advice, alerts, health, month_end, overview
+from fleet_collector.web.pages import (
+    advice,
+    alerts,
+    explore,
+    hardware,
+    health,
+    jobs,
+    month_end,
+    overview,
+    subjects,
+)
 from fleet_collector.web.pages.frame import AppPage, AskAsset
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_collector.web.workers import Failure, Worker
@@ -53,6 +63,15 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     month_end.AskStatementFile,
     health.AskHealthPage,
     health.AskRunbookPage,
+    explore.AskExplore,
+    subjects.AskTeam,
+    subjects.AskWorkload,
+    subjects.AskRack,
+    subjects.AskHost,
+    hardware.AskFleet,
+    hardware.AskDevice,
+    jobs.AskJobsPage,
+    jobs.AskJobPage,
     AskAsset,
     questions.AskReport,
     questions.AskExport,

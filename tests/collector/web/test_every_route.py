@@ -50,6 +50,15 @@ WORKLOADS = ("?workload=zzqcanary", "?workload=canary", "?workload=chat&team=zzq
 
 ROUTES = {
     "GET /": Row(GROUPED, PROBING),
+    "GET /explore": Row((*GROUPED, "?format=csv", "?chart=utilization&figures=units"), PROBING),
+    "GET /team": Row(("?team=search",), PROBING[:3]),
+    "GET /workload": Row(("?workload=chat",), WORKLOADS),
+    "GET /rack": Row(("?rack=r-own", "?rack=r-mixed")),
+    "GET /host": Row(("?host=mixed",), ("?host=zzqhost",)),
+    "GET /fleet": Row(("", "?level=watts"), ("?team=zzqteam", "?workload=zzqcanary")),
+    "GET /device": Row(("?host=mixed&device=0",), [f"?host=mixed&device={n}" for n in (1, 2, 3)]),
+    "GET /jobs": Row(("", "?format=csv"), ("?where=team=zzqteam", "?where=label=x")),
+    "GET /job": Row(("?id=7",), ("?id=8",)),
     "GET /alerts": Row(("", "?show=past", "?show=silenced"), ("?q=zzq",)),
     "GET /alert": Row(("?id={alert}", "?id={rack_alert}"), ("?id={their_alert}",)),
     "GET /advice": Row(("", "?state=accepted", "?workload=chat"), WORKLOADS),

@@ -168,6 +168,18 @@ def rack_minutes(db: AlertsDb, since: float, until: float) -> Iterator[tuple[int
         yield number, RackMinute(end, *rest)
 
 
+def rack_watts(
+    db: AlertsDb, number: int, since: float, until: float
+) -> tuple[float | None, float | None]:
+    """Return one rack's mean and highest draw in a range."""
+    query = (
+        "SELECT avg(watts), max(peak_watts) FROM rack_minutes "
+        "WHERE time > ? AND time <= ? AND subject = ?"
+    )
+    mean, peak = db.execute(query, (since, until, number)).fetchone()
+    return mean, peak
+
+
 def rack_summaries(db: AlertsDb, since: float, until: float) -> dict[int, RackMinute]:
     """Return each rack's last row in a range, with the whole range's peaks and seconds."""
     # With one max() in the list, SQLite takes the bare columns from the row that has the maximum.

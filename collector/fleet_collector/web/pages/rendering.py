@@ -8,9 +8,11 @@ import jinja2
 import msgspec
 
 from fleet_collector.views.html import new_environment
+from fleet_collector.views.live import load, provenance
 from fleet_collector.web.pages import frame
 from fleet_core.errors import InputError
 from fleet_core.units import parse_zone
+from fleet_rules.kinds.rack_power import SAFE_LOAD
 
 
 def render_page(template: str, values: dict[str, Any]) -> str:
@@ -35,6 +37,9 @@ def _environment() -> jinja2.Environment:
     environment = new_environment(jinja2.PackageLoader(__package__))
     environment.globals |= {
         "zip": zip,
+        "load": load,
+        "provenance": provenance,
+        "safe_load": SAFE_LOAD,
         "navigation": frame.NAVIGATION,
         "address": frame.address,
         "asset_address": frame.asset_address,

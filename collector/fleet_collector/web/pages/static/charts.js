@@ -85,10 +85,10 @@ const drawCharts = (() => {
           : uPlot.rangeNum(Math.min(0, low), Math.max(0, high) || 1, 0.1, true)},
       },
       axes: [
-        {...axis, size: 26, space: 70, grid: {show: false}, ...(spec.x_title ? {label: spec.x_title, labelSize: 18} : {values: timeTicks})},
-        {...axis, space: 34, grid: {stroke: colour("rule"), width: 1},
+        {...axis, size: 30, gap: 9, space: 70, grid: {show: false}, ...(spec.x_title ? {label: spec.x_title, labelSize: 18} : {values: timeTicks})},
+        {...axis, space: 28, grid: {stroke: colour("rule"), width: 1},
           values: (_, ticks) => ticks.map(value => tick(spec, value)),
-          size: (_, texts) => 14 + 7 * Math.max(4, ...(texts ?? []).map(text => text.length))},
+          size: (_, texts) => 14 + 7.5 * Math.max(4, ...(texts ?? []).map(text => text.length))},
       ],
       series: [{}, ...spec.series.map(({tone, style, values}) => spec.stacked
         ? {fill: colour(tone), width: 0, paths: bars(edges), points: {show: false}}

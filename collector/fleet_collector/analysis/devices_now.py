@@ -1,0 +1,120 @@
+"""Hosts and devices as they were last read, for the heat map and their pages."""
+
+from collections.abc import Collection, Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fleet_collector import callers
+from fleet_collector.analysis.figures import ratio
+from fleet_collector.analysis.team_limits import visible_hosts
+from fleet_collector.ledger import books, device_readings, hosts, periods
+from fleet_collector.ledger.device_readings import DeviceLevels, DeviceReading, HostReading
+from fleet_collector.ledger.hosts import ListedHost
+from fleet_collector.ledger.queries import Where, group, selector
+from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.store import Ledger
+from fleet_core.units import MINUTE
+from fleet_cost.usage import Account
+
+PLACES = ("site", "rack", "host", "team", "workload", "accelerator")
+
+# A reading is kept once a minute, so it is current for a while after the next sample is due.
+_CURRENT = 3 * MINUTE
+
+
+class HostNow(NamedTuple):
+    """A host, with those of its devices that were asked for."""
+
+    host: str
+    site: str
+    rack: str
+    state: str  # a ListedHost's, or "imported"
+    time: float | None  # of `devices`, or else of `mean`
+    current: bool  # if not, its levels tell only how it was
+    devices: list[DeviceReading]  # only agents' samples have them
+    mean: DeviceLevels  # of the devices; unknown unless it is current
+    wall_watts: float | None = None
+    listed: ListedHost | None = None
+
+
+_UNKNOWN = DeviceLevels(0, None, None, None, None, None, None)
+
+
+def hosts_now(ledger: Ledger, where: Where, names: Collection[str] | None = None) -> list[HostNow]:
+    """Return the caller's hosts that have not retired, by site, rack and name.
+
+    Only the filters in PLACES apply. It is faster with the `names` of all that can pass them.
+    """
+    caller, now = callers.current(), ledger.clock()
+    where = caller.narrow({name: tuple(where[name]) for name in PLACES if name in where})
+    passes = selector(where)
+    listed = {h.host: h for h in visible_hosts(ledger, hosts.listing(ledger, among=names))}
+    readings = device_readings.latest(ledger, listed)
+
+    def is_wanted(host: ListedHost, device: DeviceReading) -> bool:
+        place = Account(host.site, host.rack, host.host, accelerator=device.accelerator)
+        payers = (place._replace(team=each.team, workload=each.workload) for each in device.holders)
+        return any(map(passes, payers))
+
+    found = {host.host: host for host in _from_books(ledger, where, listed, readings)}
+    for name, host in listed.items():
+        if reading := readings.get(name):
+            devices = [d for d in reading.devices if not where or is_wanted(host, d)]
+            if caller.limited:
+                devices = list(map(_own_part, devices))
+            current = now - reading.time < _CURRENT + 2 * host.interval
+            whole = len(devices) == len(reading.devices) and (
+                not caller.limited
+                or all(caller.sees(h.team) for d in reading.devices for h in d.holders)
+            )
+            if devices:
+                found[name] = HostNow(
+                    name, host.site, host.rack, host.state, reading.time, current, devices,
+                    _mean(devices) if current else _UNKNOWN,
+                    reading.wall_watts if current and whole else None, host,
+                )  # fmt: skip
+        elif name not in found and passes(Account(host.site, host.rack, name, host.team)):
+            place = name, host.site, host.rack, host.state
+            found[name] = HostNow(*place, host.heard, False, [], _UNKNOWN, listed=host)
+    present = (host for host in found.values() if host.state != "retired" or names)
+    return sorted(present, key=lambda host: (host.site, host.rack, host.host))
+
+
+def _own_part(device: DeviceReading) -> DeviceReading:
+    """Hide a device's other holders, and then its levels, which are partly theirs."""
+    own = [each for each in device.holders if callers.current().sees(each.team)]
+    if own == device.holders:
+        return device
+    return replace(device, holders=own, levels=replace(_UNKNOWN, index=device.levels.index))
+
+
+def _mean(devices: list[DeviceReading]) -> DeviceLevels:
+    def mean(name: str) -> float | None:
+        known = [value for d in devices if (value := getattr(d.levels, name)) is not None]
+        return fmean(known) if known else None
+
+    return DeviceLevels(0, *map(mean, DeviceLevels.__struct_fields__[1:]))
+
+
+def _from_books(
+    ledger: Ledger, where: Where, listed: dict[str, ListedHost], read: dict[str, HostReading]
+) -> Iterator[HostNow]:
+    """Yield the hosts that no agent reads, as they were in the last whole quarter hour."""
+    if not (extent := periods.extent(ledger)):
+        return
+    start = max(extent[0], periods.floor(extent[1]) - PERIOD)
+    rows = (row for row in books.stored(ledger, start).items() if row[0].host not in read)
+    for (name, site, rack), sums in group(rows, ("host", "site", "rack"), where).items():
+        host, observed = listed.get(name), sums.busy_s + sums.idle_s
+        if name and (host is None or host.state in ("reporting", "behind")):
+            levels = replace(
+                _UNKNOWN,
+                utilization=ratio(sums.busy_s, observed),
+                memory_fraction=ratio(sums.memory_fraction_s, sums.memory_s),
+                watts=ratio(sums.measured_j, sums.measured_s),
+                throttled=ratio(sums.throttled_s, observed) or None,
+            )
+            state, time = host.state if host else "imported", min(start + PERIOD, extent[1])
+            yield HostNow(name, site, rack, state, time, True, [], levels, listed=host)

@@ -1,0 +1,204 @@
+"""The pages of a team, a workload, a rack and a host."""
+
+from collections import Counter
+from collections.abc import Sequence
+from heapq import nlargest
+from typing import Any, ClassVar
+
+from fleet_collector.alerting.queries import current_alerts
+from fleet_collector.alerting.racks import RackReport, rack_draw
+from fleet_collector.analysis.devices_now import HostNow, hosts_now
+from fleet_collector.analysis.report import Report
+from fleet_collector.analysis.trends import Trend
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.settings import CollectorSettings
+from fleet_collector.views.columns import spend_columns
+from fleet_collector.web.pages import heat_map
+from fleet_collector.web.pages.frame import PartError, attempt
+from fleet_collector.web.pages.overview import drawing_racks, label_filter, open_savings
+from fleet_collector.web.pages.reports import ReportPage, ReportReader, is_simulated
+from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, paged
+from fleet_core.errors import InputError
+from fleet_core.labels import parse_filters
+from fleet_core.text import UNASSIGNED
+from fleet_rules.alerts import Alert
+
+_MOST_THROTTLED = 6
+# Each chart's title, unit (empty for money), and its figures with their names.
+_CHARTS = (
+    (
+        "Utilization and memory",
+        "percent",
+        {"utilization": "utilization", "memory_fraction": "memory"},
+    ),
+    ("Power of a device", "watts", {"device_watts": "mean power"}),
+    ("Time throttled by power", "percent", {"throttled_fraction": "throttled"}),
+    (
+        "Tokens a second",
+        "count",
+        {"output_tokens_per_second": "output", "input_tokens_per_second": "input"},
+    ),
+    (
+        "Latency, p95",
+        "seconds",
+        {"ttft_p95_seconds": "to the first token", "itl_p95_seconds": "between tokens"},
+    ),
+    (
+        "Cost per million output tokens",
+        "",
+        {
+            "serving_cost_per_million_output_tokens": "as billed",
+            "no_idle_cost_per_million_output_tokens": "with no idle time",
+        },
+    ),
+)
+
+
+class SubjectPage(ReportPage, kw_only=True):
+    """All that is known about one value of a dimension."""
+
+    template = "subject.html"
+    section = "Explore"
+
+    dimension: ClassVar[str]
+    divisions: ClassVar[tuple[str, ...]]  # what its table can be grouped by
+
+    def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
+        """Return its past, which needs a range and prices, and its present, which does not."""
+        if len(names := getattr(self, self.dimension)) != 1:
+            raise InputError(f"{self.dimension}: name one, as in ?{self.dimension}=NAME")
+        given = parse_filters(f"{name}={value}" for name, value in self.filters())
+        where = {n: (*values, *[""] * (UNASSIGNED in values)) for n, values in given.items()}
+        with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
+            hosts = hosts_now(ledger, where, self.host or None)
+        rack = self._rack(settings, now) if self.dimension == "rack" else None
+        alerts = current_alerts(settings.state_dir)
+        spend = attempt(self._spend, settings, now, alerts)
+        if isinstance(spend, PartError):
+            alerts = [each for each in alerts if each.labels.get(self.dimension) == names[0]]
+        return {
+            "name": names[0],
+            "spend": spend,
+            "simulated": is_simulated(spend),
+            "alerts": alerts if isinstance(spend, PartError) else spend["alerts"],
+            "hosts": hosts,
+            "rack": rack,
+        } | self._present(hosts)
+
+    def _rack(self, settings: CollectorSettings, now: float) -> RackReport | None:
+        """Return the rack's latest draw, unless namesakes at several sites have one."""
+        sites = {site.casefold() for site in self.site}
+        drawing = attempt(drawing_racks, settings, now)
+        found = [
+            each
+            for each in (drawing if isinstance(drawing, list) else ())
+            if each.rack.casefold() == self.rack[0].casefold()
+            and (not sites or each.site.casefold() in sites)
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def _present(self, hosts: Sequence[HostNow]) -> dict[str, Any]:
+        of_host, of_rack = self.dimension == "host", self.dimension == "rack"
+        devices = heat_map.device_rows(hosts, only_throttled=not of_host)
+        holders = Counter(
+            (each.team, each.workload, each.job, each.job_name)
+            for host in hosts
+            for device in (host.devices if host.current else ())
+            for each in device.holders
+            if each.workload and self.is_about(each.team, each.workload)
+        )
+        rows = heat_map.host_rows(hosts) if of_rack else []
+        shown = devices if of_host else nlargest(_MOST_THROTTLED, devices, lambda d: d["throttled"])
+        return {
+            "map": None if of_host else heat_map.heat_map(self, hosts, "utilization"),
+            "holders": holders.most_common(),
+            "devices": Listing(heat_map.device_columns(self), shown, found=len(devices)),
+            "host_table": Listing(heat_map.host_columns(self, with_racks=False), rows),
+        }
+
+    def is_about(self, team: str, workload: str) -> bool:
+        """Tell whether a holder of a shared device is what the page is about."""
+        pairs = ((self.team, team), (self.workload, workload))
+        return all(
+            not asked or (own or UNASSIGNED).casefold() in map(str.casefold, asked)
+            for asked, own in pairs
+        )
+
+    def _spend(
+        self, settings: CollectorSettings, now: float, alerts: list[Alert]
+    ) -> dict[str, Any]:
+        with self.reading(settings, now) as reader:
+            report = reader.report(latency=False, forecasts=self.dimension == "team")
+            over, keeps = reader.having(by=()).trend(), label_filter(reader)
+            charts = [reader.spend_chart(report.currency, over), *_charts(reader, over, report)]
+            if self.dimension == "rack" and (draw := _draw(reader, over, self.rack[0], self.site)):
+                charts.insert(0, draw)
+            columns = self.columns(report, spend_columns(report))
+            view = {"sort": self.sort, "q": self.q, "page": self.page, "total": report.total}
+            return {
+                "report": report,
+                "charts": charts,
+                "table": attempt(paged, columns, report.rows, **view),  # type: ignore[arg-type]
+                "alerts": [each for each in alerts if keeps(each.labels)],
+                "actions": attempt(open_savings, reader, now) if report.rows else None,
+            }
+
+
+def _charts(reader: ReportReader, over: Trend, report: Report) -> list[Chart]:
+    charts = []
+    for title, unit, figures in _CHARTS:
+        series = [ChartSeries(label, over.values(name)) for name, label in figures.items()]
+        # The books cannot tell a device that was never throttled from one that does not say.
+        never = "throttled_fraction" in figures and not any(series[0].values)
+        known = [each for each in series if any(v is not None for v in each.values) and not never]
+        charts.append(reader.chart(title, over, known, unit or report.currency))
+    return charts
+
+
+def _draw(reader: ReportReader, over: Trend, name: str, sites: Sequence[str]) -> Chart | None:
+    """Return a rack's mean and peak draw against its budget."""
+    settings, tables, *_ = reader.opened
+    if not (found := rack_draw(settings.state_dir, name, sites, over.edges)):
+        return None
+    series = [ChartSeries("peak", found.peaks, "busy"), ChartSeries("mean", found.means, "c5")]
+    if budget := tables.rack_budget(found.site, name):
+        series.append(ChartSeries("budget", [budget] * len(found.peaks), "bad", "dashed"))
+    return reader.chart("The rack's draw", over, series, "watts")
+
+
+class AskTeam(SubjectPage):
+    """A team."""
+
+    path = "/team"
+    team_limit = "applied"
+    dimension = "team"
+    divisions = ("workload", "model", "accelerator", "site", "host", "day")
+
+
+class AskWorkload(SubjectPage):
+    """A workload."""
+
+    path = "/workload"
+    team_limit = "applied"
+    dimension = "workload"
+    divisions = ("host", "model", "accelerator", "site", "day")
+
+
+class AskRack(SubjectPage):
+    """A rack."""
+
+    path = "/rack"
+    section = "Fleet"
+    team_limit = "applied"
+    dimension = "rack"
+    divisions = ("host", "team", "workload", "day")
+
+
+class AskHost(SubjectPage):
+    """A host."""
+
+    path = "/host"
+    section = "Fleet"
+    team_limit = "applied"
+    dimension = "host"
+    divisions = ("workload", "team", "day")
