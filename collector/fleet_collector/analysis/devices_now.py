@@ -1,6 +1,7 @@
 """Hosts and devices as they were last read, for the heat map and their pages."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,7 +11,12 @@ from fleet_collector import callers
 from fleet_collector.analysis.figures import ratio
 from fleet_collector.analysis.team_limits import visible_hosts
 from fleet_collector.ledger import books, device_readings, hosts, periods
-from fleet_collector.ledger.device_readings import DeviceLevels, DeviceReading, HostReading
+from fleet_collector.ledger.device_readings import (
+    DeviceHolder,
+    DeviceLevels,
+    DeviceReading,
+    HostReading,
+)
 from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.queries import Where, group, selector
 from fleet_collector.ledger.schema import PERIOD
@@ -22,6 +28,7 @@ PLACES = ("site", "rack", "host", "team", "workload", "accelerator")
 
 # A reading is kept once a minute, so it is current for a while after the next sample is due.
 _CURRENT = 3 * MINUTE
+_HEARD = ("reporting", "behind")
 
 
 class HostNow(NamedTuple):
@@ -42,44 +49,52 @@ class HostNow(NamedTuple):
 _UNKNOWN = DeviceLevels(0, None, None, None, None, None, None)
 
 
-def hosts_now(ledger: Ledger, where: Where, names: Collection[str] | None = None) -> list[HostNow]:
-    """Return the caller's hosts that have not retired, by site, rack and name.
+def hosts_now(ledger: Ledger, where: Where) -> list[HostNow]:
+    """Return the caller's hosts that pass the filters in PLACES, by site, rack and name.
 
-    Only the filters in PLACES apply. It is faster with the `names` of all that can pass them.
+    One that has retired is left out, unless a filter names it.
     """
-    caller, now = callers.current(), ledger.clock()
-    where = caller.narrow({name: tuple(where[name]) for name in PLACES if name in where})
-    passes = selector(where)
-    listed = {h.host: h for h in visible_hosts(ledger, hosts.listing(ledger, among=names))}
-    readings = device_readings.latest(ledger, listed)
+    where = callers.current().narrow({name: tuple(where[name]) for name in PLACES if name in where})
+    passes, readings = selector(where), device_readings.latest(ledger, where.get("host"))
 
-    def is_wanted(host: ListedHost, device: DeviceReading) -> bool:
-        place = Account(host.site, host.rack, host.host, accelerator=device.accelerator)
-        payers = (place._replace(team=each.team, workload=each.workload) for each in device.holders)
+    @cache
+    def is_wanted(place: tuple[str, str, str], accelerator: str, *holders: DeviceHolder) -> bool:
+        payers = (Account(*place, h.team, h.workload, "", accelerator) for h in holders)
         return any(map(passes, payers))
 
+    wanted = {
+        name: [
+            device
+            for device in each.devices
+            if not where
+            or is_wanted((each.site, each.rack, name), device.accelerator, *device.holders)
+        ]
+        for name, each in readings.items()
+    }
+    named = selector({"host": where["host"]} if "host" in where else {})
+    listing = hosts.listing(ledger, among=lambda n: bool(wanted.get(n, named(Account(host=n)))))
+    listed = {host.host: host for host in visible_hosts(ledger, listing)}
     found = {host.host: host for host in _from_books(ledger, where, listed, readings)}
     for name, host in listed.items():
-        if reading := readings.get(name):
-            devices = [d for d in reading.devices if not where or is_wanted(host, d)]
-            if caller.limited:
-                devices = list(map(_own_part, devices))
-            current = now - reading.time < _CURRENT + 2 * host.interval
-            whole = len(devices) == len(reading.devices) and (
-                not caller.limited
-                or all(caller.sees(h.team) for d in reading.devices for h in d.holders)
-            )
-            if devices:
-                found[name] = HostNow(
-                    name, host.site, host.rack, host.state, reading.time, current, devices,
-                    _mean(devices) if current else _UNKNOWN,
-                    reading.wall_watts if current and whole else None, host,
-                )  # fmt: skip
+        if name in readings:
+            found[name] = _as_read(host, readings[name], wanted[name], ledger.clock())
         elif name not in found and passes(Account(host.site, host.rack, name, host.team)):
             place = name, host.site, host.rack, host.state
             found[name] = HostNow(*place, host.heard, False, [], _UNKNOWN, listed=host)
-    present = (host for host in found.values() if host.state != "retired" or names)
+    present = (host for host in found.values() if host.state != "retired" or "host" in where)
     return sorted(present, key=lambda host: (host.site, host.rack, host.host))
+
+
+def _as_read(
+    host: ListedHost, reading: HostReading, devices: list[DeviceReading], now: float
+) -> HostNow:
+    if callers.current().limited:
+        devices = list(map(_own_part, devices))
+    current = host.state in _HEARD and now - reading.time < _CURRENT + 2 * host.interval
+    mean = _mean(devices) if current else _UNKNOWN
+    wall_watts = reading.wall_watts if current and devices == reading.devices else None
+    place = host.host, host.site, host.rack, host.state
+    return HostNow(*place, reading.time, current, devices, mean, wall_watts, host)
 
 
 def _own_part(device: DeviceReading) -> DeviceReading:
@@ -108,7 +123,7 @@ def _from_books(
     rows = (row for row in books.stored(ledger, start).items() if row[0].host not in read)
     for (name, site, rack), sums in group(rows, ("host", "site", "rack"), where).items():
         host, observed = listed.get(name), sums.busy_s + sums.idle_s
-        if name and (host is None or host.state in ("reporting", "behind")):
+        if name and (host is None or host.state in _HEARD):
             levels = replace(
                 _UNKNOWN,
                 utilization=ratio(sums.busy_s, observed),

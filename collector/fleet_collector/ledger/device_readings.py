@@ -1,7 +1,7 @@
 """What agents last read of each device, and a short history of it. No money comes from here."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 from msgspec import Struct
@@ -85,10 +85,13 @@ def prune(ledger: Ledger) -> None:
     ledger.db.execute("DELETE FROM host_readings WHERE time < ?", (ledger.clock() - KEEP,))
 
 
-def latest(ledger: Ledger, hosts: Iterable[str]) -> dict[str, HostReading]:
-    """Return the last readings of those of some hosts that have one."""
-    query = "SELECT host, body FROM host_readings WHERE host IN (SELECT value FROM json_each(?))"
-    rows = ledger.db.execute(query, (json.dumps(list(hosts)),))
+def latest(ledger: Ledger, hosts: Collection[str] | None = None) -> dict[str, HostReading]:
+    """Return the last reading of each host that has one, or only of some."""
+    query = (
+        "SELECT host, body FROM host_readings "
+        "WHERE ?1 IS NULL OR host COLLATE NOCASE IN (SELECT value FROM json_each(?1))"
+    )
+    rows = ledger.db.execute(query, ((hosts and json.dumps(list(hosts))) or None,))
     return {host: _decode_host(body) for host, body in rows}
 
 

@@ -1,6 +1,6 @@
 """The hosts that have reported, and their retirement."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import msgspec
 from msgspec import Struct
@@ -115,7 +115,7 @@ def retired_since(ledger: Ledger, time: float) -> list[str]:
 
 
 def listing(
-    ledger: Ledger, *, heard_before: float | None = None, among: Collection[str] | None = None
+    ledger: Ledger, *, heard_before: float | None = None, among: Callable[[str], bool] = bool
 ) -> list[ListedHost]:
     """Return every host by name, or only those not heard since a time, or with some names."""
     query = (
@@ -126,7 +126,7 @@ def listing(
     tariffs, now = ledger.tariffs(), ledger.clock()
     found = []
     for name, stored, presence, retired, state, heard in ledger.db.execute(query, (heard_before,)):
-        if among is not None and name not in among:
+        if not among(name):
             continue
         said = _decode(stored)
         stream = streams.decode(state) if state else streams.Stream("", "", 0)

@@ -138,7 +138,9 @@ def of_tables(ledger: Ledger, tables: Tables) -> Iterator[Trouble]:
     """Yield the rows that match nothing, and changes that the past has not been given."""
     doubts = [*tables.warnings, *table_doubts(ledger, tables, ledger.clock())]
     fix = "Correct the row if it is a slip. `fleetctl prices` lists every such doubt."
-    yield from (Trouble("warning", f"Check the tables: {doubt}", fix) for doubt in doubts[:_MAX_DOUBTS])
+    yield from (
+        Trouble("warning", f"Check the tables: {doubt}", fix) for doubt in doubts[:_MAX_DOUBTS]
+    )
     if (
         since := repricing.stale_since(ledger, tables.terms, 0, periods.present(ledger))
     ) is not None:

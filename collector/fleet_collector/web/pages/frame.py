@@ -115,12 +115,9 @@ class AppPage(Question[Document]):
 
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return the page. The errors of its parts are its warnings."""
-        from fleet_collector.web.pages.rendering import render_page
-
         found = attempt(self.context, settings, now)
         values = {"failed": found} if isinstance(found, PartError) else found
-        text = render_page(
-            self.template,
+        text = _renderer(self.template)(
             {"failed": None, "simulated": False}
             | {"asked": self, "now": now, "link": self.link, "page_of": self.page_of}
             | {"frame": attempt(_frame_facts, settings, now)}
@@ -172,6 +169,20 @@ class AskAsset(Question[Document]):
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return the file."""
         return _asset(self.name)
+
+
+@functools.cache
+def _renderer(template: str) -> Callable[[dict[str, Any]], str]:
+    from fleet_collector.web.pages.rendering import app_environment
+
+    environment = app_environment()
+    environment.globals |= {
+        "navigation": NAVIGATION,
+        "address": address,
+        "asset_address": asset_address,
+    }
+    environment.tests["error"] = lambda value: isinstance(value, PartError)
+    return environment.get_template(template).render
 
 
 @functools.cache

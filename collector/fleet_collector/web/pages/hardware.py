@@ -91,7 +91,7 @@ class AskDevice(AppPage, kw_only=True):
         with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
             found = [
                 (host, device)
-                for host in hosts_now(ledger, {"host": (self.host,)}, [self.host])
+                for host in hosts_now(ledger, {"host": (self.host,)})
                 for device in host.devices
                 if self.device in (str(device.levels.index), device.id)
             ]

@@ -123,7 +123,7 @@ class AskJobPage(JobTablePage, kw_only=True):
                 host._replace(
                     devices=[d for d in host.devices if any(h.job == job.id for h in d.holders)]
                 )
-                for host in hosts_now(ledger, {"host": job.hosts}, job.hosts)
+                for host in hosts_now(ledger, {"host": job.hosts})
                 if host.current
             ]
         own = {"workload": job.workload, "team": job.team, "site": job.site}

@@ -2,22 +2,15 @@
 
 import functools
 from datetime import datetime
-from typing import Any
 
 import jinja2
 import msgspec
 
 from fleet_collector.views.html import new_environment
 from fleet_collector.views.live import load, provenance
-from fleet_collector.web.pages import frame
 from fleet_core.errors import InputError
 from fleet_core.units import parse_zone
 from fleet_rules.kinds.rack_power import SAFE_LOAD
-
-
-def render_page(template: str, values: dict[str, Any]) -> str:
-    """Return a page."""
-    return _environment().get_template(template).render(values)
 
 
 @jinja2.pass_context
@@ -33,17 +26,14 @@ def _when(context: jinja2.runtime.Context, time: float, seconds: bool = False) -
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def app_environment() -> jinja2.Environment:
+    """Return the templates, with all that they use but for the frame's own functions."""
     environment = new_environment(jinja2.PackageLoader(__package__))
     environment.globals |= {
         "zip": zip,
         "load": load,
         "provenance": provenance,
         "safe_load": SAFE_LOAD,
-        "navigation": frame.NAVIGATION,
-        "address": frame.address,
-        "asset_address": frame.asset_address,
     }
     environment.filters |= {"when": _when, "json": lambda x: msgspec.json.encode(x).decode()}
-    environment.tests["error"] = lambda value: isinstance(value, frame.PartError)
     return environment

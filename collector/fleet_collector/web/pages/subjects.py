@@ -70,7 +70,7 @@ class SubjectPage(ReportPage, kw_only=True):
         given = parse_filters(f"{name}={value}" for name, value in self.filters())
         where = {n: (*values, *[""] * (UNASSIGNED in values)) for n, values in given.items()}
         with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
-            hosts = hosts_now(ledger, where, self.host or None)
+            hosts = hosts_now(ledger, where)
         rack = self._rack(settings, now) if self.dimension == "rack" else None
         alerts = current_alerts(settings.state_dir)
         spend = attempt(self._spend, settings, now, alerts)
