@@ -10,6 +10,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.notify.message import alert_path, stake
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.alert_questions import AddSilence
+from fleet_collector.web.pages.alert_subjects import IDENTITY, alert_charts, alert_hardware
 from fleet_collector.web.pages.frame import AppPage, attempt
 from fleet_collector.web.pages.widgets import Listing, ListingColumn, paged
 from fleet_core.errors import InputError
@@ -18,8 +19,6 @@ from fleet_core.units import parse_range, parse_zone
 from fleet_rules.alerts import Alert
 from fleet_rules.muting import Silence, is_about_hardware
 
-# The labels that say what an alert is about. Others, such as its job, may differ the next time.
-_IDENTITY = ("site", "rack", "host", "team", "namespace", "workload", "accelerator")
 _STATES = ("Firing", "Held back", "Silenced", "Ended")
 _OCCURRENCES_SHOWN = 10
 
@@ -72,7 +71,7 @@ class _Presenter:
         shared = others is not None and (not host or host in others)
         if not self.may_silence or (shared and is_about_hardware(alert)):
             return None
-        names = [name for name in _IDENTITY if name in alert.labels] or alert.labels
+        names = [name for name in IDENTITY if name in alert.labels] or alert.labels
         return {"rule": [alert.rule]} | {spell_key(name): [alert.labels[name]] for name in names}
 
 
@@ -151,5 +150,7 @@ class AskAlertPage(AppPage, kw_only=True):
             "others": [
                 presenter.show(each) for each in times[:_OCCURRENCES_SHOWN] if each != alert
             ],
+            "charts": attempt(alert_charts, alert, settings, now, self.tz),
+            "hardware": attempt(alert_hardware, self, alert, settings, now),
             "runbook": sections().get(alert.kind),
         }

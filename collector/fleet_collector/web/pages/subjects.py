@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.racks import RackReport, rack_draw
 from fleet_collector.analysis.devices_now import HostNow, hosts_now
-from fleet_collector.analysis.report import Report
 from fleet_collector.analysis.trends import Trend
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -130,8 +129,13 @@ class SubjectPage(ReportPage, kw_only=True):
         with self.reading(settings, now) as reader:
             report = reader.report(latency=False, forecasts=self.dimension == "team")
             over, keeps = reader.having(by=()).trend(), label_filter(reader)
-            charts = [reader.spend_chart(report.currency, over), *_charts(reader, over, report)]
-            if self.dimension == "rack" and (draw := _draw(reader, over, self.rack[0], self.site)):
+            charts = [
+                reader.spend_chart(report.currency, over),
+                *figure_charts(reader, over, report.currency),
+            ]
+            if self.dimension == "rack" and (
+                draw := draw_chart(reader, over, self.rack[0], self.site)
+            ):
                 charts.insert(0, draw)
             columns = self.columns(report, spend_columns(report))
             view = {"sort": self.sort, "q": self.q, "page": self.page, "total": report.total}
@@ -144,18 +148,21 @@ class SubjectPage(ReportPage, kw_only=True):
             }
 
 
-def _charts(reader: ReportReader, over: Trend, report: Report) -> list[Chart]:
+def figure_charts(
+    reader: ReportReader, over: Trend, currency: str, only: Sequence[str] = ()
+) -> list[Chart]:
+    """Return every chart of a trend, or `only` those that have some figures, in their order."""
     charts = []
-    for title, unit, figures in _CHARTS:
+    for title, unit, figures in [c for name in only for c in _CHARTS if name in c[2]] or _CHARTS:
         series = [ChartSeries(label, over.values(name)) for name, label in figures.items()]
         # The books cannot tell a device that was never throttled from one that does not say.
         never = "throttled_fraction" in figures and not any(series[0].values)
         known = [each for each in series if any(v is not None for v in each.values) and not never]
-        charts.append(reader.chart(title, over, known, unit or report.currency))
+        charts.append(reader.chart(title, over, known, unit or currency))
     return charts
 
 
-def _draw(reader: ReportReader, over: Trend, name: str, sites: Sequence[str]) -> Chart | None:
+def draw_chart(reader: ReportReader, over: Trend, name: str, sites: Sequence[str]) -> Chart | None:
     """Return a rack's mean and peak draw against its budget."""
     settings, tables, *_ = reader.opened
     if not (found := rack_draw(settings.state_dir, name, sites, over.edges)):

@@ -1,9 +1,11 @@
 """Alerts in Chromium, from a notification's link to a silence."""
 
+import json
+
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.notify.message import links_of
 from fleet_collector.settings.notify import LinkSettings
-from tests.support.browser import check_page
+from tests.support.browser import check_page, rows
 from tests.support.processes import fleetctl, fleetctl_json
 from tests.support.web import SCRIPT
 
@@ -62,10 +64,16 @@ def test_a_notification_leads_to_the_racks_chart_devices_runbook_and_plan(demo, 
     page.goto(links_of(alert, LinkSettings(collector_url=demo.url))["runbook_url"])
     assert summaries(page, "#alert") == [alert.summary]
     assert "check the PDU before you shed load" in page.inner_text("#runbook")
+    racks = fleetctl_json("racks", "--rack", alert.subject, *demo.config, *demo.week)["racks"]
+    peak, _, budget = json.loads(page.get_attribute("#chart-1", "data-chart"))["series"]
+    assert max(filter(None, peak["values"])) == racks[0]["peak_watts"]
+    assert set(budget["values"]) == {racks[0]["budget_watts"]}
+    assert [row["host"] for row in rows(page, "#hosts")] == ["ams1-gpu01", "ams1-gpu02"]
+    assert len(rows(page, "#devices")) == 16
+    assert page.get_attribute("#devices a", "href") == "device?host=ams1-gpu01&device=0"
     check_page(page)
 
     page.click("text=This rack's power plan")
-    racks = fleetctl_json("racks", "--rack", alert.subject, *demo.config, *demo.week)["racks"]
     cap = racks[0]["plans"][0]["caps"][0]
     assert cap["command"] in page.locator(".plan pre").first.inner_text()
 
