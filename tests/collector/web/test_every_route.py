@@ -4,10 +4,11 @@ A new route fails here until it has a row in ROUTES. A caller who is limited to 
 none of the other team's names, and the same answer from two fleets that differ only in that team.
 """
 
+import html
 import json
 import re
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import jsonschema
 import msgspec
@@ -194,6 +195,22 @@ def test_a_route_answers_each_caller_as_its_row_says(served, route):
             reply = send(served, route, example, token)
             assert reply.status in ((200, 400, 403) if "GET" in route else (400, 403)), example
             assert not unasked_names(reply, example), example
+
+
+def test_a_limited_caller_can_follow_every_link_that_they_are_shown(served):
+    token = next(token for token, caller in served.callers.items() if caller.limited)
+    waiting, kinds = ["/"], set()
+    for path in waiting:
+        reply = request(served.url, path, Authorization=f"Bearer {token}")
+        assert (reply.status, unasked_names(reply, "")) == (200, set()), path
+        for link in map(html.unescape, re.findall(r'<a [^>]*href="([^"#]+)', reply.text)):
+            to = urlsplit(urljoin(path, link))
+            # One link of each kind, and each that leads to what the teams share.
+            kind = to.path, *dict(parse_qsl(to.query)).keys() - {"sort"}, "mixed" in link
+            if not to.scheme and frozenset(kind) not in kinds:
+                kinds.add(frozenset(kind))
+                waiting.append(to.geturl())
+    assert len(waiting) > 10
 
 
 def check_described(description, route, example, reply):

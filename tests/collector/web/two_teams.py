@@ -17,7 +17,8 @@ def two_teams(folder, mark, size):
     """Return Books of the 28 hours from START, with February closed and then repriced.
 
     `search` has the host `own` to itself, and shares the host `mixed` and its rack. The other team
-    serves the same model on a cheaper chip. Its names hold `mark`, and its figures follow `size`.
+    serves the same model on a cheaper chip, and has a `chat` of its own. Its other names hold `mark`,
+    and its figures follow `size`.
     """
     team = f"{mark}team"
     books = Books(
@@ -66,8 +67,9 @@ def two_teams(folder, mark, size):
             ),
         ]
         if step < 100:
-            unpriced = [gpu(n, name=f"{mark}chip") for n in range(size)]
-            samples.append(silent.sample(STEP, unpriced, meters=draw(500)))
+            unpriced = [gpu(n, 0, name=f"{mark}chip", owner=0) for n in range(size)]
+            namesake = [serving("chat", size, model=f"{mark}model", **theirs)]
+            samples.append(silent.sample(STEP, unpriced, namesake, meters=draw(500)))
         books.send(*samples)
     books.pipeline.finish()
     books.pipeline.check_health(None, None)
