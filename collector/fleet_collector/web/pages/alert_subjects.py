@@ -84,7 +84,7 @@ def alert_hardware(
     if where.keys().isdisjoint(("rack", "host", "workload")):
         return None
     with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
-        hosts = hosts_now(ledger, where, where.get("host"))
+        hosts = hosts_now(ledger, where)
     rows = heat_map.device_rows(hosts, only_throttled=len(hosts) > 1)
     columns = heat_map.host_columns(page, with_racks="rack" not in where)
     return AlertHardware(

@@ -7,10 +7,12 @@ import re
 import signal
 import time
 
+import paho.mqtt.publish
 import pytest
 from pytest import approx
 
 from fleet_core.text import exact_money, money, percent, watts
+from tests.support.books import Host
 from tests.support.browser import PHONE, check_page, rows
 from tests.support.processes import FLEETCTL, Process, fleetctl_json, free_port, wait_for
 from tests.support.web import FORMULA, SCRIPT
@@ -211,12 +213,14 @@ def test_a_collector_that_loses_its_broker_or_freezes_says_so_in_view(mosquitto,
     with Process([*FLEETCTL, "collector", "run", "-c", config], tmp_path / "log") as collector:
         wait_for(lambda: "collector started" in collector.output(), "the collector")
         wait_for(is_ready(200), "the broker's link")
-        a = Host("a", start=int(time.time()) - 60)
+        host = Host("a", start=int(time.time()) - 3600)
+        paho.mqtt.publish.single(*host.sample(), 1, hostname="127.0.0.1", port=mosquitto.port)
+        wait_for(lambda: page.request.get(f"{url}/api/v1/hosts").json()["hosts"], "the sample")
         page.clock.install()
         page.set_viewport_size({"width": 375, "height": 300})
-        PUBLISH
         page.goto(url)
         cost = fleetctl_json("report", "-c", config)["total"]["cost"]
+        assert cost > 0
         assert tile(page, "spend") == money(cost)
         page.evaluate("scrollTo(0, 600)")
         mosquitto.stop()
