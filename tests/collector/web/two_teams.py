@@ -17,8 +17,8 @@ def two_teams(folder, mark, size):
     """Return Books of the 28 hours from START, with February closed and then repriced.
 
     `search` has the host `own` to itself, and shares the host `mixed` and its rack. The other team
-    serves the same model on a cheaper chip, and has a `chat` of its own. Its other names hold `mark`,
-    and its figures follow `size`.
+    serves the same model on a cheaper chip, and has a `chat` of its own. Its other names hold
+    `mark`, and its figures follow `size`.
     """
     team = f"{mark}team"
     books = Books(

@@ -137,7 +137,12 @@ def _charts(advice: WorkloadAdvice) -> list[Chart]:
     return found
 
 
-def _what_if_address(advice: WorkloadAdvice) -> str:
+def _what_if_address(advice: WorkloadAdvice) -> str | None:
+    """Return the form's URL, if it knows the model."""
+    from fleet_cost.throughput.models import shipped_models
+
+    if not shipped_models().find(advice.model):
+        return None
     to = advice.contender and advice.contender.accelerator
     return address("what-if", model=advice.model, source=advice.accelerator, target=to)
 

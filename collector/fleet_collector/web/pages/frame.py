@@ -62,6 +62,7 @@ _ASSETS: dict[AssetName, tuple[str, tuple[str, ...]]] = {
     ),
 }
 _RANGE = ("since", "until", "tz")
+_fields = functools.cache(msgspec.structs.fields)
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,8 @@ class AppPage(Question[Document]):
 
     def parameters(self) -> dict[str, Any]:
         """Return the parameters that differ from their defaults."""
-        given: dict[str, Any] = msgspec.to_builtins(self)
-        return given
+        given = ((each, getattr(self, each.name)) for each in _fields(type(self)))
+        return {each.name: value for each, value in given if value != each.default}
 
     def link(self, path: str | None = None, **changes: Any) -> str:
         """Return this page's URL with some changes, or another path's with the same parameters."""

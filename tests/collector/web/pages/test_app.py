@@ -84,8 +84,8 @@ def test_a_rack_alert_leads_to_a_throttled_device_and_its_job(demo, page):
     draw = chart(page, "#chart-1")
     assert (max(draw["peak"]), draw["budget"][0]) == (rack["peak_watts"], rack["budget_watts"])
     assert [(row["host"], row["throttled"]) for row in rows(page, "#hosts")] == [
-        ("ams1-gpu05", "8"),
-        ("ams1-gpu06", "8"),
+        ("ams1-gpu01", "8"),
+        ("ams1-gpu02", "8"),
     ]
     check_page(page)
     worst = rows(page, "#devices")[0]
@@ -226,9 +226,9 @@ def test_a_collector_that_loses_its_broker_or_freezes_says_so_in_view(mosquitto,
         mosquitto.stop()
         wait_for(is_ready(503), "the loss of the broker")
         after_30_seconds("not connected to the broker")
-        os.kill(collector.pid, signal.SIGSTOP)
+        os.kill(collector.child.pid, signal.SIGSTOP)
         try:
             after_30_seconds(re.compile(r"does not answer.* as of \d+ \w+, \d\d:\d\d:\d\d UTC"))
             assert tile(page, "spend") == money(cost)
         finally:
-            os.kill(collector.pid, signal.SIGCONT)
+            os.kill(collector.child.pid, signal.SIGCONT)
