@@ -205,10 +205,10 @@ def test_a_limited_caller_can_follow_every_link_that_they_are_shown(served):
         assert (reply.status, unasked_names(reply, "")) == (200, set()), path
         for link in map(html.unescape, re.findall(r'<a [^>]*href="([^"#]+)', reply.text)):
             to = urlsplit(urljoin(path, link))
-            # One link of each kind, and each that leads to what the teams share.
-            kind = to.path, *dict(parse_qsl(to.query)).keys() - {"sort"}, "mixed" in link
-            if not to.scheme and frozenset(kind) not in kinds:
-                kinds.add(frozenset(kind))
+            # One link with each parameter of each page, and again to what the teams share.
+            own = {(to.path, name, "mixed" in link) for name in ("", *dict(parse_qsl(to.query)))}
+            if not to.scheme and not own <= kinds:
+                kinds |= own
                 waiting.append(to.geturl())
     assert len(waiting) > 10
 
