@@ -3,7 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
+
+from fleet_cost.columns import Flags, Ints, groups, integers
 from fleet_cost.usage import NO_USAGE, WORK, Account, Series, Usage, add, portion
+from fleet_cost.usage_columns import PeriodRows
 
 Row = tuple[Series, Usage]
 # A team and a namespace, casefolded. Workloads of one name are one deployment for each.
@@ -11,6 +15,12 @@ Tenant = tuple[str, str]
 
 # What a deployment is taken to make, by the seconds for which it was counted.
 _OUTPUTS = {"inputs": "input_s", "requests": "requests_s", "units": "units_s", "tokens": "output_s"}
+_COUNTED_S = [Usage._fields.index(name) for name in _OUTPUTS.values()]
+# `Account.output` for each set of those, as a number with a bit for each.
+OUTPUTS = [
+    "+".join(sorted(name for bit, name in enumerate(_OUTPUTS) if bits >> bit & 1))
+    for bits in range(2 ** len(_OUTPUTS))
+]
 
 
 def tenant_of(account: Account) -> Tenant:
@@ -18,35 +28,78 @@ def tenant_of(account: Account) -> Tenant:
     return account.team.casefold(), account.value("namespace").casefold()
 
 
-def output_of(parts: list[Row]) -> str:
-    """Return what a deployment counted, so that unit costs leave out what counted nothing."""
-    return "+".join(
-        sorted(n for n, at in _OUTPUTS.items() if any(getattr(u, at) for _, u in parts))
-    )
+def reconciled(
+    usage: PeriodRows[Series], account_of: Callable[[Series], Account]
+) -> tuple[PeriodRows[Series], Ints]:
+    """Return usage with each deployment's parts joined, in order of period and series.
+
+    With it comes each row's place in OUTPUTS: what its deployment counted, so that unit costs
+    leave out what counted nothing.
+    """
+    numbers: dict[object, int] = {}
+    names = [(_name(series), series.model, tenant_of(account_of(series))) for series in usage.keys]
+    deployment = integers([numbers.setdefault(name, len(numbers)) for name in names])[usage.key]
+    if (unlike := _in_unlike_parts(usage)[usage.key]).any():
+        by_period: dict[int, list[Row]] = defaultdict(list)
+        for period, series, row in usage.only(unlike).rows(Usage):
+            by_period[period].append((series, row))
+        joined = [
+            (number, (period, *row))
+            for period, rows in by_period.items()
+            for number, parts in enumerate(_deployments(rows, account_of), len(numbers))
+            for row in parts
+        ]
+        usage = usage.only(~unlike).plus(PeriodRows.of(Usage, (row for _, row in joined)))
+        deployment = np.append(deployment[~unlike], integers([number for number, _ in joined]))
+    first, group = groups(usage.period, deployment)
+    bits = (usage.values[:, _COUNTED_S] != 0) @ (1 << np.arange(len(_OUTPUTS)))
+    outputs = np.zeros(len(first), np.int64)
+    np.bitwise_or.at(outputs, group, bits)
+    usage = usage.ranked()
+    order = np.lexsort((usage.key, usage.period))
+    return usage.only(order), outputs[group[order]]
 
 
-def deployments(
-    rows: Iterable[Row], account_of: Callable[[Series], Account]
-) -> Iterator[list[Row]]:
-    """Yield one period's deployments, each with its parts reconciled.
+def _name(series: Series) -> tuple[str, str, str]:
+    """An unnamed deployment is its host's."""
+    return series.site.casefold(), series.workload, "" if series.workload else series.host
+
+
+def _in_unlike_parts(usage: PeriodRows[Series]) -> Flags:
+    """Mark the series whose namesakes are not all workers alike, and so have counts to move."""
+    unbilled = set(usage.key[usage.values[:, :3].sum(1) <= 0].tolist())
+    fronted = {(each.site.casefold(), each.model) for each in usage.keys if each.role == "frontend"}
+    names, unlike = list(map(_name, usage.keys)), set()
+    with_model: dict[tuple[str, str, str], bool] = {}
+    for number, (series, name) in enumerate(zip(usage.keys, names, strict=True)):
+        if series.workload and (
+            number in unbilled
+            or not _works(series)
+            or (name[0], series.model) in fronted
+            or with_model.setdefault(name, bool(series.model)) != bool(series.model)
+        ):
+            unlike.add(name)
+    return np.array([name in unlike for name in names], bool)
+
+
+def _deployments(rows: list[Row], account_of: Callable[[Series], Account]) -> Iterator[list[Row]]:
+    """Yield one period's deployments, of those that have a name, each with its parts joined.
 
     A frontend's counts stand only where no worker has any. Counts from hosts without devices
     move to the hosts that did the work, and hosts without an endpoint take their head's model.
-    An unnamed deployment is its host's.
     """
-    namesakes: dict[tuple[str, str, str], dict[Tenant, list[Row]]] = defaultdict(dict)
-    rows = list(rows)
+    namesakes: dict[tuple[str, str], dict[Tenant, list[Row]]] = defaultdict(dict)
     fronts = {series for series, _ in rows if series.role == "frontend"}
     fronted = _fronted(fronts, rows) if fronts else {}
     for row in rows:
         series = row[0]
         name = fronted.get(series, series.workload) if fronted else series.workload
-        key = (series.site.casefold(), name, "" if name else series.host)
+        key = (series.site.casefold(), name)
         namesakes[key].setdefault(tenant_of(account_of(series)), []).append(row)
-    for (_, name, _), tenants in namesakes.items():
-        for parts in _with_endpoints(tenants) if name else tenants.values():
+    for tenants in namesakes.values():
+        for parts in _with_endpoints(tenants):
             by_model: dict[str, list[Row]] = defaultdict(list)
-            whole = not name or all(_works(series) and series.model for series, _ in parts)
+            whole = all(_works(series) and series.model for series, _ in parts)
             for row in parts if whole else _share_model(parts):
                 by_model[row[0].model].append(row)
             for same in by_model.values():

@@ -101,6 +101,10 @@ class Tariffs:
         edges = self._edges
         return edges[bisect.bisect_right(edges, start) : bisect.bisect_left(edges, end)]
 
+    def era(self, time: float) -> int:
+        """Return a number that stays the same until some row begins or ends."""
+        return bisect.bisect_right(self._edges, time)
+
     def prices(self, time: float) -> list[Price]:
         """Return the rows in effect that no later one of the same scope has replaced."""
         keys = dict.fromkeys((row.overhead, scope_key(row)) for row in self.terms.prices)

@@ -159,8 +159,8 @@ NOTHING = Amounts()
 NO_USAGE = Usage()
 # The part of a Usage that engines count; the fields before it describe devices.
 WORK = slice(Usage._fields.index("input_tokens"), -1)
-_SPECKS = [1e-9 if field.endswith("_cost") else 1e-5 for field in AMOUNT_FIELDS]
-_WHOLE = [isinstance(value, int) for value in NO_USAGE[:-1]]
+SPECKS = [1e-9 if field.endswith("_cost") else 1e-5 for field in AMOUNT_FIELDS]
+COUNTED = [isinstance(value, int) for value in NO_USAGE[:-1]]
 
 
 def charges_of(amounts: Amounts) -> Charges:
@@ -180,7 +180,7 @@ def total(parts: Iterable[Amounts]) -> Amounts:
 
 def tidy(amounts: RowT) -> RowT:
     """Return a Usage or Amounts without the specks that floating-point subtraction leaves."""
-    specks = _SPECKS[-len(amounts) :]
+    specks = SPECKS[-len(amounts) :]
     return amounts._make([v if v > speck else 0 for v, speck in zip(amounts, specks, strict=True)])
 
 
@@ -197,6 +197,6 @@ def portion(usage: Usage, begin: float, end: float) -> Usage:
     size = end - begin
     parts = [
         round(value * end) - round(value * begin) if whole else value * size
-        for value, whole in zip(usage, _WHOLE, strict=False)
+        for value, whole in zip(usage, COUNTED, strict=False)
     ]
     return Usage._make((*parts, usage[-1]))

@@ -10,6 +10,7 @@ from fleet_collector.ledger.schema import AGENTS
 from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.ranges import Ranges
+from fleet_cost.fact_columns import FactColumns
 from fleet_cost.facts import Fact, Peak, add_up, busiest, cut, outside
 from fleet_cost.jobs import JobUse
 from fleet_cost.usage import Series, Usage, add
@@ -41,6 +42,9 @@ class Booking:
         self._peaks: dict[tuple[int, int], Peak] = {}
         self._jobs: dict[tuple[int, int, int], JobUse] = {}
         self._latest: dict[int, float] = {}
+        # Facts to store, all at once. The lists are by their kind, each with its series' id.
+        self._listed: dict[int, list[tuple[int, list[Fact]]]] = defaultdict(list)
+        self._columns: list[FactColumns] = []
 
     def book(
         self, host: str, labelled: Labelled, *, gap: bool = False, new: bool = False
@@ -53,14 +57,30 @@ class Booking:
         claim, won_s, lost_s = LIVE, 0.0, 0.0
         if not new:
             claim = self._batch.claim(gap=gap)
-            labelled, won_s, lost_s = self._claim(host, labelled, claim)
+            spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
+            for _, each in labelled:
+                for fact in each:
+                    spans[fact.device].append((fact.start_ms, fact.end_ms))
+            wanted = {device: Ranges.union(each) for device, each in spans.items()}
+            repeats, won_s, lost_s = self._claim(host, wanted, claim)
+            if repeats:
+                labelled = [(series, _without(each, repeats)) for series, each in labelled]
         if new or claim == LIVE:
             held: _Held = defaultdict(list)
             usages = [self._sum(series, each, held) for series, each in labelled]
             if held:
                 self._add_jobs(held)
             return Booked(usages, won_s, lost_s)
-        self._store(host, labelled, claim)
+        self._listed[facts.GAP if gap else facts.READINGS] += self._numbered(labelled)
+        return Booked([], won_s, lost_s)
+
+    def book_columns(self, host: str, readings: FactColumns) -> Booked:
+        """Book an import's readings of one host. Their series are the ledger's ids."""
+        repeats, won_s, lost_s = self._claim(host, readings.time_by_device(), self._batch.claim())
+        if repeats:
+            rows = zip(readings.series.tolist(), readings.rows(), strict=True)
+            readings = FactColumns.of((n, _without([fact], repeats)) for n, fact in rows)
+        self._columns.append(readings)
         return Booked([], won_s, lost_s)
 
     def allocate(self, node: str, labelled: Labelled) -> None:
@@ -68,7 +88,7 @@ class Booking:
         spans = [fact for _, each in labelled for fact in each]
         since, until = min(f.start_ms for f in spans) / 1000, max(f.end_ms for f in spans) / 1000
         batches.extend(self._ledger, self._batch.id, since, until, sum(f.seconds for f in spans))
-        self._store(node, labelled, self._batch.claim(gap=True), allocated=True)
+        self._store(facts.ALLOCATED, FactColumns.of(self._numbered(labelled)), node)
 
     def hold(self, device: int, start_ms: int, end_ms: int) -> None:
         """Claim a device's time without facts, so that what others give for it counts once."""
@@ -76,6 +96,12 @@ class Booking:
 
     def flush(self) -> None:
         """Write what was gathered, and mark its periods for pricing."""
+        while self._listed:
+            kind, numbered = self._listed.popitem()
+            self._store(kind, FactColumns.of(numbered))
+        if self._columns:
+            self._store(facts.READINGS, FactColumns.concatenate(self._columns))
+            self._columns = []
         if self._sums:
             books.settle_caused(self._ledger, self._latest)
         usage.add(self._ledger, self._sums)
@@ -87,14 +113,12 @@ class Booking:
             periods.touch(self._ledger, self._latest, imported_under=terms)
         self._sums, self._peaks, self._jobs, self._latest = {}, {}, {}, {}
 
-    def _claim(self, host: str, labelled: Labelled, claim: Claim) -> tuple[Labelled, float, float]:
-        """Record coverage. Return the facts that are new from this source, and the score."""
-        spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for _, each in labelled:
-            for fact in each:
-                spans[fact.device].append((fact.start_ms, fact.end_ms))
-        if not (wanted := {device: Ranges.union(each) for device, each in spans.items()}):
-            return labelled, 0.0, 0.0
+    def _claim(
+        self, host: str, wanted: dict[int, Ranges], claim: Claim
+    ) -> tuple[dict[int, Ranges], float, float]:
+        """Record coverage. Return any time that this source gave before, and the score."""
+        if not wanted:
+            return {}, 0.0, 0.0
         start, end = min(r[0][0] for r in wanted.values()), max(r[-1][1] for r in wanted.values())
         ledger, imported = self._ledger, claim.batch != AGENTS
         claims = Claims(ledger, host, start, end, also=claim.batch, runs=imported)
@@ -104,16 +128,11 @@ class Booking:
             coverage.add(ledger, device, claim, ranges)
             won_ms += ranges.minus(before[device]).minus(claims.of(device, better)).size
         given_ms = sum(ranges.size for ranges in wanted.values())
+        fresh_ms = sum(ranges.minus(before[device]).size for device, ranges in wanted.items())
         if imported:
-            fresh_ms = sum(ranges.minus(before[device]).size for device, ranges in wanted.items())
             seconds = fresh_ms / 1000 * claim.observed
             batches.extend(ledger, claim.batch, start / 1000, end / 1000, seconds)
-        if any(before.values()):
-            labelled = [
-                (series, [part for fact in each for part in outside(fact, before[fact.device])])
-                for series, each in labelled
-            ]
-        return labelled, won_ms / 1000, (given_ms - won_ms) / 1000
+        return before if fresh_ms < given_ms else {}, won_ms / 1000, (given_ms - won_ms) / 1000
 
     def _sum(self, series: Series, given: list[Fact], held: _Held) -> Usage:
         whole, number = add_up(given), self._ledger.series.id(series)
@@ -153,15 +172,12 @@ class Booking:
         if end_ms / 1000 > self._latest.get(period, 0):
             self._latest[period] = end_ms / 1000
 
-    def _store(
-        self, host: str, labelled: Labelled, claim: Claim, *, allocated: bool = False
-    ) -> None:
-        by_period: dict[int, Labelled] = defaultdict(list)
-        for series, given in labelled:
-            for (start, _), touching in self._by_period(given).items():
-                by_period[start].append((series, touching))
-        for start, touching_it in by_period.items():
-            facts.store(self._ledger, start, host, claim, touching_it, allocated=allocated)
+    def _numbered(self, labelled: Labelled) -> list[tuple[int, list[Fact]]]:
+        return [(self._ledger.series.id(series), each) for series, each in labelled if each]
+
+    def _store(self, kind: int, given: FactColumns, node: str = "") -> None:
+        for period, end in facts.store(self._ledger, self._batch.id, kind, given, node).items():
+            self._reach(period, end)
 
     def _by_period(self, given: list[Fact]) -> dict[tuple[int, int], list[Fact]]:
         """Return the facts that touch each period, by its edges."""
@@ -179,3 +195,7 @@ class Booking:
         for (start, _), touching in found.items():
             self._reach(start, max([fact.end_ms for fact in touching]))
         return found
+
+
+def _without(given: list[Fact], taken: dict[int, Ranges]) -> list[Fact]:
+    return [part for fact in given for part in outside(fact, taken[fact.device])]

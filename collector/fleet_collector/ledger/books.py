@@ -2,9 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
+import numpy as np
 
 from fleet_collector.ledger import (
     adjustments,
@@ -18,22 +19,35 @@ from fleet_collector.ledger import (
     usage,
 )
 from fleet_collector.ledger.adjustments import Books, Cause
+from fleet_collector.ledger.entries import Difference, Entries
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, HOUR
 from fleet_cost.invoices.adoption import invoiced_books
-from fleet_cost.pricing import price_period
+from fleet_cost.pricing import price_periods
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import AMOUNT_FIELDS, NOTHING, Account, Amounts, merge, subtract
+from fleet_cost.usage_columns import PeriodRows
 
 _REPLACE = f"REPLACE INTO books VALUES ({schema.placeholders(2 + len(AMOUNT_FIELDS))})"
 _ADD_DAILY = schema.adding("books_daily", 2, AMOUNT_FIELDS)
 _ADD_POOLED = schema.adding("books_pooled", 2, AMOUNT_FIELDS)
 _ADD_UNSENT = schema.adding("unsent", 3, AMOUNT_FIELDS)
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
+_LISTED = "period IN (SELECT value FROM json_each(?))"
 _TRANSACTION_SECONDS = 0.1
+# Periods are settled together up to this much in stored facts. Each row counts as so many bytes.
+_BYTES_IN_A_RUN, _ROW_BYTES = 5_000_000, 1000
+_DIRTY = f"""
+SELECT *, (
+    SELECT total({_ROW_BYTES} + length(facts)) FROM facts JOIN bodies ON id = body
+    WHERE period = start
+) + {_ROW_BYTES} * (
+    (SELECT count(*) FROM usage WHERE period = start)
+    + (SELECT count(*) FROM books WHERE period = start))
+FROM periods WHERE dirty AND start >= ? AND start < ? ORDER BY start DESC"""
 
 FOREVER = 2**40
 
@@ -59,15 +73,27 @@ def adopt(ledger: Ledger, terms: Terms) -> None:
         ledger.db.execute(update, (number, periods.floor(ledger.clock())))
 
 
-def price(
-    ledger: Ledger, period: Period, tariffs: Tariffs, *, prune: bool = False
-) -> dict[Account, Amounts]:
+def price(ledger: Ledger, period: Period, tariffs: Tariffs) -> dict[Account, Amounts]:
     """Return what a period's books should be."""
-    end = min(period.end, max(ledger.clock(), period.latest))
-    priced = price_period(tariffs, period.start, end, usage.of(ledger, period, prune=prune))
-    for bill in invoices.within(ledger, period.start, period.end):
-        priced = invoiced_books(bill.adoption, tariffs, period.start, period.end, priced)
-    return priced
+    priced = _price_run(ledger, [period], tariffs)
+    return {account: amounts for _, account, amounts in priced.rows(Amounts)}
+
+
+def _price_run(
+    ledger: Ledger, run: Sequence[Period], tariffs: Tariffs, *, prune: bool = False
+) -> PeriodRows[Account]:
+    now = ledger.clock()
+    spans = [(period.start, min(period.end, max(now, period.latest))) for period in run]
+    priced = price_periods(tariffs, spans, usage.of(ledger, run, prune=prune))
+    if not invoices.within(ledger, run[0].start, run[-1].end):
+        return priced
+    rows = []
+    for at, period in enumerate(run):
+        own = {a: amounts for _, a, amounts in priced.only(priced.period == at).rows(Amounts)}
+        for bill in invoices.within(ledger, period.start, period.end):
+            own = invoiced_books(bill.adoption, tariffs, period.start, period.end, own)
+        rows += [(at, *row) for row in own.items()]
+    return PeriodRows.of(Amounts, rows)
 
 
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
@@ -105,22 +131,51 @@ def settle_some(ledger: Ledger, before: int) -> int:
 
     Return where to go on, or 0 if none are left.
     """
-    query = "SELECT * FROM periods WHERE dirty AND start < ? ORDER BY start DESC LIMIT 1"
     with ledger.writing():
         latency.fold(ledger)
         pause = time.monotonic() + _TRANSACTION_SECONDS
         done = 0
-        while rows := ledger.db.execute(query, (before,)).fetchall():
+        while run := _next_run(ledger, 0, before):
             if done and time.monotonic() > pause:
                 return before
-            settle_period(ledger, Period._make(rows[0]))
-            before, done = rows[0][0], done + 1
+            _settle_run(ledger, run)
+            before, done = run[0].start, done + 1
         while rows := ledger.db.execute("SELECT period FROM reopened_periods LIMIT 1").fetchall():
             if done and time.monotonic() > pause:
                 return before
             release(ledger, rows[0][0], rows[0][0] + PERIOD)
             done += 1
     return 0
+
+
+def settle_range(ledger: Ledger, since: int, until: int) -> None:
+    """Settle the periods that start in a range, inside a transaction."""
+    while run := _next_run(ledger, since, until):
+        _settle_run(ledger, run)
+        until = run[0].start
+
+
+def _next_run(ledger: Ledger, since: int, until: int) -> list[Period]:
+    """Return the newest dirty periods of a range that can be settled together, oldest first.
+
+    They are of one UTC day and under the same prices, and take little time and memory.
+    """
+    run: list[Period] = []
+    room = _BYTES_IN_A_RUN
+    with contextlib.closing(ledger.db.execute(_DIRTY, (since, until))) as rows:
+        for *fields, size in rows:
+            period, room = Period._make(fields), room - size
+            if run and (room < 0 or not _go_together(ledger, period, run[0])):
+                break
+            run.append(period)
+    return run[::-1]
+
+
+def _go_together(ledger: Ledger, one: Period, other: Period) -> bool:
+    if (one.start // DAY, one.terms) != (other.start // DAY, other.terms):
+        return False
+    tariffs = ledger.tariffs(one.terms)
+    return tariffs.era(one.start) == tariffs.era(other.start)
 
 
 def release(ledger: Ledger, since: int, until: int) -> None:
@@ -139,53 +194,65 @@ def let_others_write() -> None:
     time.sleep(0.03)
 
 
-def settle_period(ledger: Ledger, period: Period) -> None:
-    """Price one period, inside a transaction."""
-    db, number = ledger.db, ledger.accounts.id
-    tariffs = ledger.tariffs(period.terms)
+def _settle_run(ledger: Ledger, run: list[Period]) -> None:
+    """Price some periods that `_next_run` gave."""
+    db, since, until = ledger.db, run[0].start, run[-1].end
+    tariffs = ledger.tariffs(run[0].terms)
     # With its imports undone, a period goes back to not being stored.
-    emptied = period.live is None and period.latest <= period.start
-    emptied = emptied and not invoices.within(ledger, period.start, period.end)
-    release(ledger, period.start, period.end)
-    peaks.forget_facts(ledger, period)
-    jobs.forget_facts(ledger, period.start)
-    new = {} if emptied else price(ledger, period, tariffs, prune=True)
-    old = stored(ledger, period.start)
-    changed = changes(new, old)
-    db.executemany(_REPLACE, [(period.start, number(a), *new[a]) for a in changed if a in new])
-    db.executemany(
-        "DELETE FROM books WHERE period = ? AND account = ?",
-        [(period.start, number(account)) for account in changed if account not in new],
-    )
-    day = periods.floor(period.start, DAY)
-    db.executemany(_ADD_DAILY, [(day, number(a), *amounts) for a, amounts in changed.items()])
-    pooled = [(number(account), *amounts) for account, amounts in pool(changed.items()).items()]
-    db.executemany(_ADD_POOLED, [(period.start, *row) for row in pooled])
-    if fallen := lower_peaks(new, old):
-        _correct_peaks(ledger, period.start, new, fallen)
-    if closing := closings.holding(ledger, period.start):
-        posted = adjustments.post(ledger, closing, period, old, changed)
-        export(ledger, posted, changed, adjustment=True)
-    elif period.start >= ledger.get("exported_from", FOREVER):
-        _queue_for_export(ledger, period.start, pooled)
+    emptied = [p for p in run if p.live is None and p.latest <= p.start]
+    emptied = [p for p in emptied if not invoices.within(ledger, p.start, p.end)]
+    release(ledger, since, until)
+    peaks.forget_facts(ledger, run)
+    jobs.forget_facts(ledger, run)
+    new = Entries.of([])
+    if left := [period for period in run if period not in emptied]:
+        priced = _price_run(ledger, left, tariffs, prune=True)
+        new = Entries.numbered(ledger, [period.start for period in left], priced)
+    old = Entries.of(db.execute(f"SELECT * FROM books WHERE {_LISTED}", (periods.listed(run),)))
+    difference = Difference.between(old, new)
+    changed, pooled = _write(ledger, new, difference)
+    closed = closings.in_force(ledger, since, until)
+    in_closed = {p: each for p in run for each in closed if each.since <= p.start < each.until}
+    for period, closing in in_closed.items():
+        own = changed.books(ledger, period.start)
+        posted = adjustments.post(ledger, closing, period, old.books(ledger, period.start), own)
+        export(ledger, posted, own, adjustment=True)
+    exported = pooled.period >= ledger.get("exported_from", FOREVER)
+    _queue_for_export(ledger, pooled[exported & ~np.isin(pooled.period, [p[0] for p in in_closed])])
     # Capacity goes on costing until the period ends, whether or not samples come.
-    accruing = bool(tariffs.terms.capacity) and ledger.clock() < period.end
-    db.execute("UPDATE periods SET dirty = ? WHERE start = ?", (accruing, period.start))
-    if emptied:
+    now, capacity = ledger.clock(), bool(tariffs.terms.capacity)
+    accruing = [(capacity and now < period.end, period.start) for period in run]
+    db.executemany("UPDATE periods SET dirty = ? WHERE start = ?", accruing)
+    for period in emptied:
         db.execute("DELETE FROM periods WHERE start = ?", (period.start,))
         db.execute("DELETE FROM books_pooled WHERE period = ?", (period.start,))
-    if closing:
+    for period in in_closed:
         # Reports bill the capacity of a period that is not stored only while its month is open.
-        if emptied and store_silence(ledger, period.start, period.end):
-            for silent in periods.within(ledger, period.start, period.end):
-                settle_period(ledger, silent)
+        if period in emptied and store_silence(ledger, period.start, period.end):
+            settle_range(ledger, period.start, period.end)
         db.execute("DELETE FROM pending_causes WHERE period = ?", (period.start,))
+
+
+def _write(ledger: Ledger, new: Entries, difference: Difference) -> tuple[Entries, Entries]:
+    """Change the books and their rollups. Return the signed changes, by host and pooled."""
+    db, gone = ledger.db, difference.gone
+    rows = Entries(difference.period, difference.account, difference.new)
+    db.executemany(_REPLACE, rows[~gone].rows())
+    keys = zip(rows.period[gone].tolist(), rows.account[gone].tolist(), strict=True)
+    db.executemany("DELETE FROM books WHERE period = ? AND account = ?", keys)
+    changed = difference.changes()
+    pooled = changed.pooled(ledger)
+    db.executemany(_ADD_DAILY, changed.by(DAY).rows())
+    db.executemany(_ADD_POOLED, pooled.rows())
+    if len(fallen := rows[difference.new[:, -1] < difference.old[:, -1]]):
+        _correct_peaks(ledger, new, fallen)
+    return changed, pooled
 
 
 def settle_closed(ledger: Ledger) -> None:
     """Post all that waits to change a closed month, inside a transaction."""
-    for period in _unsettled_closed(ledger):
-        settle_period(ledger, period)
+    for closing in closings.in_force(ledger):
+        settle_range(ledger, closing.since, closing.until)
 
 
 def _unsettled_closed(ledger: Ledger) -> list[Period]:
@@ -198,8 +265,8 @@ def _unsettled_closed(ledger: Ledger) -> list[Period]:
 def settle_caused(ledger: Ledger, starts: Collection[int]) -> None:
     """Post what a command changed in some closed periods, before late data changes them too."""
     for (start,) in ledger.db.execute("SELECT period FROM pending_causes").fetchall():
-        for period in periods.within(ledger, start, start + 1) if start in starts else ():
-            settle_period(ledger, period)
+        if start in starts:
+            settle_range(ledger, start, start + 1)
 
 
 @contextlib.contextmanager
@@ -227,23 +294,20 @@ def lower_peaks(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> set
     }
 
 
-def _correct_peaks(
-    ledger: Ledger, start: int, new: dict[Account, Amounts], fallen: set[Account]
-) -> None:
-    pooled, number, day = pool(new.items()), ledger.accounts.id, periods.floor(start, DAY)
+def _correct_peaks(ledger: Ledger, new: Entries, fallen: Entries) -> None:
+    """Give the rollups the peaks that are left, where some accounts' have fallen."""
+    fallen = Entries(fallen.period, fallen.account, 0 * fallen.amounts)
+    left = Entries.concatenate([fallen, new[np.isin(new.period, fallen.period)]]).pooled(ledger)
     where = "WHERE period = ?1 AND account = ?2"
     ledger.db.executemany(
         f"UPDATE books_pooled SET peak_memory_fraction = ?3 {where}",
-        [
-            (start, number(account), pooled.get(account, NOTHING).peak_memory_fraction)
-            for account in {account.pooled() for account in fallen}
-        ],
+        [(*row[:2], row[-1]) for row in left.rows()],
     )
     ledger.db.executemany(
         "UPDATE books_daily SET peak_memory_fraction = ("
         "SELECT ifnull(max(peak_memory_fraction), 0) FROM books WHERE account = ?2 AND period IN "
         f"(SELECT start FROM periods WHERE start >= ?1 AND start < ?1 + {DAY})) {where}",
-        [(day, number(account)) for account in fallen],
+        [row[:2] for row in fallen.by(DAY).rows()],
     )
 
 
@@ -255,17 +319,18 @@ def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:
 def export(ledger: Ledger, start: int, changed: Books, *, adjustment: bool = False) -> None:
     """Pass a change on to InfluxDB, unless it has yet to get the period itself."""
     if start >= ledger.get("exported_from", FOREVER):
-        rows = [(ledger.accounts.id(a), *amounts) for a, amounts in pool(changed.items()).items()]
+        pooled = pool(changed.items()).items()
+        rows = [(start, ledger.accounts.id(account), *amounts) for account, amounts in pooled]
         if adjustment:
-            ledger.db.executemany(_ADD_UNSENT, [(ADJUSTED, start, *row) for row in rows])
+            ledger.db.executemany(_ADD_UNSENT, [(ADJUSTED, *row) for row in rows])
         else:
-            _queue_for_export(ledger, start, rows)
+            _queue_for_export(ledger, Entries.of(rows))
 
 
-def _queue_for_export(ledger: Ledger, start: int, rows: list[tuple[float, ...]]) -> None:
-    """Note accounts' amounts that InfluxDB has yet to get, for the period and for its hour."""
-    for span in ((PERIOD, start), (HOUR, periods.floor(start, HOUR))):
-        ledger.db.executemany(_ADD_UNSENT, [(*span, *row) for row in rows])
+def _queue_for_export(ledger: Ledger, pooled: Entries) -> None:
+    """Note accounts' amounts that InfluxDB has yet to get, for their periods and their hours."""
+    for seconds, entries in ((PERIOD, pooled), (HOUR, pooled.by(HOUR))) if len(pooled) else ():
+        ledger.db.executemany(_ADD_UNSENT, ((seconds, *row) for row in entries.rows()))
 
 
 def export_history(ledger: Ledger, limit: int = 50) -> bool:
@@ -280,7 +345,7 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         starts = [start for (start,) in ledger.db.execute(query, (before, limit))]
         for start in starts:
             rows = ledger.db.execute("SELECT * FROM books_pooled WHERE period = ?", (start,))
-            _queue_for_export(ledger, start, [row[1:] for row in rows])
+            _queue_for_export(ledger, Entries.of(rows))
         ledger.put("exported_from", since := starts[-1] if len(starts) == limit else 0)
         # It gets a closed month as that was closed.
         for start in adjustments.kept_periods(ledger, since, before):

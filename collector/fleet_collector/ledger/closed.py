@@ -26,8 +26,7 @@ def close(ledger: Ledger, closing: Closing, tables: Terms) -> None:
     books.store_silence(ledger, since, until, closing.terms)
     books.settle_closed(ledger)  # what they post may belong to this month
     books.release(ledger, since, until)
-    for period in periods.within(ledger, since, until, dirty=True):
-        books.settle_period(ledger, period)
+    books.settle_range(ledger, since, until)
     for low, high in pairwise(_days(closing)):
         ledger.db.execute(
             f"INSERT INTO closed_days SELECT ?1, account, {schema.summing(AMOUNT_FIELDS)} "

@@ -4,86 +4,132 @@ So the result depends on what the ledger holds, and never on the order in which 
 """
 
 import hashlib
-import zlib
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-import msgspec
+import numpy as np
+from msgspec.structs import replace
 
+from fleet_collector.ledger import bodies
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
-from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.periods import Period, listed, touched
 from fleet_collector.ledger.schema import AGENTS
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
+from fleet_cost.columns import Ints, groups, integers, run_starts
+from fleet_cost.fact_columns import FactColumns
 from fleet_cost.facts import Fact, coarsened, cut, outside
 from fleet_cost.usage import Series
 
 # Facts under their labels.
 Labelled = list[tuple[Series, list[Fact]]]
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[tuple[int, list[Fact]]]).decode
-_IN_PERIOD = """
-SELECT host, NOT gap, precedence, batch, start_ms, end_ms, body, facts FROM facts
-JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
-WHERE period = ? AND gap <= ? AND state = 'booked' ORDER BY host"""
-_ALLOCATED = 2  # in the column `gap`: a job's time on a host, of no device in particular
+# What the column `gap` says of a row: readings, a gap, or a job's time on no device in particular.
+READINGS, GAP, ALLOCATED = range(3)
+_STORED = """
+FROM facts JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
+WHERE period IN (SELECT value FROM json_each(?)) AND state = 'booked'"""
+_CLAIMED = f"""
+SELECT period, host, gap, precedence, batch, start_ms, end_ms, body, facts {_STORED} AND gap <= ?"""
 _ALLOCATIONS = f"""
-SELECT host, facts FROM facts JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
-WHERE period = ? AND gap = {_ALLOCATED} AND state = 'booked' ORDER BY precedence DESC"""
+SELECT period, host, facts {_STORED} AND gap = {ALLOCATED} ORDER BY precedence DESC"""
 _BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
+_ADD_BODY = """
+INSERT INTO bodies VALUES (NULL, ?, ?, ?)
+ON CONFLICT (digest) DO UPDATE SET uses = uses + excluded.uses RETURNING id"""
 
 
-class HostFacts(NamedTuple):
-    """The stored facts that count for one host in one period."""
+class WonFacts(NamedTuple):
+    """The stored facts that count in a run of periods, each cut to its period."""
 
-    host: str
-    labelled: Labelled
-    live_devices: int  # how many it had while an agent reported, where other sources show that
-    longest_ms: int = 0  # of a reading, before it was cut
+    series: list[Series]  # by `facts.series`
+    facts: FactColumns
+    period: Ints  # each one's place in the run
+    longest_ms: Ints  # of the readings of its host in that period, before they were cut
+    # By period and host: its devices while an agent reported, where other sources show them.
+    live_devices: dict[tuple[int, str], int]
+
+    def labelled(self) -> dict[int, dict[str, Labelled]]:
+        """Return the facts by period and host."""
+        found: dict[int, dict[str, Labelled]] = defaultdict(lambda: defaultdict(list))
+        for period, number, facts in _gathered(self.facts, self.period):
+            found[period][self.series[number].host].append((self.series[number], facts))
+        return found
+
+
+def _gathered(facts: FactColumns, group: Ints) -> Iterator[tuple[int, int, list[Fact]]]:
+    """Yield the Facts of each group and series, in that order."""
+    order = np.lexsort((facts.series, group))
+    rows = facts[order].rows()
+    firsts = np.flatnonzero(run_starts(group[order], facts.series[order]))
+    spans = pairwise([*firsts.tolist(), len(rows)])
+    keys = group[order[firsts]].tolist(), facts.series[order[firsts]].tolist()
+    return zip(*keys, (rows[start:end] for start, end in spans), strict=True)
+
+
+def _unpacked(ledger: Ledger, facts: FactColumns, place: Ints) -> dict[int, Labelled]:
+    """Return the Facts of each body, from what `bodies.unpack` gave."""
+    found: dict[int, Labelled] = defaultdict(list)
+    for body, number, each in _gathered(facts, place):
+        found[body].append((ledger.series[number], each))
+    return found
 
 
 def store(
     ledger: Ledger,
-    period: int,
-    host: str,
-    claim: Claim,
-    labelled: Labelled,
-    *,
-    allocated: bool = False,
-) -> None:
-    """Store the facts that touch a period, whole. The same ones take room only once."""
-    numbered = [(ledger.series.id(series), facts) for series, facts in labelled]
-    uses = [(number, claim.batch) for number, _ in numbered]
-    ledger.db.executemany("INSERT OR IGNORE INTO batch_series VALUES (?, ?)", uses)
-    body = _encode(numbered)
-    digest = hashlib.blake2b(body, digest_size=16).digest()
-    update = "UPDATE bodies SET uses = uses + 1 WHERE digest = ? RETURNING id"
-    if held := ledger.db.execute(update, (digest,)).fetchall():
-        number = held[0][0]
-    else:
-        # Most bodies are small, and zlib's usual tables take longer to set up than to use.
-        packer = zlib.compressobj(1, wbits=12, memLevel=4)
-        insert = "INSERT INTO bodies VALUES (NULL, ?, 1, ?)"
-        number = ledger.db.execute(
-            insert, (digest, packer.compress(body) + packer.flush())
-        ).lastrowid
-    start = min([fact.start_ms for _, facts in labelled for fact in facts])
-    end = max([fact.end_ms for _, facts in labelled for fact in facts])
-    row = (
-        period,
-        host,
-        claim.batch,
-        number,
-        _ALLOCATED if allocated else not claim.observed,
-        start,
-        end,
+    batch: int,
+    kind: int,
+    facts: FactColumns,
+    node: str = "",
+    only: int | None = None,
+) -> dict[int, int]:
+    """Store facts whole, under each period that they touch or `only` under one.
+
+    The same ones take room only once. Their series are the ledger's ids, and name their hosts
+    unless a scheduler's `node` is given. Return their last `end_ms`, by the start of the period.
+    """
+    if not len(facts):
+        return {}
+    first, number = groups(facts.series)
+    numbers = facts.series[first].tolist()
+    ledger.db.executemany(f"INSERT OR IGNORE INTO batch_series VALUES (?, {batch})", zip(numbers))
+    hosts: dict[str, int] = {}
+    names = (node or ledger.series[n].host for n in numbers)
+    ranks = integers([hosts.setdefault(name, len(hosts)) for name in names])
+    rows, period = touched(ledger, facts.start_ms, facts.end_ms)
+    if only is not None:
+        rows, period = rows[period == only], period[period == only]
+    host = ranks[number[rows]]
+    order = np.argsort((period - period.min()) * len(hosts) + host, kind="stable")
+    rows, period, host = rows[order], period[order], host[order]
+    firsts = np.flatnonzero(run_starts(period, host))
+
+    header, records = bodies.pack(facts)
+    data, edges = records[rows].tobytes(), np.append(firsts, len(rows)) * records.itemsize
+    packed = [header + data[start:end] for start, end in pairwise(edges.tolist())]
+    digests = [hashlib.sha256(body).digest()[:16] for body in packed]
+    distinct = dict(zip(digests, packed, strict=True))
+    ids = {
+        digest: ledger.db.execute(_ADD_BODY, (digest, count, distinct[digest])).fetchall()[0][0]
+        for digest, count in Counter(digests).items()
+    }
+    ends = np.maximum.reduceat(facts.end_ms[rows], firsts)
+    entries = zip(
+        period[firsts].tolist(),
+        map(list(hosts).__getitem__, host[firsts].tolist()),
+        [ids[digest] for digest in digests],
+        np.minimum.reduceat(facts.start_ms[rows], firsts).tolist(),
+        ends.tolist(),
+        strict=True,
     )
-    ledger.db.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    ledger.db.executemany(f"INSERT INTO facts VALUES (?, ?, {batch}, ?, {kind}, ?, ?)", entries)
+    begins = np.flatnonzero(run_starts(period[firsts]))
+    latest = np.maximum.reduceat(ends, begins)
+    return dict(zip(period[firsts[begins]].tolist(), latest.tolist(), strict=True))
 
 
 def delete(ledger: Ledger, condition: str, *values: object) -> int:
@@ -98,64 +144,117 @@ def delete(ledger: Ledger, condition: str, *values: object) -> int:
 def coarsen(ledger: Ledger, period: int, batch: int, step_ms: int) -> None:
     """Store a batch's readings of a period in fewer facts, and in one row for each host."""
     condition = "period = ? AND batch = ? AND NOT gap"
-    query = (
-        f"SELECT host, facts FROM facts JOIN bodies ON id = body WHERE {condition} ORDER BY host"
-    )
-    rows = ledger.db.execute(query, (period, batch)).fetchall()
+    query = f"SELECT facts FROM facts JOIN bodies ON id = body WHERE {condition}"
+    facts, place = bodies.unpack([body for (body,) in ledger.db.execute(query, (period, batch))])
     delete(ledger, condition, period, batch)
-    for host, group in groupby(rows, itemgetter(0)):
-        by_series: dict[int, list[Fact]] = defaultdict(list)
-        for _, packed in group:
-            for number, facts in _decode(zlib.decompress(packed)):
-                by_series[number] += facts
-        fewer = [(ledger.series[n], coarsened(facts, step_ms)) for n, facts in by_series.items()]
-        store(ledger, period, host, Claim(True, 0, batch), fewer)
+    fewer = ((n, coarsened(each, step_ms)) for _, n, each in _gathered(facts, 0 * place))
+    store(ledger, batch, READINGS, FactColumns.of(fewer), only=period)
 
 
-def allocated(ledger: Ledger, period: Period) -> dict[str, Labelled]:
-    """Return each node's allocations that touch a period, those that count first being first."""
-    found: dict[str, Labelled] = defaultdict(list)
-    for host, packed in ledger.db.execute(_ALLOCATIONS, (period.start,)):
-        stored = _decode(zlib.decompress(packed))
-        found[host] += [(ledger.series[number], facts) for number, facts in stored]
+def allocated(ledger: Ledger, periods: Sequence[Period]) -> dict[int, dict[str, Labelled]]:
+    """Return the allocations by period's start and node, those that count first being first."""
+    found: dict[int, dict[str, Labelled]] = defaultdict(lambda: defaultdict(list))
+    if rows := ledger.db.execute(_ALLOCATIONS, (listed(periods),)).fetchall():
+        for place, labelled in _unpacked(ledger, *bodies.unpack([r[2] for r in rows])).items():
+            found[rows[place][0]][rows[place][1]] += labelled
     return found
 
 
+class _Row(NamedTuple):
+    """A row of `facts`, with its batch's precedence and its body."""
+
+    period: int
+    host: str
+    gap: int
+    precedence: int
+    batch: int
+    start_ms: int
+    end_ms: int
+    body: int
+    packed: bytes
+
+
 def within(
-    ledger: Ledger, period: Period, *, gaps: bool = True, prune: bool = False
-) -> Iterator[HostFacts]:
-    """Yield each host's facts in a period, less what better claims hold.
+    ledger: Ledger, periods: Sequence[Period], *, gaps: bool = True, prune: bool = False
+) -> WonFacts | None:
+    """Return the facts in a run of periods, less what better claims hold, if any are stored.
 
     `prune` deletes the gaps that agents have filled since.
     """
-    edges = (period.start * 1000, period.end * 1000)
-    stored = ledger.db.execute(_IN_PERIOD, (period.start, gaps))
-    filled = []
-    rivals = (
-        period.live or ledger.db.execute(_BATCHES, (period.start, period.end)).fetchone()[0] > 1
+    if not (rows := ledger.db.execute(_CLAIMED, (listed(periods), gaps)).fetchall()):
+        return None
+    starts, hosts, kinds, *_, packed = zip(*rows, strict=True)
+    facts, row = bodies.unpack(packed)
+    period_of_row = np.searchsorted([period.start for period in periods], starts)
+    ranks = {host: rank for rank, host in enumerate(dict.fromkeys(hosts))}
+    first, cell_of_row = groups(period_of_row, integers([ranks[host] for host in hosts]))
+    cell, longest_ms = cell_of_row[row], np.zeros(len(first), np.int64)
+    np.maximum.at(longest_ms, cell, (facts.end_ms - facts.start_ms) * ~np.isnan(facts.utilization))
+
+    # Nothing can displace the readings of a host that one import has to itself.
+    shared = _shared_hosts(ledger, periods, rows)
+    disputed = np.array(kinds, bool) | np.array([host in shared for host in hosts])
+    doubtful, places = facts[disputed[row]], row[disputed[row]]
+    if len(doubtful):
+        facts, cell = facts[~disputed[row]], cell[~disputed[row]]
+    edges = (
+        integers([(period.start, period.end) for period in periods])[period_of_row[first]] * 1000
     )
-    for host, group in groupby(stored, itemgetter(0)):
-        rows = list(group)
-        span = min(row[4] for row in rows), max(row[5] for row in rows)
-        if not rivals and all(row[1] for row in rows):
-            span = (0, 0)  # nothing can displace a lone import's readings
-        claims = Claims(ledger, host, *span, runs=bool(period.live))
-        stated: Labelled = []
-        won: Labelled = []
-        for _, observed, precedence, batch, _, _, body, packed in rows:
-            labelled = [(ledger.series[n], facts) for n, facts in _decode(zlib.decompress(packed))]
-            claim = Claim(bool(observed), precedence, batch)
-            parts = _won(labelled, claim, claims, edges)
-            stated, won = stated + labelled, won + parts
-            if batch == AGENTS and not parts and claims.above(claim) == {LIVE}:
-                filled.append((host, body))
-        read = [f.end_ms - f.start_ms for _, fs in stated for f in fs if f.utilization is not None]
-        found = HostFacts(host, won, 0)
+    facts = facts.clip(edges[:, 0][cell], edges[:, 1][cell])
+    firsts, numbers = groups(facts.series)
+    series = {ledger.series[n]: place for place, n in enumerate(facts.series[firsts].tolist())}
+    facts, live_devices = replace(facts, series=numbers), {}
+    if len(doubtful):
+        stated, won = _unpacked(ledger, doubtful, places), []
+        order = sorted(
+            stated, key=lambda n: (cell_of_row[n], kinds[n], packed[n][: bodies.HEADER_SIZE], n)
+        )
+        for at, same in groupby(order, cell_of_row.item):
+            period = int(period_of_row[first[at]])
+            given = [(_Row._make(rows[n]), stated[n]) for n in same]
+            labelled, devices = _contest(ledger, periods[period], given, prune=prune)
+            won += [(at, series.setdefault(each, len(series)), own) for each, own in labelled]
+            if devices:
+                live_devices[period, hosts[first[at]]] = devices
+        facts = FactColumns.concatenate([facts, FactColumns.of(each[1:] for each in won)])
+        cell = np.append(cell, integers([at for at, _, own in won for _ in own]))
+    return WonFacts(list(series), facts, period_of_row[first][cell], longest_ms[cell], live_devices)
+
+
+def _shared_hosts(ledger: Ledger, periods: Sequence[Period], rows: list[_Row]) -> set[str]:
+    """Return the hosts on whose devices more than one source has claims, over some rows' time."""
+    live = any(period.live for period in periods)
+    span = min(map(itemgetter(5), rows)) / 1000, max(map(itemgetter(6), rows)) / 1000
+    if not live and ledger.db.execute(_BATCHES, span).fetchone()[0] <= 1:
+        return set()
+    shared = set()
+    for host, group in groupby(sorted(rows, key=itemgetter(1)), itemgetter(1)):
+        *_, starts, ends, _, _ = zip(*group, strict=True)
+        claims = Claims(ledger, host, min(starts), max(ends), runs=live)
         if len({claim.batch for claim in claims.present}) > 1:
-            found = _recounted(host, stated, won, claims, edges)
-        yield found._replace(longest_ms=max(read, default=0))
-    for key in filled if prune else ():
-        delete(ledger, f"(period, host, batch, body) = (?, ?, {AGENTS}, ?)", period.start, *key)
+            shared.add(host)
+    return shared
+
+
+def _contest(
+    ledger: Ledger, period: Period, given: list[tuple[_Row, Labelled]], *, prune: bool
+) -> tuple[Labelled, int]:
+    """Return what counts of one host's facts in a period, and its devices as `_recounted` does."""
+    host, edges = given[0][0].host, (period.start * 1000, period.end * 1000)
+    span = min(row.start_ms for row, _ in given), max(row.end_ms for row, _ in given)
+    claims = Claims(ledger, host, *span, runs=bool(period.live))
+    stated: Labelled = []
+    won: Labelled = []
+    for row, labelled in given:
+        claim = Claim(not row.gap, row.precedence, row.batch)
+        parts = _won(labelled, claim, claims, edges)
+        stated, won = stated + labelled, won + parts
+        if prune and row.batch == AGENTS and not parts and claims.above(claim) == {LIVE}:
+            key = f"(period, host, batch, body) = (?, ?, {AGENTS}, ?)"
+            delete(ledger, key, period.start, host, row.body)
+    if len({claim.batch for claim in claims.present if claim.batch != AGENTS or period.live}) > 1:
+        return _recounted(stated, won, claims, edges)
+    return won, 0
 
 
 def _won(labelled: Labelled, claim: Claim, claims: Claims, edges: tuple[int, int]) -> Labelled:
@@ -183,11 +282,12 @@ def _won(labelled: Labelled, claim: Claim, claims: Claims, edges: tuple[int, int
 
 
 def _recounted(
-    host: str, stated: Labelled, won: Labelled, claims: Claims, edges: tuple[int, int]
-) -> HostFacts:
+    stated: Labelled, won: Labelled, claims: Claims, edges: tuple[int, int]
+) -> tuple[Labelled, int]:
     """Give facts the number of devices that all sources together show their host to have had.
 
     A host-hour price is divided by it, so sources that split a host would each pay for all of it.
+    Return that number for the time in which an agent reported, too.
     """
     live = [
         span
@@ -217,4 +317,4 @@ def _recounted(
         for fact in facts:
             by_size[count(fact.start_ms, fact.end_ms)].append(fact)
         recounted += [(series._replace(host_devices=n), same) for n, same in by_size.items()]
-    return HostFacts(host, recounted, min((count(*span) for span in live), default=0))
+    return recounted, min((count(*span) for span in live), default=0)

@@ -7,12 +7,18 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
+
 from fleet_collector.ledger import schema
+from fleet_collector.ledger.facts import WonFacts
+from fleet_collector.ledger.periods import Period, listed
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
+from fleet_cost.columns import groups
 from fleet_cost.facts import Fact
 from fleet_cost.jobs import JobUse, uses_of
 from fleet_cost.usage import NO_USAGE, WORK, Series, Usage
+from fleet_cost.usage_columns import as_rows
 
 # A job's id in the ledger, whose time it was booked as, and what it used.
 JobPart = tuple[int, Series, JobUse]
@@ -45,6 +51,24 @@ def parts_of(
             yield part[0], part[1], use
 
 
+def parts_in(ledger: Ledger, won: WonFacts) -> Iterator[tuple[int, JobPart]]:
+    """Yield the use in the stored facts of a run of periods, each with its period's place."""
+    if not len(rows := np.flatnonzero(won.facts.job)):
+        return
+    facts, period = won.facts[rows], won.period[rows]
+    first, group = groups(period, facts.series, facts.job)
+    lists: list[list[Fact]] = [[] for _ in first]
+    for number, fact in zip(group.tolist(), facts.rows(), strict=True):
+        lists[number].append(fact)
+    sums = as_rows(Usage, facts.add_up(group, len(first)))
+    by_host = defaultdict(list)
+    keys = period[first].tolist(), facts.series[first].tolist()
+    for at, number, own, usage in zip(*keys, lists, sums, strict=True):
+        by_host[at, won.series[number].host].append((won.series[number], own, usage))
+    for (at, _), given in by_host.items():
+        yield from ((at, part) for part in parts_of(ledger, given))
+
+
 def add(
     ledger: Ledger, uses: Iterable[tuple[tuple[int, int, int], JobUse]], *, of_facts: bool = False
 ) -> None:
@@ -56,9 +80,10 @@ def add(
     ledger.db.executemany(_ADD, rows)
 
 
-def forget_facts(ledger: Ledger, start: int) -> None:
-    """Drop what a period's stored facts gave, since they may have been displaced or undone."""
-    ledger.db.execute("DELETE FROM job_usage WHERE period = ? AND of_facts", (start,))
+def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
+    """Drop what some periods' stored facts gave, since they may have been displaced or undone."""
+    delete = f"DELETE FROM job_usage WHERE period {_LISTED.format('?')} AND of_facts"
+    ledger.db.execute(delete, (listed(periods),))
 
 
 def summed(

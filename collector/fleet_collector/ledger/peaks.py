@@ -2,14 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from fleet_collector.ledger import facts
-from fleet_collector.ledger.facts import HostFacts
-from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.facts import WonFacts
+from fleet_collector.ledger.periods import Period, listed
 from fleet_collector.ledger.store import Ledger
-from fleet_cost.facts import Fact, Peak, busiest
+from fleet_cost.columns import groups, integers
+from fleet_cost.facts import Peak
 from fleet_cost.usage import Account, Series
 
 _RAISE = """
@@ -22,29 +26,34 @@ WHERE period IN (SELECT value FROM json_each(?)) AND of_facts IN (0, ?)
 AND series IN (SELECT value FROM json_each(?)) GROUP BY 1"""
 
 
-def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Peak], *, of_facts: bool = False) -> None:
-    """Take peaks by period and series id, where they are higher than those held."""
-    rows = [(start, of_facts, series, *peak) for (start, series), peak in sorted(peaks.items())]
+def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Peak]) -> None:
+    """Take agents' peaks by period and series id, where they are higher than those held."""
+    rows = [(start, False, series, *peak) for (start, series), peak in sorted(peaks.items())]
     ledger.db.executemany(_RAISE, rows)
 
 
-def forget_facts(ledger: Ledger, period: Period) -> None:
-    """Drop the peaks of a period's stored facts, which may have been displaced or undone."""
-    ledger.db.execute("DELETE FROM peaks WHERE period = ? AND of_facts", (period.start,))
+def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
+    """Drop the peaks of some periods' stored facts, which may have been displaced or undone."""
+    delete = "DELETE FROM peaks WHERE period IN (SELECT value FROM json_each(?)) AND of_facts"
+    ledger.db.execute(delete, (listed(periods),))
 
 
-def add_facts(ledger: Ledger, period: Period, host: HostFacts) -> None:
-    """Take the peaks of the stored facts that count for a host."""
-    peaks = {(period.start, ledger.series.id(series)): peak for series, peak in _of(host).items()}
-    add(ledger, peaks, of_facts=True)
+def add_facts(ledger: Ledger, periods: Sequence[Period], won: WonFacts) -> None:
+    """Take the peaks of the stored facts that count in a run of periods."""
+    starts, series, devices, seconds = _of(periods, won)
+    ids = {number: ledger.series.id(won.series[number]) for number in dict.fromkeys(series)}
+    rows = zip(starts, map(ids.__getitem__, series), devices, seconds, strict=True)
+    ledger.db.executemany("INSERT INTO peaks VALUES (?, 1, ?, ?, ?)", rows)
 
 
-def _of(host: HostFacts) -> dict[Series, Peak]:
-    joined: dict[Series, list[Fact]] = defaultdict(list)
-    for series, each in host.labelled:
-        joined[series] += each
-    peaks = ((series, busiest(each)) for series, each in joined.items())
-    return {series: Peak(peak.devices, host.longest_ms / 1000) for series, peak in peaks if peak}
+def _of(periods: Sequence[Period], won: WonFacts) -> list[list[Any]]:
+    """Return columns: the period's start, the place in `won.series`, and the fields of a Peak."""
+    first, group = groups(won.period, won.facts.series)
+    devices = won.facts.busiest(group, len(first))
+    first, devices = first[~np.isnan(devices)], devices[~np.isnan(devices)]
+    starts = integers([period.start for period in periods])[won.period[first]]
+    columns = starts, won.facts.series[first], devices, won.longest_ms[first] / 1000
+    return [column.tolist() for column in columns]
 
 
 class Peaks:
@@ -100,7 +109,7 @@ class Peaks:
     def _unsettled(self) -> dict[Series, dict[int, Peak]]:
         found: dict[Series, dict[int, Peak]] = defaultdict(dict)
         for period in self._periods:
-            for host in facts.within(self._ledger, period) if period.dirty else ():
-                for series, peak in _of(host).items():
-                    found[series][period.start] = peak
+            if period.dirty and (won := facts.within(self._ledger, [period])):
+                for start, series, *peak in zip(*_of([period], won), strict=True):
+                    found[won.series[series]][start] = Peak(*peak)
         return found

@@ -2,12 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
+from fleet_cost.columns import Ints, repeated, run_starts
 
 
 class Period(NamedTuple):
@@ -42,6 +45,24 @@ def edges(ledger: Ledger, time: float) -> tuple[int, int]:
         return day, day + DAY
     start = int(time // PERIOD) * PERIOD
     return start, start + PERIOD
+
+
+def touched(ledger: Ledger, start_ms: Ints, end_ms: Ints) -> tuple[Ints, Ints]:
+    """Pair some spans with each period that they touch. Return their places, and its start."""
+    first = start_ms // (PERIOD * 1000)
+    rows, turn = repeated(np.maximum((end_ms - 1) // (PERIOD * 1000) - first, 0) + 1)
+    starts = (first[rows] + turn) * PERIOD
+    if not ledger.merged_days:
+        return rows, starts
+    days = starts // DAY * DAY
+    starts = np.where(np.isin(days, list(ledger.merged_days)), days, starts)
+    distinct = run_starts(rows, starts)
+    return rows[distinct], starts[distinct]
+
+
+def listed(some: Iterable[Period]) -> str:
+    """Return the starts of some periods, for json_each."""
+    return json.dumps([period.start for period in some])
 
 
 def touch(ledger: Ledger, latest: Mapping[int, float], imported_under: int | None = None) -> None:

@@ -65,9 +65,10 @@ def imported(ledger: Ledger, since: float, until: float) -> Iterator[Step]:
     """Yield the imported facts that count, at the grain at which their source gave them."""
     for period in periods.within(ledger, periods.floor(since), until):
         tariffs = ledger.tariffs(period.terms)
+        won = facts.within(ledger, [period], gaps=False)
         found = [
             usage
-            for host, labelled, *_ in facts.within(ledger, period, gaps=False)
+            for host, labelled in (sorted(won.labelled()[0].items()) if won else ())
             for usage in side_by_side(ledger, tariffs, host, labelled)
             if since <= usage.start < until
         ]

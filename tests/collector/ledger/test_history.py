@@ -160,6 +160,7 @@ def test_old_periods_are_settled_even_if_the_newest_changes_before_each_step(
     open_books, monkeypatch
 ):
     monkeypatch.setattr(books_module, "_TRANSACTION_SECONDS", 0)  # as in a fleet of 100,000
+    monkeypatch.setattr(books_module, "_BYTES_IN_A_RUN", 0)
     books, host = open_books(), Host()
     books.send(host.sample(HOUR))
     for _ in range(5):

@@ -271,13 +271,8 @@ def test_a_burst_keeps_its_five_minutes_and_throttling_is_a_part_of_the_time(cas
     case.has(dcgm(AN_HOUR, burst, more=throttled))
     case.imports()
     with Ledger.read(case.folder / "state") as ledger:
-        stored = [
-            fact
-            for period in periods.within(ledger, case.start, case.start + HOUR)
-            for host in facts.within(ledger, period)
-            for _, each in host.labelled
-            for fact in each
-        ]
+        won = facts.within(ledger, periods.within(ledger, case.start, case.start + HOUR))
+    stored = sorted(won.facts.rows(), key=lambda fact: fact.start_ms)
     assert [fact.seconds for fact in stored] == [900, 300, 300, 300, 900, 900]
     assert [fact.utilization for fact in stored] == approx([0.1, 0.1, 1, 0.1, 0.1, 0.1])
     assert [fact.throttled for fact in stored[:-1]] == approx([0.5] * 5)
