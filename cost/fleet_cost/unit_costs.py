@@ -4,6 +4,8 @@ A unit cost divides only the spend of deployments whose output was counted, and 
 of devices that have a price: training does not make tokens dearer, nor unpriced chips cheaper.
 """
 
+from typing import NamedTuple
+
 from fleet_cost.quantities import Quantities
 from fleet_cost.usage import UNUSED, Account, Amounts
 
@@ -38,41 +40,72 @@ class Breakdown(Quantities):
     unallocated_cost: float = 0.0
 
 
-def breakdown(account: Account, amounts: Amounts) -> Breakdown:
-    """Return an account's part in each breakdown."""
-    cost, busy, idle = amounts.cost, amounts.busy_cost, amounts.idle_cost
-    inputs, outputs = amounts.input_tokens, amounts.output_tokens
-    requests, units = amounts.requests, amounts.units
-    priced = account.plan != "unpriced" and bool(account.accelerator)
+class Traits(NamedTuple):
+    """All that a breakdown depends on in an account's labels."""
+
+    unassigned: bool
+    held: bool
+    unused: bool
+    training: bool
+    inference: bool
+    priced: bool
+    simulated: bool
+    # What its deployment counted.
+    tokens: bool
+    both: bool
+    requests: bool
+    images: bool
+
+
+def traits(account: Account) -> Traits:
+    """Return an account's traits."""
     counted = account.output.split("+")
-    tokens, serves = "tokens" in counted, "requests" in counted
-    both = tokens and "inputs" in counted
-    images = "units" in counted and account.unit.casefold() in ("image", "images")
     unused = account.output == UNUSED
     produces = bool(account.output) and not unused
-    inference = account.purpose == "inference" or (produces and not account.purpose)
+    return Traits(
+        unassigned=not account.team and not account.workload,
+        held=account.held,
+        unused=unused,
+        training=account.purpose == "training",
+        inference=account.purpose == "inference" or (produces and not account.purpose),
+        priced=account.plan != "unpriced" and bool(account.accelerator),
+        simulated=bool(account.simulated),
+        tokens="tokens" in counted,
+        both="tokens" in counted and "inputs" in counted,
+        requests="requests" in counted,
+        images="units" in counted and account.unit.casefold() in ("image", "images"),
+    )
+
+
+def breakdown(has: Traits, amounts: Amounts) -> Breakdown:
+    """Return an account's part in each breakdown.
+
+    It only multiplies and adds, so the fields may as well be arrays, of many accounts' values.
+    """
+    cost, busy, idle = amounts.cost, amounts.busy_cost, amounts.idle_cost
+    outputs, images = amounts.output_tokens * has.priced, amounts.units * has.images
     return Breakdown(
-        unassigned_idle_cost=idle * (not account.team and not account.workload),
-        unused_capacity_cost=cost * unused,
-        unused_capacity_s=amounts.billed_s * unused,
-        training_cost=cost * (account.purpose == "training"),
-        inference_cost=cost * inference,
-        token_cost=cost * tokens,
-        token_busy_cost=busy * tokens,
-        token_j=(amounts.measured_j + amounts.modelled_j) * tokens,
-        priced_output_tokens=outputs * priced,
-        input_cost=cost * both,
-        input_busy_cost=busy * both,
-        priced_input_tokens=inputs * (both and priced),
-        blended_output_tokens=outputs * (both and priced),
-        request_cost=cost * serves,
-        request_busy_cost=busy * serves,
-        priced_requests=requests * priced,
-        images=units * images,
-        image_cost=cost * images,
-        image_busy_cost=busy * images,
-        priced_images=units * (images and priced),
-        simulated_s=(amounts.busy_s + amounts.idle_s) * account.simulated,
-        allocated_idle_cost=idle * account.held,
-        unallocated_cost=idle * (not account.held),
+        unassigned_idle_cost=idle * has.unassigned,
+        unused_capacity_cost=cost * has.unused,
+        unused_capacity_s=amounts.billed_s * has.unused,
+        training_cost=cost * has.training,
+        inference_cost=cost * has.inference,
+        token_cost=cost * has.tokens,
+        token_busy_cost=busy * has.tokens,
+        token_j=(amounts.measured_j + amounts.modelled_j) * has.tokens,
+        priced_output_tokens=outputs,
+        input_cost=cost * has.both,
+        input_busy_cost=busy * has.both,
+        priced_input_tokens=amounts.input_tokens * has.both * has.priced,
+        blended_output_tokens=outputs * has.both,
+        request_cost=cost * has.requests,
+        request_busy_cost=busy * has.requests,
+        priced_requests=amounts.requests * has.priced,
+        images=images,
+        image_cost=cost * has.images,
+        image_busy_cost=busy * has.images,
+        priced_images=images * has.priced,
+        simulated_s=(amounts.busy_s + amounts.idle_s) * has.simulated,
+        allocated_idle_cost=idle * has.held,
+        unallocated_cost=idle * (1 - has.held),
     )

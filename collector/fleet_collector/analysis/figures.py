@@ -1,13 +1,13 @@
 """From sums to the figures of one row. What is unknown is None."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from fleet_collector.ledger.queries import Latency
+from fleet_collector.ledger.latency_queries import Latency
 from fleet_core.units import HOUR, JOULES_PER_KWH
 from fleet_cost.latency import quantile
 from fleet_cost.tables import Tables
 from fleet_cost.unit_costs import Breakdown
-from fleet_cost.usage import Account, Amounts
+from fleet_cost.usage import Amounts
 
 Figures = dict[str, Any]
 
@@ -21,15 +21,24 @@ class Sums(Breakdown, Amounts):
     api_own_cost: float = 0.0  # what those tokens cost here
 
 
-def sums_of(account: Account, parts: Breakdown, amounts: Amounts, tables: Tables) -> Sums:
-    """Return an account's sums."""
-    comparable = parts.input_cost or parts.priced_input_tokens or parts.blended_output_tokens
-    api = tables.api_price(account.model) if comparable else None
-    if api is None:
-        return Sums._make((0.0, 0.0, 0.0, *parts, *amounts))
-    bought = parts.priced_input_tokens * api.input_per_million
-    bought += parts.blended_output_tokens * api.output_per_million
-    return Sums._make((0.0, bought / 1e6, parts.input_cost, *parts, *amounts))
+class ApiRates(NamedTuple):
+    """What a hosted API charges for a million tokens of a model."""
+
+    known: bool = False
+    input: float = 0.0
+    output: float = 0.0
+
+    @classmethod
+    def of(cls, model: str, tables: Tables) -> "ApiRates":
+        """Return a model's rates."""
+        api = tables.api_price(model)
+        return cls(True, api.input_per_million, api.output_per_million) if api else cls()
+
+
+def sums_of(parts: Breakdown, amounts: Amounts, api: ApiRates) -> Sums:
+    """Return an account's sums. As with `breakdown`, the fields may be arrays."""
+    bought = parts.priced_input_tokens * api.input + parts.blended_output_tokens * api.output
+    return Sums._make((0.0 * bought, bought / 1e6, parts.input_cost * api.known, *parts, *amounts))
 
 
 def ratio(part: float | None, whole: float | None, scale: float = 1.0) -> float | None:

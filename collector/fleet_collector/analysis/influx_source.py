@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fleet_collector.analysis.figures import Sums, sums_of
+from fleet_collector.analysis.figures import ApiRates, Sums, sums_of
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import SPEND_FIELDS, Adjusted, Entry
 from fleet_collector.influx.entries import MEASUREMENTS, TAGS, select_sums
@@ -14,7 +14,8 @@ from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.closings import Closing
-from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
+from fleet_collector.ledger.latency_queries import Latency
+from fleet_collector.ledger.queries import Key, KeyOf, Where
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_core.errors import InputError
@@ -139,7 +140,7 @@ class InfluxSource:
         parts = parts._replace(
             allocated_idle_cost=idle * account.held, unallocated_cost=idle * (not account.held)
         )
-        return account, sums_of(account, parts, amounts, self._tables)
+        return account, sums_of(parts, amounts, ApiRates.of(account.model, self._tables))
 
     def _rows(
         self,

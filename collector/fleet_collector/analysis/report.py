@@ -10,7 +10,13 @@ from fleet_collector.analysis.figures import Figures, Sums, figures, latency_fig
 from fleet_collector.analysis.forecast import Forecast, forecast
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, previous_range
-from fleet_collector.analysis.sources import Adjusted, Entry, ReportSource, simulated_share
+from fleet_collector.analysis.sources import (
+    Adjusted,
+    Entry,
+    ReportSource,
+    budgeted,
+    simulated_share,
+)
 from fleet_collector.ledger.queries import Key, group, selector
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import ReportSettings
@@ -75,6 +81,12 @@ class Report(Struct, kw_only=True):
     notes: list[str] = []
     closed: list[ClosedMonth] = []
     adjustments: list[AdjustmentRow] = []  # posted in the range; they are not part of any `cost`
+
+
+def dimensions_read(request: Request, tables: Tables) -> list[str]:
+    """Return all that a report reads of an account. Its source need tell no others apart."""
+    noted = ("team", "site", "accelerator", "plan", "simulated")
+    return [*request.by, *request.where, *request.pools, *budgeted(tables), *noted]
 
 
 def build_report(
@@ -284,9 +296,9 @@ class _Builder:
 
     def _forecast(self, tables: Tables, currency: str) -> Forecast | None:
         source, where = self._source, self._request.where
-        budgeted = [{"team"}, *({*dict(scope)} for scope in tables.label_budgets)]
+        scopes = [{"team"}, *({*dict(scope)} for scope in tables.label_budgets)]
         # A budget is for all of its spend, so no other filter can apply to it.
-        if not any(where.keys() <= names for names in budgeted):
+        if not any(where.keys() <= names for names in scopes):
             return None
         if not self._extent or currency != tables.terms.currency:
             return None

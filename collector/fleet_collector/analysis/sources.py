@@ -1,11 +1,15 @@
 """Where a report's sums come from: this collector's ledger, or the InfluxDB that several share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from operator import itemgetter
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from fleet_collector import callers
-from fleet_collector.analysis.figures import Sums, sums_of
+from fleet_collector.analysis.figures import ApiRates, Sums, sums_of
 from fleet_collector.ledger import (
     adjustments,
     closed,
@@ -19,14 +23,17 @@ from fleet_collector.ledger import (
 )
 from fleet_collector.ledger.adjustments import Books, Cause
 from fleet_collector.ledger.closings import Closing
-from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
+from fleet_collector.ledger.latency_queries import Latency, latencies
+from fleet_collector.ledger.queries import Key, KeyOf, Reading, Where
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.totals import Totals
 from fleet_core.errors import InputError
+from fleet_core.labels import CALENDAR
 from fleet_core.units import format_time
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
-from fleet_cost.unit_costs import breakdown
-from fleet_cost.usage import AMOUNT_FIELDS, Account, merge
+from fleet_cost.unit_costs import Traits, breakdown, traits
+from fleet_cost.usage import Account, Amounts
 
 Entry = tuple[Account, Sums]
 
@@ -80,6 +87,24 @@ class ReportSource(Protocol):
         """Return what a reader must know about a range."""
 
 
+def budgeted(tables: Tables) -> list[str]:
+    """Return the dimensions that budgets by label name."""
+    return [name for scope in tables.label_budgets for name, _ in scope]
+
+
+def keeping(dimensions: Iterable[str]) -> Callable[[Account], Account]:
+    """Return what blanks all of an account's dimensions but some."""
+    names, blank = {*dimensions}, Account()
+    own = [at if name in names else len(blank) + at for at, name in enumerate(blank._fields)]
+    pick, labelled = itemgetter(*own[:-1]), not names <= {*blank._fields, *CALENDAR}
+
+    def keep(account: Account) -> Account:
+        labels = tuple(pair for pair in account.labels if pair[0] in names) if labelled else ()
+        return Account._make((*pick(account + blank), labels))
+
+    return keep
+
+
 def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) -> float | None:
     """Return the part of some entries' observed time that is simulated. None is an unknown part."""
     rows = list(entries)
@@ -92,17 +117,27 @@ def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) 
 
 
 class LedgerSource:
-    """The ledger. It is faster if told which `dimensions` will be used."""
+    """The ledger. It is faster if told which `dimensions` will be used.
+
+    `fold` gives the account under which one's sums are added up, or None to leave them out.
+    """
 
     def __init__(
-        self, ledger: Ledger, tables: Tables, dimensions: Iterable[str] = Account._fields
+        self,
+        ledger: Ledger,
+        tables: Tables,
+        dimensions: Iterable[str] = Account._fields,
+        fold: Callable[[Account], Account | None] | None = None,
     ) -> None:
         self._ledger = ledger
-        budgeted = (name for scope in tables.label_budgets for name, _ in scope)
-        self._pooled = queries.can_pool((*dimensions, *budgeted))
+        pooled = queries.can_pool((*dimensions, *budgeted(tables)))
+        self._reading = Reading(pooled=pooled, silence=Tariffs(tables.terms))
         self._tables = tables
-        self._tariffs = Tariffs(tables.terms)
+        self._fold = fold and cache(fold)
         self._known: list[str] = []
+        self._api = cache(partial(ApiRates.of, tables=tables))
+        self._kinds: dict[tuple[float, ...], int] = {}  # traits with API rates, numbered
+        self._kind_of = cache(self._number_kind)
         self.now = ledger.clock()
 
     def dimensions(self) -> Sequence[str]:
@@ -120,11 +155,8 @@ class LedgerSource:
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return each account's sums."""
-        fields = SPEND_FIELDS if spend_only else AMOUNT_FIELDS
-        found = closed.by_account(
-            self._ledger, since, until, fields=fields, silence=self._tariffs, pooled=self._pooled
-        )
-        return self._summed(found)
+        wanted = self._reading._replace(fields=SPEND_FIELDS) if spend_only else self._reading
+        return self._summed(closed.read(self._ledger, since, until, wanted))
 
     def closings(self) -> list[Closing]:
         """Return the closed months, in order."""
@@ -136,21 +168,31 @@ class LedgerSource:
         for each in closed.posted(self._ledger, since, until):
             found[each.closing, each.cause].append(each.books)
         return [
-            Adjusted(*key, self._summed(merge(row for part in parts for row in part.items())))
+            Adjusted(*key, self._summed(Totals.joined([*map(Totals.of, parts)]).merged()))
             for key, parts in found.items()
         ]
 
-    def _summed(self, found: Books) -> list[Entry]:
-        return [
-            (account, sums_of(account, breakdown(account, amounts), amounts, self._tables))
-            for account, amounts in found.items()
-        ]
+    def _summed(self, found: Totals) -> list[Entry]:
+        """Work out the sums of all the accounts at once, from columns in place of numbers."""
+        if not found.accounts:
+            return []
+        numbers = list(map(self._kind_of, found.accounts))
+        kinds = np.array(list(self._kinds), np.float64).T.take(numbers, axis=1)
+        has, api = Traits(*kinds[: len(Traits._fields)]), ApiRates(*kinds[len(Traits._fields) :])
+        amounts = Amounts._make(found.columns)
+        sums = Totals(found.accounts, np.array(sums_of(breakdown(has, amounts), amounts, api)))
+        accounts, columns = sums.merged(self._fold) if self._fold else sums
+        return list(zip(accounts, map(Sums._make, columns.T.tolist()), strict=True))
+
+    def _number_kind(self, account: Account) -> int:
+        kind = (*traits(account), *self._api(account.model))
+        return self._kinds.setdefault(kind, len(self._kinds))
 
     def latencies(
         self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
     ) -> dict[Key, Latency]:
         """Return merged histograms."""
-        return queries.latencies(self._ledger, since, until, by, where, key)
+        return latencies(self._ledger, since, until, by, where, key)
 
     def currency(self, since: int, until: int) -> str:
         """Return the currency that the range was priced in, refusing a mixture."""

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from fleet_collector.analysis.figures import Figures, figures, latency_figures, ratio
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.slices import steps, sums_between
-from fleet_collector.analysis.sources import SPEND_FIELDS, Entry, LedgerSource, ReportSource
-from fleet_collector.ledger import closed, queries
-from fleet_collector.ledger.account_groups import AccountGroups
-from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where, key_of, selector
+from fleet_collector.analysis.sources import Entry, LedgerSource, ReportSource, keeping
+from fleet_collector.ledger.latency_queries import Latency, latencies, with_same_workloads
+from fleet_collector.ledger.queries import Key, KeyOf, Where, key_of, selector
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.tables import Tables
 from fleet_cost.usage import AMOUNT_FIELDS, Account
@@ -30,35 +29,31 @@ class FilteredSource(LedgerSource):
         request: Request,
         *,
         only: Collection[str] = (),
-        among: Callable[[Account], bool] = lambda _: True,
+        among: Callable[[Account], bool] | None = None,
         latency: bool = True,
     ) -> None:
-        names = (*request.by, *request.where)
-        super().__init__(ledger, tables, (*names, *request.pools))
-        passes, self._fields, self._latency = selector(request.where), only, latency
+        names = (*request.by, *request.where, *request.pools)
+        passes, self._latency = selector(request.where), latency
+        shown = keeping(names) if only and not request.spread else lambda account: account
 
         def fold(account: Account) -> Account | None:
-            if not request.spread and not (passes(account) and among(account)):
-                return None
-            if only and not request.spread:
-                return Account().having(zip(names, key_of(account, names), strict=True))
-            return account.pooled() if self._pooled else account
+            kept = request.spread or (passes(account) and (among is None or among(account)))
+            return shown(account) if kept else None
 
-        self._groups = AccountGroups(ledger, fold)
-        self._read = cache(self._read_anew)
-        self._timed = cache(lambda: queries.with_same_workloads(ledger, request.where))
+        super().__init__(ledger, tables, names, fold)
+        self._reading = self._reading._replace(fields=only or AMOUNT_FIELDS)
+        if (request.where or among) and not request.spread:
+            every = ledger.once("accounts", ledger.accounts.everything).items()
+            pooled = self._reading.pooled
+            numbers = [n for n, own in every if fold(own.pooled() if pooled else own) is not None]
+            self._reading = self._reading._replace(among=numbers)
+        self._read = cache(super().entries)
+        self._timed = cache(lambda: with_same_workloads(ledger, request.where))
+        self._filtered = bool(request.where)
 
     def entries(self, since: float, until: float, *, spend_only: bool = False) -> list[Entry]:
         """Return each group's sums."""
-        return self._read(since, until, spend_only)
-
-    def _read_anew(self, since: float, until: float, spend_only: bool) -> list[Entry]:
-        fields = SPEND_FIELDS if spend_only else self._fields or AMOUNT_FIELDS
-        found = closed.by_account(
-            self._ledger, since, until,
-            fields=fields, silence=self._tariffs, pooled=self._pooled, groups=self._groups,
-        )  # fmt: skip
-        return self._summed(found)
+        return self._read(since, until, spend_only=spend_only)
 
     def latencies(
         self, since: int, until: int, by: Sequence[str], where: Where, key: KeyOf
@@ -66,7 +61,8 @@ class FilteredSource(LedgerSource):
         """Return merged histograms, unless it was told that none are needed."""
         if not self._latency:
             return {}
-        return queries.latencies(self._ledger, since, until, by, where, key, self._timed())
+        among = self._timed() if self._filtered else None
+        return latencies(self._ledger, since, until, by, where, key, among)
 
 
 class Trend(NamedTuple):

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from fleet_collector.influx import lines
 from fleet_collector.influx.label_tags import LabelTags
-from fleet_collector.ledger import outbox, periods, queries
+from fleet_collector.ledger import outbox, periods
 from fleet_collector.ledger.latency import recorded_periods
+from fleet_collector.ledger.latency_queries import latencies
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
 from fleet_collector.ledger.store import Ledger
@@ -17,7 +18,7 @@ from fleet_collector.settings import InfluxSettings
 from fleet_core.labels import Labels
 from fleet_core.units import HOUR
 from fleet_cost.latency import quantile
-from fleet_cost.unit_costs import Breakdown, breakdown
+from fleet_cost.unit_costs import Breakdown, breakdown, traits
 from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
 
 TAGS = ("site", "team", "workload", "model", "accelerator")
@@ -65,7 +66,7 @@ def seal(ledger: Ledger, settings: InfluxSettings | None = None) -> int:
 
 def fields_of(account: Account, amounts: Amounts) -> dict[str, float]:
     """Return an entry's fields. All are signed amounts, and all are always there."""
-    values = (amounts.cost, *amounts[:-1], *breakdown(account, amounts))
+    values = (amounts.cost, *amounts[:-1], *breakdown(traits(account), amounts))
     return dict(zip(FIELDS, values, strict=True))
 
 
@@ -93,7 +94,7 @@ def queue_latency(ledger: Ledger, limit: int = 96) -> None:
                     },
                     start * 10**9 + 1,
                 )
-                for key, latency in queries.latencies(ledger, start, start + PERIOD, TAGS).items()
+                for key, latency in latencies(ledger, start, start + PERIOD, TAGS).items()
             ]
             outbox.put_lines(ledger, Queue.EVENTS, points)
             ledger.put("latency_exported_to", start + PERIOD)

@@ -15,6 +15,7 @@ from fleet_collector.ledger import (
     latency,
     peaks,
     periods,
+    rollups,
     schema,
     usage,
 )
@@ -32,7 +33,6 @@ from fleet_cost.usage import AMOUNT_FIELDS, NOTHING, Account, Amounts, merge, su
 from fleet_cost.usage_columns import PeriodRows
 
 _REPLACE = f"REPLACE INTO books VALUES ({schema.placeholders(2 + len(AMOUNT_FIELDS))})"
-_ADD_DAILY = schema.adding("books_daily", 2, AMOUNT_FIELDS)
 _ADD_POOLED = schema.adding("books_pooled", 2, AMOUNT_FIELDS)
 _ADD_UNSENT = schema.adding("unsent", 3, AMOUNT_FIELDS)
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
@@ -242,10 +242,11 @@ def _write(ledger: Ledger, new: Entries, difference: Difference) -> tuple[Entrie
     db.executemany("DELETE FROM books WHERE period = ? AND account = ?", keys)
     changed = difference.changes()
     pooled = changed.pooled(ledger)
-    db.executemany(_ADD_DAILY, changed.by(DAY).rows())
     db.executemany(_ADD_POOLED, pooled.rows())
-    if len(fallen := rows[difference.new[:, -1] < difference.old[:, -1]]):
-        _correct_peaks(ledger, new, fallen)
+    rollups.add(ledger, rollups.BY_HOST, changed.sheets())
+    rollups.add(ledger, rollups.POOLED, pooled.sheets())
+    if len(fallen := difference[difference.new[:, -1] < difference.old[:, -1]]):
+        _correct_peaks(ledger, new, Entries(fallen.period, fallen.account, fallen.old))
     return changed, pooled
 
 
@@ -295,20 +296,15 @@ def lower_peaks(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> set
 
 
 def _correct_peaks(ledger: Ledger, new: Entries, fallen: Entries) -> None:
-    """Give the rollups the peaks that are left, where some accounts' have fallen."""
-    fallen = Entries(fallen.period, fallen.account, 0 * fallen.amounts)
-    left = Entries.concatenate([fallen, new[np.isin(new.period, fallen.period)]]).pooled(ledger)
-    where = "WHERE period = ?1 AND account = ?2"
+    """Give the rollups the peaks that are left, given the old entries whose peaks have fallen."""
+    blank = Entries(fallen.period, fallen.account, 0 * fallen.amounts)
+    left = Entries.concatenate([blank, new[np.isin(new.period, fallen.period)]]).pooled(ledger)
     ledger.db.executemany(
-        f"UPDATE books_pooled SET peak_memory_fraction = ?3 {where}",
+        "UPDATE books_pooled SET peak_memory_fraction = ?3 WHERE period = ?1 AND account = ?2",
         [(*row[:2], row[-1]) for row in left.rows()],
     )
-    ledger.db.executemany(
-        "UPDATE books_daily SET peak_memory_fraction = ("
-        "SELECT ifnull(max(peak_memory_fraction), 0) FROM books WHERE account = ?2 AND period IN "
-        f"(SELECT start FROM periods WHERE start >= ?1 AND start < ?1 + {DAY})) {where}",
-        [row[:2] for row in fallen.by(DAY).rows()],
-    )
+    rollups.lower_peaks(ledger, rollups.BY_HOST, fallen.sheets())
+    rollups.lower_peaks(ledger, rollups.POOLED, fallen.pooled(ledger).sheets())
 
 
 def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:

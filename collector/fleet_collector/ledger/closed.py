@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Collection, Iterator
-from functools import partial
-from itertools import pairwise
 
-from fleet_collector.ledger import adjustments, books, closings, periods, queries, schema
-from fleet_collector.ledger.account_groups import EveryAccount
+from fleet_collector.ledger import adjustments, books, closings, periods, queries, rollups, schema
 from fleet_collector.ledger.adjustments import Adjustment
 from fleet_collector.ledger.closings import Closing
+from fleet_collector.ledger.queries import Reading
+from fleet_collector.ledger.sheets import Sheet
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.totals import Totals, stored_rows
 from fleet_core.errors import InputError
-from fleet_core.units import DAY
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge
+from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
 
 _DURING = "period >= ?1 AND period < ?2"
 
@@ -27,12 +26,6 @@ def close(ledger: Ledger, closing: Closing, tables: Terms) -> None:
     books.settle_closed(ledger)  # what they post may belong to this month
     books.release(ledger, since, until)
     books.settle_range(ledger, since, until)
-    for low, high in pairwise(_days(closing)):
-        ledger.db.execute(
-            f"INSERT INTO closed_days SELECT ?1, account, {schema.summing(AMOUNT_FIELDS)} "
-            f"FROM {'books_daily' if high - low == DAY else 'books'} WHERE {_DURING} GROUP BY 2",
-            (low, high),
-        )
     insert = f"INSERT INTO closings VALUES (NULL, {schema.placeholders(len(closing) - 1)})"
     ledger.db.execute(insert, closing[1:])
 
@@ -52,7 +45,8 @@ def reopen(ledger: Ledger, closing: Closing, by: str, reason: str) -> None:
     db.execute(
         f"INSERT INTO latency_journal SELECT NULL, entries FROM late_latency WHERE {_DURING}", span
     )
-    for table in ("closed_days", "pending_causes", "late_latency"):
+    rollups.reopen(ledger, *span)
+    for table in ("pending_causes", "late_latency"):
         db.execute(f"DELETE FROM {table} WHERE {_DURING}", span)
     of_month = "FROM adjustments WHERE closing = ?"
     db.execute(f"DELETE FROM adjusted_rows WHERE adjustment IN (SELECT id {of_month})", closing[:1])
@@ -71,21 +65,20 @@ def by_account(
     fields: Collection[str] = AMOUNT_FIELDS,
     silence: Tariffs | None = None,
     pooled: bool = False,
-    groups: EveryAccount | None = None,
 ) -> dict[Account, Amounts]:
     """Return what `queries.by_account` does, but with closed months as they were closed."""
-    groups = groups or EveryAccount(ledger)
+    return read(ledger, since, until, Reading(fields, pooled, silence=silence)).books()
+
+
+def read(ledger: Ledger, since: float, until: float, wanted: Reading) -> Totals:
+    """Return what `queries.read` does, but with closed months as they were closed."""
     with ledger.reading():
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
         parts = [
-            _as_closed(ledger, closing, low, high, fields, groups, pooled=pooled)
-            if closing
-            else queries.by_account(
-                ledger, low, high, fields=fields, silence=silence, pooled=pooled, groups=groups
-            )
+            (_as_closed if closing else queries.read)(ledger, low, high, wanted)
             for low, high, closing in closings.cut(closings.in_force(ledger), since, until)
         ]
-    return parts[0] if len(parts) == 1 else merge(row for part in parts for row in part.items())
+    return parts[0] if len(parts) == 1 else Totals.joined(parts).merged()
 
 
 def posted(ledger: Ledger, since: float, until: float) -> list[Adjustment]:
@@ -106,38 +99,24 @@ def _pending(ledger: Ledger, since: float, until: float) -> Iterator[Adjustment]
                     yield Adjustment(closing, cause, at, tariffs.terms.currency, changed)
 
 
-def _days(closing: Closing) -> list[int]:
-    """Return a month's ends, and the UTC midnights between them."""
-    inner = range(periods.floor(closing.since, DAY) + DAY, closing.until, DAY)
-    return [closing.since, *inner, closing.until]
+def _as_closed(ledger: Ledger, since: int, until: int, wanted: Reading) -> Totals:
+    found, loose = rollups.read(ledger, wanted.rollup, since, until, as_closed=True)
+    found += (sheet for span in loose for sheet in _closed_rows(ledger, *span, wanted))
+    totals = Totals.of_sheets(ledger, found, wanted.among)
+    return totals.merged(Account.pooled if wanted.pooled else None).tidied(wanted.fields)
 
 
-def _as_closed(
-    ledger: Ledger,
-    closing: Closing,
-    since: int,
-    until: int,
-    fields: Collection[str],
-    groups: EveryAccount,
-    *,
-    pooled: bool,
-) -> dict[Account, Amounts]:
-    """Read whole days as they were copied, and other periods from the books or the kept rows."""
-    read = [field for field in AMOUNT_FIELDS if field in fields]
-    select, each = (partial(rows.select, fields=read) for rows in (groups, EveryAccount(ledger)))
-    days = [day for day in _days(closing) if since <= day <= until] or [until]
-    first, last = days[0], days[-1]
-    parts = [select("closed_days", first, last)]
-    for span in ((since, first), (last, until)):
-        if adjustments.kept_periods(ledger, *span):
-            kept = "SELECT 1 FROM closed_rows WHERE (period, account) = (b.period, b.account)"
-            parts += [f"{each('books AS b', *span)} AND NOT EXISTS ({kept})"]
-            parts += [select("closed_rows", *span)]
-        else:
-            parts += [select("books_pooled" if pooled else "books", *span)]
-    sums = schema.summing(AMOUNT_FIELDS, read)
-    rows = ledger.db.execute(
-        f"SELECT account, {sums} FROM ({' UNION ALL '.join(parts)}) GROUP BY 1"
-    )
-    entries = [(groups.account(row[0]), Amounts._make(row[1:])) for row in rows]
-    return queries.tidied(groups.merged(entries, pooled=pooled))
+def _closed_rows(ledger: Ledger, since: int, until: int, wanted: Reading) -> Iterator[Sheet]:
+    """Yield the books' rows, or in place of any that have changed, those that were kept."""
+
+    def rows(table: str, low: int, high: int) -> Sheet:
+        return stored_rows(ledger, table, wanted.fields, (low, high), wanted.among)
+
+    for start in sorted(adjustments.kept_periods(ledger, since, until)):
+        if since < start:
+            yield rows(wanted.rollup.table, since, start)
+        since = start + schema.PERIOD
+        yield (kept := rows("closed_rows", start, since))
+        yield rows("books", start, since).among(kept.keys, invert=True)
+    if since < until:
+        yield rows(wanted.rollup.table, since, until)

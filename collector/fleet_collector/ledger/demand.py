@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from fleet_collector.ledger import books, periods
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.peaks import Peaks
-from fleet_collector.ledger.queries import Key, by_account
+from fleet_collector.ledger.queries import Key, by_account, unsettled
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 from fleet_cost.facts import Peak
@@ -120,7 +120,6 @@ class Demand:
         found: dict[Account, dict[int, Amounts]] = defaultdict(dict)
         for period in self.periods:
             if period.dirty:
-                tariffs = self._ledger.tariffs(period.terms)
-                for account, amounts in books.price(self._ledger, period, tariffs).items():
+                for account, amounts in unsettled(self._ledger, period).fresh.items():
                     found[account][period.start] = amounts
         return found

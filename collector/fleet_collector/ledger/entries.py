@@ -1,10 +1,12 @@
 """Rows of the books as a matrix, for writing a run of periods at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from fleet_collector.ledger.sheets import Sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.columns import Columns, Flags, Floats, Ints, add_by, groups, integers
 from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
@@ -41,6 +43,15 @@ class Entries(Columns):
         own = self[self.period == start]
         accounts = map(ledger.accounts.__getitem__, own.account.tolist())
         return dict(zip(accounts, as_rows(Amounts, own.amounts), strict=True))
+
+    def sheets(self) -> dict[int, Sheet]:
+        """Return each period's amounts by account. The entries must be in order of period."""
+        starts, firsts = np.unique(self.period, return_index=True)
+        spans = (slice(*pair) for pair in pairwise([*firsts.tolist(), len(self)]))
+        return {
+            start: Sheet(self.account[span], self.amounts[span].T)
+            for start, span in zip(starts.tolist(), spans, strict=True)
+        }
 
     def merged(self) -> Self:
         """Return one entry for each period and account, in that order."""

@@ -11,10 +11,10 @@ from enum import IntEnum
 
 import msgspec
 
-from fleet_collector.ledger import closings, periods
+from fleet_collector.ledger import closings, periods, rollups
+from fleet_collector.ledger.sheets import Sheet, histogram_sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_core.messages import Histogram
-from fleet_core.units import DAY
 from fleet_cost.usage import Account
 
 
@@ -115,30 +115,34 @@ def stored_counts(ledger: Ledger, start: int, account: int) -> list[tuple[int, i
 def pooled_accounts(ledger: Ledger) -> dict[int, Account]:
     """Return the accounts that histograms can be kept under, by id."""
     rows = ledger.db.execute("SELECT id FROM accounts WHERE host = ''").fetchall()
-    return {number: ledger.accounts[number] for (number,) in rows}
+    numbers = [number for (number,) in rows]
+    return dict(zip(numbers, ledger.accounts.many(numbers), strict=True))
+
+
+def sheets_by_period(entries: Iterable[Entry]) -> dict[int, Sheet]:
+    """Return the counts that reports read, by the start of their period."""
+    found: dict[int, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry[2] != LatencyMetric.TPOT:
+            found[entry[0]].append(entry)
+    return {start: histogram_sheet(each) for start, each in found.items()}
 
 
 def fold(ledger: Ledger) -> None:
     """Empty the journal into the tables, inside a transaction."""
+    query = "SELECT counts FROM latency WHERE (period, account, metric, bounds) = (?, ?, ?, ?)"
     sums = _sums(journal(ledger))
-    _add(ledger, "latency", sums.items())
-    daily: dict[tuple[int, ...], int] = defaultdict(int)
-    for (start, *rest), packed in sums.items():
-        daily[periods.floor(start, DAY), *rest] += packed
-    _add(ledger, "latency_daily", daily.items())
+    for key, packed in sums.items():
+        row = ledger.db.execute(query, key).fetchone()
+        counts = _to_bytes(packed + (int.from_bytes(row[0], "little") if row else 0))
+        ledger.db.execute("REPLACE INTO latency VALUES (?, ?, ?, ?, ?)", (*key, counts))
+    added = ((*key, _to_bytes(packed)) for key, packed in sums.items())
+    rollups.add(ledger, rollups.LATENCY, sheets_by_period(added))
     ledger.db.execute("DELETE FROM latency_journal")
 
 
-def _sums(entries: Iterable[Entry]) -> dict[tuple[int, ...], int]:
-    sums: dict[tuple[int, ...], int] = defaultdict(int)
+def _sums(entries: Iterable[Entry]) -> dict[tuple[int, int, int, int], int]:
+    sums: dict[tuple[int, int, int, int], int] = defaultdict(int)
     for entry in entries:
         sums[entry[:4]] += int.from_bytes(entry[4], "little")
     return sums
-
-
-def _add(ledger: Ledger, table: str, sums: Iterable[tuple[tuple[int, ...], int]]) -> None:
-    query = f"SELECT counts FROM {table} WHERE (period, account, metric, bounds) = (?, ?, ?, ?)"
-    for key, packed in sums:
-        if row := ledger.db.execute(query, key).fetchone():
-            packed += int.from_bytes(row[0], "little")
-        ledger.db.execute(f"REPLACE INTO {table} VALUES (?, ?, ?, ?, ?)", (*key, _to_bytes(packed)))

@@ -88,13 +88,6 @@ def touch(ledger: Ledger, latest: Mapping[int, float], imported_under: int | Non
     )
 
 
-def holding(ledger: Ledger, time: float) -> Period | None:
-    """Return the stored period that holds a time."""
-    query = "SELECT * FROM periods WHERE start <= ? ORDER BY start DESC LIMIT 1"
-    row = ledger.db.execute(query, (time,)).fetchone()
-    return Period._make(row) if row and time < row[0] + row[1] else None
-
-
 def within(ledger: Ledger, since: float, until: float, *, dirty: bool = False) -> list[Period]:
     """Return the stored periods that start in a range, or only the dirty ones."""
     query = f"SELECT * FROM periods WHERE start >= ? AND start < ? {'AND dirty' if dirty else ''}"
@@ -124,9 +117,10 @@ def snap(ledger: Ledger, time: float) -> int:
     A period goes to the side that holds its last sample. Both ends move by the same rule, so
     adjoining ranges never share or miss a period, and a range that ends now has everything.
     """
-    period = holding(ledger, time) or Period(floor(time), PERIOD, 0, False, math.inf)
-    latest = period.latest if period.start < period.latest < math.inf else period.end
-    return period.end if period.start < time >= min(latest, ledger.clock()) else period.start
+    start, end = edges(ledger, time)
+    row = ledger.db.execute("SELECT latest FROM periods WHERE start = ?", (start,)).fetchone()
+    latest = row[0] if row and row[0] > start else end
+    return end if start < time >= min(latest, ledger.clock()) else start
 
 
 def extent(ledger: Ledger) -> tuple[int, float] | None:

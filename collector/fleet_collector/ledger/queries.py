@@ -1,17 +1,15 @@
 """Reading the books. Every query includes what is acknowledged but not yet settled."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from operator import lt
 from typing import NamedTuple
 
-from fleet_collector.ledger import books, latency, periods, schema
-from fleet_collector.ledger.account_groups import EveryAccount
-from fleet_collector.ledger.latency import LatencyMetric
+from fleet_collector.ledger import books, periods, rollups
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
-from fleet_core.units import DAY
-from fleet_cost.deployments import tenant_of
-from fleet_cost.latency import Histograms
+from fleet_collector.ledger.totals import PEAK, Totals, stored_rows
 from fleet_cost.pricing import price_silence
 from fleet_cost.quantities import KeyT, RowT
 from fleet_cost.tariffs import Tariffs
@@ -24,13 +22,22 @@ Where = Mapping[str, Collection[str]]
 KeyOf = Callable[[Account, Sequence[str]], Key]
 
 EVERYTHING: Where = {}
+_MOST_PARTS = 16
 
 
-class Latency(NamedTuple):
-    """Time to first token and inter-token latency, for fleet_cost.latency.quantile."""
+class Reading(NamedTuple):
+    """How much of the books to read. Less is faster."""
 
-    ttft: Histograms
-    itl: Histograms
+    fields: Collection[str] = AMOUNT_FIELDS  # the others read as zero
+    pooled: bool = False  # racks and hosts are not told apart
+    among: Sequence[int] | None = None  # stored accounts without one of these ids may be left out
+    # What prices capacity in time for which nothing is stored, in place of the current terms.
+    silence: Tariffs | None = None
+
+    @property
+    def rollup(self) -> rollups.Rollup:
+        """The sums that suit it."""
+        return rollups.POOLED if self.pooled else rollups.BY_HOST
 
 
 def selector(where: Where) -> Callable[[Account], bool]:
@@ -63,42 +70,82 @@ def by_account(
     fields: Collection[str] = AMOUNT_FIELDS,
     silence: Tariffs | None = None,
     pooled: bool = False,
-    groups: EveryAccount | None = None,
 ) -> dict[Account, Amounts]:
-    """Return each account's total over a range, whose ends move as `periods.snap` says.
+    """Return each account's total over a range. The options are those of Reading."""
+    return read(ledger, since, until, Reading(fields, pooled, silence=silence)).books()
 
-    Fewer `fields` are faster; the others are then meaningless. So is `pooled`, which leaves out
-    racks and hosts. `silence` prices the capacity in time for which nothing is stored, in place
-    of the ledger's current terms. `groups` may leave accounts out, or join them.
-    """
-    groups = groups or EveryAccount(ledger)
+
+def read(ledger: Ledger, since: float, until: float, wanted: Reading) -> Totals:
+    """Return each account's total over a range, whose ends move as `periods.snap` says."""
     with ledger.reading():
         since, until = periods.snap(ledger, since), periods.snap(ledger, until)
-        read = [field for field in AMOUNT_FIELDS if field in fields]
-        parts = _parts(ledger, since, until, "books_pooled" if pooled else "books", "books_daily")
-        source = " UNION ALL ".join(groups.select(*part, read) for part in parts)
-        query = f"SELECT account, {schema.summing(AMOUNT_FIELDS, read)} FROM ({source}) GROUP BY 1"
-        entries = [
-            (groups.account(row[0]), Amounts._make(row[1:])) for row in ledger.db.execute(query)
-        ]
-        fallen: set[Account] = set()
-        peaks: dict[Account, float] = defaultdict(float)
-        for period in periods.within(ledger, since, until, dirty=True):
-            fresh, changed, lower = groups.unsettled(period)
-            entries += changed.items()
-            fallen |= lower
-            for account, amounts in fresh.items():
-                peaks[account] = max(peaks[account], amounts.peak_memory_fraction)
-        if fallen:  # the rollups have them wrong until those periods are settled
-            entries = [(account, a._replace(peak_memory_fraction=0)) for account, a in entries]
-            query = (
-                f"SELECT account, max(peak_memory_fraction) FROM {parts[0][0]} JOIN periods "
-                "ON start = period WHERE period >= ? AND period < ? AND NOT dirty GROUP BY 1"
-            )
-            settled = [(ledger.accounts[n], p) for n, p in ledger.db.execute(query, (since, until))]
-            entries += [(a, Amounts(peak_memory_fraction=p)) for a, p in (*peaks.items(), *settled)]
-        entries += silent_capacity(ledger, since, until, silence or ledger.tariffs())
-    return tidied(groups.merged(entries, pooled=pooled))
+        parts = [_settled(ledger, since, until, wanted)]
+        dirty, fallen = periods.within(ledger, since, until, dirty=True), False
+        for period in dirty:
+            priced = unsettled(ledger, period)
+            parts.append(priced.pooled_changes if wanted.pooled else priced.changes)
+            fallen = fallen or priced.lowers_peaks
+            parts = [Totals.joined(parts).merged()] if len(parts) > _MOST_PARTS else parts
+        if fallen and PEAK[0] in wanted.fields:
+            parts = [Totals.joined(parts), _peaks(ledger, since, until, dirty, wanted)]
+            parts[0].columns[-1] = 0  # the rollups have them wrong until those periods are settled
+        if silent := merge(
+            silent_capacity(ledger, since, until, wanted.silence or ledger.tariffs())
+        ):
+            parts.append(Totals.of(silent).merged(Account.pooled if wanted.pooled else None))
+    return Totals.joined(parts).merged().tidied(wanted.fields)
+
+
+class Unsettled:
+    """A period whose books lag. `fresh` is what they will be."""
+
+    def __init__(self, ledger: Ledger, period: Period) -> None:
+        self._ledger, self._start = ledger, period.start
+        self.fresh = books.price(ledger, period, ledger.tariffs(period.terms))
+
+    @cached_property
+    def _old(self) -> dict[Account, Amounts]:
+        return books.stored(self._ledger, self._start)
+
+    @cached_property
+    def changes(self) -> Totals:
+        """The signed amounts that settling will add."""
+        return Totals.of(books.changes(self.fresh, self._old))
+
+    @cached_property
+    def pooled_changes(self) -> Totals:
+        """The same without racks and hosts."""
+        return self.changes.merged(Account.pooled)
+
+    @cached_property
+    def lowers_peaks(self) -> bool:
+        """Whether some account's peak falls."""
+        return bool(books.lower_peaks(self.fresh, self._old))
+
+
+def unsettled(ledger: Ledger, period: Period) -> Unsettled:
+    """Price a dirty period, once for all that read one state of the ledger."""
+    return ledger.once("unsettled", partial(Unsettled, ledger, period), period)
+
+
+def _settled(ledger: Ledger, since: int, until: int, wanted: Reading) -> Totals:
+    found, loose = rollups.read(ledger, wanted.rollup, since, until)
+    rows = partial(stored_rows, ledger, wanted.rollup.table, wanted.fields, among=wanted.among)
+    return Totals.of_sheets(ledger, [*found, *map(rows, loose)], wanted.among)
+
+
+def _peaks(ledger: Ledger, since: int, until: int, dirty: list[Period], wanted: Reading) -> Totals:
+    """Return nothing but peaks: those between some dirty periods, and those that they will have."""
+    between = zip([since, *(p.end for p in dirty)], [*(p.start for p in dirty), until], strict=True)
+    parts = chain(
+        (_settled(ledger, *span, wanted._replace(fields=PEAK)) for span in between if lt(*span)),
+        (Totals.of(unsettled(ledger, period).fresh) for period in dirty),
+    )
+    peaks = Totals.joined([])
+    for part in parts:
+        peaks = Totals.joined([peaks, part]).merged(Account.pooled if wanted.pooled else None)
+    peaks.columns[:-1] = 0
+    return peaks
 
 
 def can_pool(dimensions: Iterable[str]) -> bool:
@@ -142,86 +189,3 @@ def by_period(
     for period in periods.within(ledger, since, until):
         totals = group(books.current(ledger, period, table).items(), by, where)
         yield period, totals if table == "books" else tidied(totals)
-
-
-def latencies(
-    ledger: Ledger,
-    since: float,
-    until: float,
-    by: Sequence[str] = (),
-    where: Where = EVERYTHING,
-    key: KeyOf = key_of,
-    among: Collection[int] | None = None,
-) -> dict[Key, Latency]:
-    """Return merged histograms over a range. They are not kept by host, rack or plan.
-
-    It is faster with `among`, from `with_same_workloads`.
-    """
-    if {"host", "rack", "plan"} & {*by, *where}:
-        return {}
-    sums: dict[tuple[int, int, int], int] = defaultdict(int)
-    with ledger.reading():
-        since, until = periods.snap(ledger, since), periods.snap(ledger, until)
-        for table, low, high in _parts(ledger, since, until, "latency", "latency_daily"):
-            query = f"SELECT * FROM {table} WHERE period >= ? AND period < ? AND metric != ?"
-            if among is not None:
-                query += f" AND +account IN ({', '.join(map(str, among))})"
-            for row in ledger.db.execute(query, (low, high, LatencyMetric.TPOT)):
-                sums[row[1:4]] += int.from_bytes(row[4], "little")
-        for entry in latency.journal(ledger):
-            if since <= entry[0] < until and entry[2] != LatencyMetric.TPOT:
-                sums[entry[1:4]] += int.from_bytes(entry[4], "little")
-        bounds = latency.all_bounds(ledger)
-        accounts = {number: ledger.accounts[number] for number, _, _ in sums}
-
-        fronted = any(metric >= LatencyMetric.FRONTEND_TTFT for _, metric, _ in sums)
-        pooled = latency.pooled_accounts(ledger).values() if fronted else ()
-        working = {_deployment(account) for account in pooled if account.accelerator}
-
-    # A frontend's figures give way to its workers'. One whose own tenant has none fronts any's.
-    direct = {
-        (_deployment(accounts[n]), metric) for n, metric, _ in sums if metric <= LatencyMetric.ITL
-    }
-    direct |= {(deployment[:1], metric) for deployment, metric in direct}
-    # Pods have their controller's name, and a router before them has their model's.
-    direct |= {
-        ((accounts[n].model,), metric)
-        for n, metric, _ in sums
-        if metric <= LatencyMetric.ITL and accounts[n].value("namespace")
-    }
-    wanted = selector(where)
-    merged: dict[tuple[Key, int, int], int] = defaultdict(int)
-    for (number, metric, layout), packed in sums.items():
-        account, kind = accounts[number], metric % LatencyMetric.FRONTEND_TTFT
-        own = _deployment(account)
-        if wanted(account) and (
-            metric == kind or (own if own in working else own[:1], kind) not in direct
-        ):
-            merged[key(account, by), kind, layout] += packed
-    found: dict[Key, list[dict[tuple[float, ...], tuple[int, ...]]]] = defaultdict(lambda: [{}, {}])
-    for (values, kind, layout), packed in merged.items():
-        found[values][kind][bounds[layout]] = latency.unpack(packed, len(bounds[layout]) + 1)
-    return {values: Latency(*pair) for values, pair in found.items()}
-
-
-def with_same_workloads(ledger: Ledger, where: Where) -> list[int]:
-    """Return the ids of the accounts on which the latency of those that match can depend."""
-    accounts, wanted = latency.pooled_accounts(ledger), selector(where)
-    names = {account.workload for account in accounts.values() if wanted(account)}
-    return [number for number, account in accounts.items() if account.workload in names]
-
-
-def _deployment(account: Account) -> tuple[str, ...]:
-    return account.workload, *tenant_of(account)
-
-
-def _parts(
-    ledger: Ledger, since: int, until: int, table: str, daily: str
-) -> list[tuple[str, int, int]]:
-    """Cover a range with whole days from the rollup, and the rest from the table itself."""
-    first, last = periods.ceiling(since, DAY), periods.floor(until, DAY)
-    if not periods.within(ledger, until, periods.ceiling(until, DAY)):
-        last = periods.ceiling(until, DAY)
-    if first >= last:
-        return [(table, since, until)]
-    return [(table, since, first), (daily, first, last), (table, last, until)]

@@ -128,8 +128,6 @@ CREATE TABLE closings (
     id INTEGER PRIMARY KEY, month TEXT, tz TEXT, since INTEGER, until INTEGER, currency TEXT,
     terms INTEGER, sharing BLOB, doubts BLOB, cost REAL, closed_at REAL, closed_by TEXT,
     reason TEXT, reopened_at REAL, reopened_by TEXT, reopening_reason TEXT);
-CREATE TABLE closed_days (period INTEGER, account INTEGER, {_AMOUNTS},
-    PRIMARY KEY (period, account)) WITHOUT ROWID;
 CREATE TABLE closed_rows (period INTEGER, account INTEGER, {_AMOUNTS},
     PRIMARY KEY (period, account)) WITHOUT ROWID;
 CREATE TABLE adjustments (
@@ -224,6 +222,10 @@ CREATE TABLE job_usage (
 CREATE INDEX usage_by_job ON job_usage (job);
 CREATE TABLE job_names (name TEXT PRIMARY KEY, day INTEGER) WITHOUT ROWID;
 CREATE INDEX job_names_by_day ON job_names (day);
+
+CREATE TABLE rollups (
+    kind TEXT, whole INTEGER, since INTEGER, parted INTEGER, closed BLOB, body BLOB,
+    PRIMARY KEY (kind, whole, since));
 
 CREATE TABLE savings (id TEXT PRIMARY KEY, json BLOB);
 

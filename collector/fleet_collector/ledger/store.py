@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -21,7 +21,9 @@ from fleet_cost.terms import Terms
 from fleet_cost.usage import Account, Labels, Series
 
 LabelsT = TypeVar("LabelsT", Series, Account, Job)
+ResultT = TypeVar("ResultT")
 
+_MAX_REMEMBERED = 16
 _MAX_CACHED_LABELS = 500_000
 _MAX_CACHED_JOBS = 50_000
 _MAX_CACHED_TERMS = 8
@@ -74,6 +76,16 @@ class Interned(Generic[LabelsT]):
             labels = self._decoded(*self._db.execute(query, (number,)).fetchone())
         return labels
 
+    def many(self, numbers: list[int]) -> list[LabelsT]:
+        """Return the sets of labels that have some ids."""
+        held = self._rows
+        if not (missing := [number for number in numbers if number not in held]):
+            return [held[number] for number in numbers]
+        query = f"SELECT * FROM {self._table} WHERE id IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(query, (msgspec.json.encode(missing).decode(),))
+        found = {row[0]: self._decoded(*row) for row in rows}
+        return [found.get(number) or self[number] for number in numbers]
+
     def everything(self) -> dict[int, LabelsT]:
         """Return every set of labels, by its id."""
         (count,) = self._db.execute(f"SELECT count(*) FROM {self._table}").fetchone()
@@ -114,6 +126,7 @@ class Ledger:
         self.jobs = Interned(db, "jobs", Job, _MAX_CACHED_JOBS)
         self.devices = Devices(db)
         self.adoptions: dict[bytes, Adoption] = {}  # by digest; a cache for `invoices`
+        self._remembered: dict[str, dict[Hashable, Any]] | None = None
         self._tariffs: dict[int, Tariffs] = {}
         self._models: dict[str, str] = {}
 
@@ -195,6 +208,7 @@ class Ledger:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Commit the block whole or not at all."""
+        self._remembered = None
         try:
             with database.transaction(self.db):
                 yield
@@ -208,9 +222,29 @@ class Ledger:
             self._models.clear()
             raise
 
-    def reading(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
         """See one state of the ledger throughout the block."""
-        return database.transaction(self.db, write=False)
+        if self.db.in_transaction:
+            yield
+            return
+        self._remembered = {}
+        try:
+            with database.transaction(self.db, write=False):
+                yield
+        finally:
+            self._remembered = None
+
+    def once(self, kind: str, compute: Callable[[], ResultT], key: Hashable = None) -> ResultT:
+        """Return what `compute` does. Inside `reading`, each kind's latest results are kept."""
+        if self._remembered is None:
+            return compute()
+        held = self._remembered.setdefault(kind, {})
+        result: ResultT = held.pop(key) if key in held else compute()
+        held[key] = result
+        if len(held) > _MAX_REMEMBERED:
+            del held[next(iter(held))]
+        return result
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a value from the `meta` table."""

@@ -10,11 +10,15 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from fleet_collector.ledger import schema
+from fleet_collector.ledger import schema, sheets
+from fleet_collector.ledger.sheets import Sheet
 from fleet_core import database
 from fleet_core.errors import InputError
 from fleet_core.logs import get_logger
@@ -38,6 +42,7 @@ from fleet_cost.usage import (
 
 log = get_logger(__name__)
 
+_TPOT = 4  # the metric of latency that reports do not read
 _SPARE_BYTES = 16 * 2**20
 _BYTES_PER_ROW = 600  # in the file and in its write-ahead log
 _MERGED_DAYS = f"""
@@ -62,7 +67,35 @@ def upgrade(db: sqlite3.Connection, folder: Path | None) -> None:
             if folder and (time.monotonic() - said > 2 or number == len(days)):
                 said = time.monotonic()
                 log.info("upgrading the ledger", done=number, merged_days=len(days))
-    database.migrate(db, "ledger", schema.STEPS)
+    if database.stored_version(db, "ledger", len(schema.STEPS)) < len(schema.STEPS):
+        with database.transaction(db):
+            database.migrate(db, "ledger", schema.STEPS)
+            _pack_days(db)
+
+
+def _pack_days(db: sqlite3.Connection) -> None:
+    """Turn the rows of format 1's daily tables into rollups, unless another process just has."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'books_daily'").fetchone():
+        return
+    accounts = {row[0]: row[1:] for row in db.execute("SELECT * FROM accounts")}
+    numbers = {labels: number for number, labels in accounts.items()}
+    pooled = {n: numbers.get((own[0], "", "", *own[3:]), n) for n, own in accounts.items()}
+
+    def store(kind: str, day: int, sheet: Sheet) -> None:
+        insert = "INSERT INTO rollups VALUES (?, 1, ?, 0, NULL, ?)"
+        db.execute(insert, (kind, day, sheets.pack(sheet)))
+
+    for day, same in groupby(db.execute("SELECT * FROM books_daily ORDER BY 1, 2"), itemgetter(0)):
+        rows = list(same)
+        sheet = Sheet.of((row[1] for row in rows), [row[2:] for row in rows], len(NOTHING))
+        store("books", day, sheet)
+        keys = np.array([pooled[row[1]] for row in rows], np.int64)
+        store("books_pooled", day, sheets.merged(Sheet(keys, sheet.columns), peak=True))
+    histograms = db.execute(f"SELECT * FROM latency_daily WHERE metric != {_TPOT} ORDER BY 1")
+    for day, same in groupby(histograms, itemgetter(0)):
+        store("latency", day, sheets.histogram_sheet(same))
+    db.execute("DROP TABLE books_daily")
+    db.execute("DROP TABLE latency_daily")
 
 
 @contextlib.contextmanager
@@ -83,6 +116,7 @@ def _check_room(db: sqlite3.Connection, folder: Path) -> None:
         "SELECT (SELECT count(*) FROM coverage) + 2 * (SELECT count(*) FROM usage "
         f"WHERE period IN (SELECT start FROM periods WHERE seconds = {DAY}))"
     ).fetchone()
+    rows += db.execute("SELECT count(*) FROM books_daily").fetchone()[0]
     needed, free = _SPARE_BYTES + rows * _BYTES_PER_ROW, shutil.disk_usage(folder).free
     if free < needed:
         raise InputError(

@@ -11,9 +11,9 @@ from fleet_collector import callers
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.price_list import table_doubts
-from fleet_collector.analysis.report import Report, build_report
+from fleet_collector.analysis.report import Report, build_report, dimensions_read
 from fleet_collector.analysis.request import Request
-from fleet_collector.analysis.sources import LedgerSource, ReportSource
+from fleet_collector.analysis.sources import LedgerSource, ReportSource, keeping
 from fleet_collector.analysis.team_limits import visible_hosts
 from fleet_collector.ledger import hosts
 from fleet_collector.ledger.store import Ledger
@@ -65,7 +65,8 @@ def report_from_ledger(
 ) -> Report:
     """Return a report, with findings, from one state of the ledger."""
     with ledger.reading():
-        source = LedgerSource(ledger, tables, (*request.by, *request.where))
+        names = dimensions_read(request, tables)
+        source = LedgerSource(ledger, tables, names, keeping(names))
         report = build_report(source, tables, request, settings.report)
         since, until = source.snap(request.since), source.snap(request.until)
         keeps = subject_filter(
