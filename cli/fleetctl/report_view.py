@@ -25,10 +25,10 @@ def print_report(report: Report, *, limit: int = 40) -> None:
         out.print(
             _grid([plain(label, "bold"), plain(text)] for label, text in wording.summary(report))
         )
-        _print_rows(out, spend, "Spend")
+        _print_rows(out, spend, "Spend", wording.total_label(report))
         _print_adjustments(out, report)
         if (units := tables.unit_table(report, limit)) and units.columns:
-            _print_rows(out, units, "Unit costs")
+            _print_rows(out, units, "Unit costs", wording.total_label(report))
             out.print(plain(wording.unit_cost_key(report), "dim"))
         _print_forecast(out, report)
     else:
@@ -46,13 +46,13 @@ def _grid(rows: Iterable[Sequence[Text]]) -> Table:
     return grid
 
 
-def _print_rows(out: Console, part: tables.Table, title: str) -> None:
+def _print_rows(out: Console, part: tables.Table, title: str, last: str) -> None:
     _, by, columns, shown, total, hidden = part
     cells = [[column.text(row) for column in columns] for row in [*shown, total]]
     names = sum(min(30, max(len(name), *(len(row[name]) for row in shown))) + 2 for name in by)
     keep = _fitting(columns, cells, out.width - names)
     labels: list[list[str | Text]] = [[row[name] for name in by] for row in shown]
-    labels.append(["total", *[""] * (len(by) - 1)])
+    labels.append([last, *[""] * (len(by) - 1)])
     result = table(
         [*by, *(f">{columns[at].header}" for at in keep)],
         ([*label, *(row[at] for at in keep)] for label, row in zip(labels, cells, strict=True)),

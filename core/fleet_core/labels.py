@@ -12,6 +12,7 @@ CALENDAR = ("day", "month")
 # Ordinary labels, which sources fill in where they can.
 WELL_KNOWN = ("namespace", "user", "job")
 PROVIDER = "provider"  # a label that the sites table fills in
+COLLECTOR = "collector"  # a label that a report on many sites fills in
 POOLED = ("site", PROVIDER, "accelerator")  # what idle capacity can be pooled by
 
 OTHER = "other"  # stands for the values that a limit has folded together

@@ -1,5 +1,6 @@
 """`fleetctl report`."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from fleet_collector.ledger import schema
 from fleet_collector.views.export import FileFormat
+from fleet_collector.views.wording import PARTIAL
 from fleet_collector.web.questions import AskExport, AskReport
 from fleet_core.errors import InputError
 from fleet_core.labels import BUILT_IN, CALENDAR
@@ -27,12 +30,15 @@ from fleetctl.terminal import print_json
 
 app = typer.Typer()
 
+PARTIAL_STATUS = 3
+
 
 class SourceChoice(StrEnum):
     """Where the sums are read."""
 
     LEDGER = "ledger"
     INFLUXDB = "influxdb"
+    SITES = "sites"
 
 
 class ReportFormat(StrEnum):
@@ -101,8 +107,19 @@ def report(
         typer.Option(metavar="NAME", help="Spread only within each site, provider or accelerator."),
     ] = None,
     source: Annotated[
-        SourceChoice, typer.Option(help="influxdb reads a fleet that has several collectors.")
-    ] = SourceChoice.LEDGER,
+        SourceChoice | None,
+        typer.Option(help="sites adds up the listed collectors. Default: this one's ledger."),
+    ] = None,
+    collectors: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--collector", metavar="NAME=URL", help="Add up these collectors alone. Repeatable."
+        ),
+    ] = None,
+    timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How long to wait for each collector. Default: 20s."),
+    ] = None,
     limit: Annotated[
         int, typer.Option(min=0, help="Rows in a table that people read; 0 is all.")
     ] = 40,
@@ -122,11 +139,31 @@ def report(
     names |= {"purpose": purpose, "plan": plan, "where": where, "pool": pool}
     options: dict[str, Any] = {name: tuple(values or ()) for name, values in names.items()}
     options |= {"since": since, "until": until, "tz": tz}
-    options |= {"spread_unassigned": spread, "source": source.value}
     kind = kind or _format_of(output)
-    collector = connect(config, url, token_file)
+    collector = connect(config, url, None if collectors else token_file)
+    if collectors or timeout:
+        from fleetctl.site_options import asking
+
+        if (source := source or SourceChoice.SITES) is not SourceChoice.SITES:
+            raise InputError(f"--collector and --timeout are for --source sites, not {source}")
+        collector = asking(collector, collectors or [], token_file, timeout)
+    options |= {"spread_unassigned": spread, "source": (source or _usual(collector)).value}
     with printing_to(output):
-        _print(collector, options, kind, limit)
+        partial = _print(collector, options, kind, limit)
+    if partial:
+        raise typer.Exit(PARTIAL_STATUS)
+
+
+def _usual(collector: Local | Remote) -> SourceChoice:
+    """A machine that lists collectors and has no ledger can mean only them."""
+    settings = collector.settings if isinstance(collector, Local) else None
+    if (
+        settings
+        and settings.collectors
+        and not os.access(settings.state_dir / schema.FILE, os.F_OK)
+    ):
+        return SourceChoice.SITES
+    return SourceChoice.LEDGER
 
 
 def _format_of(output: Path | None) -> ReportFormat:
@@ -138,16 +175,24 @@ def _format_of(output: Path | None) -> ReportFormat:
 
 def _print(
     collector: Local | Remote, options: dict[str, Any], kind: ReportFormat, limit: int
-) -> None:
-    if kind is ReportFormat.TABLE:
-        print_report(collector.ask(AskReport(**options)), limit=limit)
-    elif kind is ReportFormat.JSON:
-        print_json(collector.ask(AskReport(**options)))
+) -> bool:
+    """Print the report, and return whether its total is partial."""
+    if kind in (ReportFormat.TABLE, ReportFormat.JSON):
+        report = collector.ask(AskReport(**options))
+        if kind is ReportFormat.TABLE:
+            print_report(report, limit=limit)
+        else:
+            print_json(report)
+        warnings = [note for note in report.notes if note.startswith(PARTIAL)]
+        if kind is ReportFormat.TABLE and sys.stdout.isatty():  # it has just said so
+            return report.partial
     else:
         document = collector.ask(
             AskExport(**options, format=cast(FileFormat, kind.value), limit=limit)
         )
         sys.stdout.buffer.write(document.body)
         sys.stdout.buffer.flush()
-        for warning in document.warnings:
-            print(f"fleetctl: {printable(warning)}", file=sys.stderr)
+        warnings = document.warnings
+    for warning in warnings:
+        print(f"fleetctl: {printable(warning)}", file=sys.stderr)
+    return any(warning.startswith(PARTIAL) for warning in warnings)

@@ -1,7 +1,7 @@
 """Assembling a report."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -57,6 +57,27 @@ class AdjustmentRow(Struct):
     rows: list[Figures]  # the `amount` of each of the report's groups
 
 
+CollectorState = Literal[
+    "ok", "duplicate", "overlap", "currency", "timeout", "unreachable", "refused",
+    "misconfigured", "too_old", "too_new", "bad_reply", "failed",
+]  # fmt: skip
+
+
+class CollectorPart(Struct):
+    """How one collector stands in a report on many sites."""
+
+    name: str
+    url: str  # of its app; empty for the collector that made the report
+    state: CollectorState
+    counted: bool  # some or all of its figures are in the total
+    cause: str  # why it is not counted whole, or what else to know of it
+
+    @property
+    def lacking(self) -> bool:
+        """Whether the total lacks some or all of its figures."""
+        return self.state not in ("ok", "duplicate")
+
+
 class Report(Struct, kw_only=True):
     """The report. Its JSON is a public interface: add keys, and never rename one."""
 
@@ -81,6 +102,8 @@ class Report(Struct, kw_only=True):
     notes: list[str] = []
     closed: list[ClosedMonth] = []
     adjustments: list[AdjustmentRow] = []  # posted in the range; they are not part of any `cost`
+    partial: bool = False  # some collector's figures are not in it
+    collectors: list[CollectorPart] = []  # of a report on many sites
 
 
 def dimensions_read(request: Request, tables: Tables) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fleet_collector.ledger import streams
+from fleet_collector.ledger.devices import UUID_LENGTH
 from fleet_collector.ledger.schema import AGENTS, LONG_MS
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
@@ -124,6 +125,33 @@ def extents(ledger: Ledger, since: float, until: float) -> dict[str, tuple[float
         first, last = found.get(host, (run.start_ms / 1e3, 0))
         found[host] = (min(first, run.start_ms / 1e3), max(last, run.end_ms / 1e3))
     return found
+
+
+def by_host(ledger: Ledger, since: int, until: int) -> dict[str, tuple[str, str, Ranges]]:
+    """Return each host's site, its least UUID if any, and its billed seconds in a range."""
+    query = f"""
+        SELECT host, max(ifnull(site, '')), min(iif(length(uuid) >= {UUID_LENGTH}, uuid, NULL)),
+            start_ms, end_ms
+        FROM devices JOIN coverage ON device = devices.id JOIN batches ON batches.id = batch
+        WHERE end_ms > ? * 1000 AND start_ms < ? * 1000 AND state = 'booked'
+        GROUP BY host, start_ms, end_ms"""
+    rows = ledger.db.execute(query, (since, until)).fetchall()
+    query = "SELECT id, ifnull(site, ''), iif(length(uuid) >= ?, uuid, NULL) FROM devices"
+    names = {row[0]: row[1:] for row in ledger.db.execute(query, (UUID_LENGTH,))}
+    for host, run in streams.runs(ledger):
+        rows += [(host, *names[device], run.start_ms, run.end_ms) for device in run.devices]
+    held = defaultdict(list)
+    for host, site, card, start, end in rows:
+        if (span := (max(since, start // 1000), min(until, end // 1000)))[0] < span[1]:
+            held[host].append((site, card, span))
+    return {
+        host: (
+            max(site for site, _, _ in own),
+            min((card for _, card, _ in own if card), default=""),
+            Ranges.union(span for _, _, span in own),
+        )
+        for host, own in held.items()
+    }
 
 
 def reach_ms(ledger: Ledger, host: str) -> int:

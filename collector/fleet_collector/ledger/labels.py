@@ -45,6 +45,12 @@ def tenants(ledger: Ledger) -> list[Tenant]:
     return list(map(Tenant._make, ledger.db.execute(query)))
 
 
+def host_sites(ledger: Ledger) -> dict[str, tuple[str, bool]]:
+    """Return the site of each host's newest account, and whether that is simulated."""
+    query = "SELECT host, site, simulated, max(id) FROM accounts WHERE host != '' GROUP BY host"
+    return {host: (site, bool(made_up)) for host, site, made_up, _ in ledger.db.execute(query)}
+
+
 def known(ledger: Ledger, listed: Iterable[str]) -> list[str]:
     """Return the dimensions: built in, `listed` by the tables, or on what the caller may see."""
     if (caller := callers.current()).limited:

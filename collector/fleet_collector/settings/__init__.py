@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from fleet_collector import callers
 from fleet_collector.settings.advisor import AdvisorSettings
+from fleet_collector.settings.collectors import ListedCollector, check_collectors
 from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
@@ -200,6 +201,9 @@ class CollectorSettings(settings.Settings):
     advisor: AdvisorSettings = Field(default_factory=AdvisorSettings)
     links: LinkSettings = Field(default_factory=LinkSettings)
     notify: list[NotifySettings] = Field(default_factory=list)
+    collectors: Annotated[list[ListedCollector], AfterValidator(check_collectors)] = Field(
+        default_factory=list
+    )
 
     @model_validator(mode="after")
     def _files_are_used(self) -> Self:

@@ -1,6 +1,6 @@
 """The FinOps Open Cost and Usage Specification (FOCUS), version 1.2."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC
 from typing import TextIO
 from urllib.parse import quote
@@ -82,16 +82,26 @@ _CATEGORIES = {
 
 
 def write_focus(
-    out: TextIO, source: ReportSource, terms: Terms, request: Request, settings: ReportSettings
+    out: TextIO,
+    source: ReportSource,
+    terms: Terms,
+    request: Request,
+    settings: ReportSettings,
+    marks: Mapping[str, Cell] = {},
 ) -> list[str]:
-    """Write one row for each UTC day, resource and set of labels. Return what was folded."""
+    """Write one row for each UTC day, resource and set of labels. Return what was folded.
+
+    `marks` are further columns, with the same value in every row.
+    """
     own = [name for name in source.dimensions() if name not in BUILT_IN]
     entries = source.entries(*bounds(source, request), spend_only=True)
     folding = Folding(entries, own, request.where, settings.max_label_values)
     rows = _rows(source, terms, request, settings.billing_account, folding.key)
     columns = STRICT_COLUMNS if settings.focus_strict else COLUMNS
     rows = map(_strict, rows) if settings.focus_strict else rows
-    write_rows(out, columns, ([row[name] for name in columns] for row in rows))
+    added = [f"x_{name.title().replace('_', '')}" for name in marks]
+    cells = ([*(row[name] for name in columns), *marks.values()] for row in rows)
+    write_rows(out, [*columns, *added], cells)
     return folding.notes
 
 

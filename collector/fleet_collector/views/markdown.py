@@ -28,12 +28,12 @@ def _blocks(report: Report, limit: int) -> Iterator[str]:
     yield from (f"> {_text(note)}" for note in report.notes)
     if spend := spend_table(report, limit):
         yield "\n".join(f"- **{name}:** {_text(line)}" for name, line in wording.summary(report))
-        yield from _section(spend)
+        yield from _section(spend, wording.total_label(report))
     if adjusted := wording.adjustment_rows(report):
         yield "## Adjustments to closed months"
         yield _grid(["month", "cause"], ["amount"], adjusted)
     if units := unit_table(report, limit):
-        yield from _section(units)
+        yield from _section(units, wording.total_label(report))
         yield _text(wording.unit_cost_key(report))
     if (forecast := report.forecast) and any(team.budget is not None for team in forecast.rows):
         yield "## Budgets"
@@ -61,8 +61,8 @@ def _blocks(report: Report, limit: int) -> Iterator[str]:
         yield _grid(["finding", "summary"], ["at stake"], rows)
 
 
-def _section(table: Table) -> Iterator[str]:
-    total = table.total | dict.fromkeys(table.by, "") | {table.by[0]: "total"}
+def _section(table: Table, last: str) -> Iterator[str]:
+    total = table.total | dict.fromkeys(table.by, "") | {table.by[0]: last}
     rows = (
         [*(row[name] for name in table.by), *(column.text(row) for column in table.columns)]
         for row in [*table.rows, total]

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -16,12 +16,15 @@ from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource, ReportSource, keeping
 from fleet_collector.analysis.team_limits import visible_hosts
 from fleet_collector.ledger import hosts
+from fleet_collector.ledger.queries import Where
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
+from fleet_core.errors import InputError
 from fleet_core.text import plural
 from fleet_cost.tables import Tables
+from fleet_rules.alerts import Alert
 
-SourceName = Literal["ledger", "influxdb"]
+SourceName = Literal["ledger", "influxdb", "sites"]
 
 # A report reads its range, the one before, the month and the last week.
 _REMEMBERED_RANGES = 4
@@ -49,6 +52,8 @@ def open_report(
     settings: CollectorSettings, request: Request, name: SourceName, now: float
 ) -> Iterator[Opened]:
     """Open a source. Its clock stands still, so that every part of a document agrees."""
+    if name == "sites":
+        raise InputError("--source sites is for the report, the Overview and Explore alone")
     tables = settings.tables()
     if name == "influxdb":
         from fleet_collector.analysis.influx_source import InfluxSource, as_stored
@@ -69,28 +74,51 @@ def report_from_ledger(
         source = LedgerSource(ledger, tables, names, keeping(names))
         report = build_report(source, tables, request, settings.report)
         since, until = source.snap(request.since), source.snap(request.until)
-        keeps = subject_filter(
-            request.where,
-            lambda: LedgerSource(ledger, tables).entries(since, until, spend_only=True),
-        )
-        found = findings(settings, tables, ledger, since, until, keeps=keeps)
+        found = ledger_findings(settings, tables, ledger, request.where, since, until)
         report.findings = msgspec.to_builtins(found)
-        checked = report.rows and not callers.current().limited
-        slips = table_doubts(ledger, tables, until, request.by) if checked else []
         report.notes += later_notes(ledger, source, request, report)
-    report.notes += [f"Check the names: {slip}" for slip in slips[:_MAX_DOUBTS]]
-    if more := slips[_MAX_DOUBTS:]:
-        report.notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
+        report.notes += name_doubts(ledger, tables, until, request.by) if report.rows else []
+    if settings.collectors and not report.data_since:
+        report.notes.append("This is one ledger. --source sites asks the listed collectors.")
     return report
+
+
+def ledger_findings(
+    settings: CollectorSettings,
+    tables: Tables,
+    ledger: Ledger,
+    where: Where,
+    since: int,
+    until: int,
+) -> list[Alert]:
+    """Return the findings of a range that pass some filters."""
+    keeps = subject_filter(
+        where, lambda: LedgerSource(ledger, tables).entries(since, until, spend_only=True)
+    )
+    return findings(settings, tables, ledger, since, until, keeps=keeps)
+
+
+def name_doubts(ledger: Ledger, tables: Tables, until: int, by: Sequence[str]) -> list[str]:
+    """Point to the names in the tables that look mistyped."""
+    slips = [] if callers.current().limited else table_doubts(ledger, tables, until, by)
+    notes = [f"Check the names: {slip}" for slip in slips[:_MAX_DOUBTS]]
+    if more := slips[_MAX_DOUBTS:]:
+        notes.append(f"fleetctl prices lists {len(more):,} more names to check.")
+    return notes
 
 
 def later_notes(
     ledger: Ledger, source: ReportSource, request: Request, report: Report
 ) -> Iterator[str]:
     """Say what has changed a report's closed months since, and what may yet change its figures."""
-    yield from _later_changes(source, report)
-    since, until = source.snap(request.since), source.snap(request.until)
-    quiet = visible_hosts(ledger, hosts.listing(ledger, heard_before=min(until, source.now) - 60))
+    yield from later_changes(source, report)
+    yield from silent_hosts(ledger, source.snap(request.since), source.snap(request.until))
+
+
+def silent_hosts(ledger: Ledger, since: int, until: int) -> Iterator[str]:
+    """Say so if hosts stopped reporting in a range."""
+    heard_before = min(until, ledger.clock()) - 60
+    quiet = visible_hosts(ledger, hosts.listing(ledger, heard_before=heard_before))
     silent = [
         h.host for h in quiet if h.state == "silent" and not h.prepaid and (h.heard or 0) > since
     ]
@@ -102,7 +130,7 @@ def later_notes(
         )
 
 
-def _later_changes(source: ReportSource, report: Report) -> Iterator[str]:
+def later_changes(source: ReportSource, report: Report) -> Iterator[str]:
     """Point from each closed month to those of its adjustments that the report does not show."""
     shown = {(row.month, row.cause) for row in report.adjustments}
     posted = source.adjustments(0, source.snap(None)) if report.closed else []

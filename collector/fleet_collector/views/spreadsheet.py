@@ -42,8 +42,16 @@ def write_rows(out: TextIO, header: Iterable[str], rows: Iterable[Iterable[Cell]
     writer.writerows(map(cell, row) for row in rows)
 
 
+def site_marks(report: Report) -> dict[str, Cell]:
+    """Return the last columns of a report on many sites, which say whom its total lacks."""
+    lacking = " ".join(each.name for each in report.collectors if each.lacking)
+    return {"partial": report.partial, "missing_collectors": lacking} if report.collectors else {}
+
+
 def write_csv(out: TextIO, report: Report) -> None:
     """Write a report's rows. There is no total row, so that a column adds up to the total."""
     context = {name: getattr(report, name) for name in ("currency", "since", "until", "simulated")}
     names = [*report.by, *(name for name in report.total if name not in _ADDED), *context, *_ADDED]
+    context |= (marks := site_marks(report))
+    names += marks
     write_rows(out, names, (map((row | context).get, names) for row in report.rows))

@@ -6,7 +6,10 @@ from typing import Any
 from fleet_collector.analysis.figures import Figures, ratio
 from fleet_collector.analysis.forecast import Forecast, LabelForecast, TeamForecast
 from fleet_collector.analysis.report import Report
-from fleet_core.text import UNKNOWN, count, money, percent, watts
+from fleet_core.labels import COLLECTOR
+from fleet_core.text import UNKNOWN, count, money, percent, some, watts
+
+PARTIAL = "PARTIAL"  # begins the note that a total lacks some collector's figures
 
 
 def title(report: Report) -> str:
@@ -41,8 +44,10 @@ def signed(amount: float | None, currency: str) -> str:
 def summary(report: Report) -> list[tuple[str, str]]:
     """Return labelled lines. What is unknown is left out."""
     total, currency = report.total, report.currency
+    spend = _spend(total, currency)
     lines = {
-        "Spend": _spend(total, currency),
+        "Spend": [f"{PARTIAL}, {', '.join(spend)}"] if report.partial else spend,
+        "Sites": _collectors(report),
         "Closed": [f"{m.month} ({m.tz}), on {m.closed_at[:10]}" for m in report.closed],
         "Adjusted": _adjusted(report),
         "Idle": _idle(total, currency),
@@ -54,6 +59,23 @@ def summary(report: Report) -> list[tuple[str, str]]:
         "Coverage": [coverage(report)],
     }
     return [(label, "; ".join(parts)) for label, parts in lines.items() if parts]
+
+
+def collector_notes(report: Report) -> list[str]:
+    """Name each collector that a total lacks, with the cause, and then any other doubt."""
+    lacking = [each for each in report.collectors if each.lacking]
+    others = [each for each in report.collectors if each.cause and not each.lacking]
+    notes = [
+        f"{PARTIAL}: the total lacks {'part of ' * each.counted}{each.name}: {each.cause}"
+        for each in lacking
+    ]
+    notes += [f"{each.name}: {each.cause}" for each in others]
+    return [note.removesuffix(".") + "." for note in notes]
+
+
+def total_label(report: Report) -> str:
+    """Return the name of a table's last row."""
+    return "partial total" if report.partial else "total"
 
 
 def coverage(report: Report) -> str:
@@ -109,7 +131,8 @@ def whereabouts(finding: dict[str, Any]) -> list[str]:
     labels = finding["labels"]
     # A rack's team is only its main one.
     names = ("site",) if finding["subject"] == labels.get("rack") else ("site", "team", "namespace")
-    pairs = ((name, labels.get(name)) for name in names)
+    pairs = [(name, labels.get(name)) for name in names]
+    pairs += [(COLLECTOR, finding.get(COLLECTOR))] * (finding.get(COLLECTOR) != labels.get("site"))
     named = finding["subject"].replace("=", " ").split()
     return [f"{name} {value}" for name, value in pairs if value and value not in named]
 
@@ -132,6 +155,16 @@ def _spend(total: Figures, currency: str) -> list[str]:
     if total["cost_change"] is not None:
         parts.append(f"{change(total['cost_change'])} on the previous period")
     return parts
+
+
+def _collectors(report: Report) -> list[str]:
+    whole = [each.name for each in report.collectors if each.state == "ok"]
+    lacking = [
+        f"{each.name} ({each.state.replace('_', ' ')})"
+        for each in report.collectors
+        if each.lacking
+    ]
+    return [some(whole, 10)] * bool(whole) + [f"MISSING {some(lacking, 10)}"] * bool(lacking)
 
 
 def _adjusted(report: Report) -> list[str]:

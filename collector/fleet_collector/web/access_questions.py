@@ -31,7 +31,7 @@ def answer_as(
     """Return the answer for a caller. If it changed anything, record that they did."""
     with answering(caller):
         answer = question.answer(settings, now)
-    if question.method != "GET":
+    if not question.reads_only:
         brief = len(msgspec.json.encode(question)) <= _MAX_RECORDED_BYTES
         change = RecordedChange(
             time=now,

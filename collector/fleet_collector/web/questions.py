@@ -6,6 +6,7 @@ learns who asks, and declares who may.
 """
 
 import io
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
@@ -21,13 +22,14 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.export import FileFormat, export
 from fleet_collector.views.live import Live, read_live
-from fleet_collector.views.opened import SourceName, open_report
+from fleet_collector.views.opened import Opened, SourceName, open_report
 from fleet_collector.views.status import Status, read_fleet_status
 from fleet_core.labels import BUILT_IN, parse_filters
 from fleet_core.units import parse_range
 from fleet_cost.advice.results import Advice
 
 AnswerT = TypeVar("AnswerT")
+MadeT = TypeVar("MadeT")
 Names = tuple[str, ...]
 
 API = "/api/v1/"
@@ -58,13 +60,15 @@ class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):
     media_types: ClassVar[Names] = ("*/*",)  # of a Document
     # Slow questions wait in a queue of their own, so that they delay no others.
     slow: ClassVar[bool] = False
+    reads_only: ClassVar[bool] = True  # by default, only of a GET
     role: ClassVar[Role] = "viewer"
     team_limit: ClassVar[TeamLimit] = "refused"
 
     def __init_subclass__(cls) -> None:
         """Give a question that declares nothing the safe defaults."""
         cls.team_limit = vars(cls).get("team_limit", "refused")
-        if cls.method != "GET" and cls.role == "viewer":
+        cls.reads_only = vars(cls).get("reads_only", cls.method == "GET")
+        if not cls.reads_only and cls.role == "viewer":
             cls.role = "operator"
 
     @property
@@ -114,6 +118,22 @@ class ReportQuestion(Question[AnswerT], kw_only=True):
             pools=self.pool,
         )
 
+    def made(
+        self,
+        settings: CollectorSettings,
+        request: Request,
+        now: float,
+        make: Callable[[Opened], MadeT],
+        also: Names | None = (),
+    ) -> MadeT:
+        """Return what `make` makes of the source. `across_sites` says what many sites ask of it."""
+        if self.source == "sites":
+            from fleet_collector.sites.gathering import across_sites
+
+            return across_sites(settings, request, now, make, also)
+        with open_report(settings, request, self.source, now) as opened:
+            return make(opened)
+
 
 class AskReport(ReportQuestion[Report], kw_only=True):
     """The report as data."""
@@ -124,8 +144,7 @@ class AskReport(ReportQuestion[Report], kw_only=True):
 
     def answer(self, settings: CollectorSettings, now: float) -> Report:
         """Return the report."""
-        with open_report(settings, self.request(now), self.source, now) as opened:
-            return opened.report()
+        return self.made(settings, self.request(now), now, lambda opened: opened.report())
 
 
 class AskExport(ReportQuestion[Document], kw_only=True):
@@ -141,10 +160,13 @@ class AskExport(ReportQuestion[Document], kw_only=True):
 
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return the file."""
+        also = {"focus": None, "html": ("workload", "model")}.get(self.format, ())
+        return self.made(settings, self.request(now), now, self._document, also)
+
+    def _document(self, opened: Opened) -> Document:
         body = io.BytesIO()
         out = io.TextIOWrapper(body, "utf-8", newline="", write_through=True)
-        with open_report(settings, self.request(now), self.source, now) as opened:
-            warnings = export(out, opened, self.format, self.limit)
+        warnings = export(out, opened, self.format, self.limit)
         return Document(_MEDIA_TYPES[self.format], body.getvalue(), warnings)
 
 

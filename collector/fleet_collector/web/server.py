@@ -29,6 +29,7 @@ from fleet_collector.web import (
     questions,
     saving_questions,
     sign_in,
+    site_questions,
 )
 from fleet_collector.web.metrics import MEDIA_TYPE, AskMetrics, own_metrics
 from fleet_collector.web.pages import (
@@ -43,7 +44,7 @@ from fleet_collector.web.pages import (
     subjects,
 )
 from fleet_collector.web.pages.frame import AppPage, AskAsset
-from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
+from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question, ReportQuestion
 from fleet_collector.web.workers import Failure, Worker
 from fleet_core.errors import InputError
 from fleet_core.logs import Throttle, get_logger
@@ -75,6 +76,8 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     AskAsset,
     questions.AskReport,
     questions.AskExport,
+    site_questions.AskOutline,
+    site_questions.AskSums,
     questions.AskStatements,
     questions.AskAdvice,
     finance_questions.AskExplanation,
@@ -125,6 +128,8 @@ class Site:
         self._kinds: dict[web.AbstractRoute, type[Question[Any]]] = {}
         self._quick = Worker(pipeline.settings, pipeline.clock)
         self._slow = Worker(pipeline.settings, pipeline.clock)
+        # It waits on other collectors, whose own questions must not wait behind it.
+        self._sites = Worker(pipeline.settings, pipeline.clock)
         self._responses: Counter[str] = Counter()
         self._complaints = Throttle()
 
@@ -148,6 +153,7 @@ class Site:
         """End the workers."""
         await self._quick.close()
         await self._slow.close()
+        await self._sites.close()
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -222,10 +228,13 @@ class Site:
         else:
             # A form on another site can post any other type without the browser asking first.
             return self._failed(Failure(415, "send Content-Type: application/json"))
-        reply = await (self._slow if kind.slow else self._quick).ask(question, request[_CALLER])
+        worker = self._slow if kind.slow else self._quick
+        if isinstance(question, ReportQuestion) and question.source == "sites":
+            worker = self._sites
+        reply = await worker.ask(question, request[_CALLER])
         if isinstance(reply, Failure):
             return self._failed(reply)
-        if kind.method != "GET":
+        if not kind.reads_only:
             caller = request[_CALLER]
             log.info("changed", route=f"{kind.method} {kind.path}", by=caller.name, via=caller.via)
         response = web.Response(body=reply.body, content_type=reply.media_type, charset="utf-8")

@@ -7,6 +7,7 @@ import pickle
 import resource
 import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def _reply(job: WorkerJob) -> Document | Failure:
 
 def _limit_resources(memory: int) -> None:
     os.nice(10)
+    threading.stack_size(2**20)  # stacks count as data, and each collector asked takes two
     # A tighter limit from the service manager stands.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))

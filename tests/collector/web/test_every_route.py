@@ -7,7 +7,7 @@ none of the other team's names, and the same answer from two fleets that differ 
 import html
 import json
 import re
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import jsonschema
@@ -18,13 +18,14 @@ from pydantic import SecretStr
 
 from fleet_collector.callers import ROLES, Caller
 from fleet_collector.ledger import closings
+from fleet_collector.sites.messages import Kind
 from fleet_collector.web import parameters
 from fleet_collector.web.access_questions import CreateToken
 from fleet_collector.web.alert_questions import AddSilence, AskAlerts, AskRacks
 from fleet_collector.web.questions import API, AskReport, AskStatements, Document, Question
 from fleet_collector.web.server import QUESTIONS, Site
 from fleet_core.errors import InputError
-from tests.collector.web.two_teams import ask, two_teams
+from tests.collector.web.two_teams import START, ask, two_teams
 from tests.support.web import request, server
 
 MARK = "zzq"
@@ -48,6 +49,12 @@ FORMATS = tuple(f"?format={name}&by=workload" for name in ("csv", "markdown", "f
 EXPLAINED = "?since=2026-03-01&until=2026-03-01T04:00Z"
 PAYERS = tuple(f"?month=2026-02&{x}" for x in ("only=zzqteam", "only=team", "by=project"))
 WORKLOADS = ("?workload=zzqcanary", "?workload=canary", "?workload=chat&team=zzqteam")
+RANGE = f"?since={START}&until={START + 172800}"
+READS = [
+    {"kind": kind, "ranges": [[START, START + 172800]], "by": by}
+    for kind in get_args(Kind)
+    for by in (["team", "workload", "project"], ["host", "rack", "zzqlabel"])
+]
 
 ROUTES = {
     "GET /": Row(GROUPED, PROBING),
@@ -75,6 +82,18 @@ ROUTES = {
     "GET /metrics": Row(),
     "GET /api/v1/report": Row((*GROUPED, "?since=2026-02&until=2026-03", EXPLAINED), PROBING),
     "GET /api/v1/export": Row(FORMATS, PROBING),
+    "GET /api/v1/ledger": Row((RANGE,), (f"{RANGE}&teams=zzqteam",)),
+    "POST /api/v1/sums": Row(
+        ({"reads": READS},),
+        tuple(
+            {"reads": READS} | each
+            for each in (
+                {"teams": ["zzqteam"]},
+                {"unfiltered": True},
+                {"where": {"team": ["zzqteam"]}},
+            )
+        ),
+    ),
     "GET /api/v1/statements": Row(
         ("?month=2026-02", "?month=2026-03"),
         PAYERS,

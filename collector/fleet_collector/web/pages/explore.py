@@ -10,6 +10,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.columns import spend_columns, unit_columns
 from fleet_collector.web.pages.frame import attempt
 from fleet_collector.web.pages.reports import ReportPage, ReportReader, is_simulated
+from fleet_collector.web.pages.sites import leads
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, Values, paged
 from fleet_core.labels import BUILT_IN, CALENDAR, OTHER
 from fleet_core.text import UNASSIGNED
@@ -55,22 +56,21 @@ class AskExplore(ReportPage, kw_only=True):
         values = {
             "dimensions": [*BUILT_IN, *CALENDAR],
             "charted": {name: each.title for name, each in _CHARTED.items()},
+            "has_sites": bool(settings.collectors),
         }
-        spend = attempt(self._spend, settings, now, values)
+        spend = attempt(self.read, settings, now, lambda reader: self._spend(reader, values))
         return values | {"spend": spend, "simulated": is_simulated(spend)}
 
-    def _spend(
-        self, settings: CollectorSettings, now: float, values: dict[str, Any]
-    ) -> dict[str, Any]:
-        with self.reading(settings, now) as reader:
-            values["dimensions"] = [*reader.opened.source.dimensions(), *CALENDAR]
-            report = reader.report(latency=self.figures == "units", forecasts=False)
-            return {
-                "report": report,
-                "chart": _chart(reader, report, self.chart),
-                "table": attempt(self._table, report),
-                "suggestions": _suggestions(reader),
-            }
+    def _spend(self, reader: ReportReader, values: dict[str, Any]) -> dict[str, Any]:
+        values["dimensions"] = [*reader.opened.source.dimensions(), *CALENDAR]
+        report = reader.report(latency=self.figures == "units", forecasts=False)
+        return {
+            "report": report,
+            "chart": _chart(reader, report, self.chart),
+            "table": attempt(self._table, report),
+            "suggestions": _suggestions(reader),
+            "leads": leads(self, reader, report),
+        }
 
     def _table(self, report: Report) -> Listing:
         figures = spend_columns(report)

@@ -16,6 +16,7 @@ from fleet_collector.views.columns import spend_columns
 from fleet_collector.views.live import load
 from fleet_collector.web.pages.frame import attempt
 from fleet_collector.web.pages.reports import ReportPage, ReportReader, is_simulated
+from fleet_collector.web.pages.sites import leads, standings
 from fleet_collector.web.pages.widgets import Listing
 
 _FEW_ACCOUNTS = 200
@@ -34,26 +35,32 @@ class AskOverview(ReportPage, kw_only=True):
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the parts. Alerts need neither the range nor the price tables."""
-        spend = attempt(self._spend, settings, now)
-        return {
+        spend = attempt(self.read, settings, now, lambda reader: self._spend(reader, now))
+        values = {
             "spend": spend,
             "simulated": is_simulated(spend),
+            "has_sites": bool(settings.collectors),
+        }
+        if self.source == "sites":  # alerts and racks are each collector's own
+            return values | {"alerts": None, "racks": None}
+        return values | {
             "alerts": attempt(current_alerts, settings.state_dir),
             "racks": attempt(drawing_racks, settings, now),
         }
 
-    def _spend(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
-        with self.reading(settings, now) as reader:
-            report = reader.report(latency=False, forecasts=True)
-            shown = [column for column in spend_columns(report) if column.key in _COLUMNS]
-            rows = report.rows[: self.limit or None]
-            columns = self.columns(report, shown)
-            return {
-                "report": report,
-                "chart": reader.spend_chart(report.currency),
-                "table": Listing(columns, rows, report.total, found=len(report.rows)),
-                "actions": attempt(open_savings, reader, now) if report.rows else None,
-            }
+    def _spend(self, reader: ReportReader, now: float) -> dict[str, Any]:
+        report = reader.report(latency=False, forecasts=True)
+        shown = [column for column in spend_columns(report) if column.key in _COLUMNS]
+        rows = report.rows[: self.limit or None]
+        columns = self.columns(report, shown)
+        return {
+            "report": report,
+            "chart": reader.spend_chart(report.currency),
+            "table": Listing(columns, rows, report.total, found=len(report.rows)),
+            "actions": attempt(open_savings, reader, now) if report.rows else None,
+            "sites": standings(self, reader, report),
+            "leads": leads(self, reader, report),
+        }
 
 
 def drawing_racks(settings: CollectorSettings, now: float) -> list[RackReport]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date, timedelta
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -16,12 +16,13 @@ from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import SPEND_FIELDS, ReportSource
 from fleet_collector.analysis.trends import FilteredSource, Trend, trend
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.sites.opened import OpenedSites
 from fleet_collector.views.columns import ReportColumn
 from fleet_collector.views.export import FileFormat
 from fleet_collector.views.opened import Opened, later_notes, open_report
 from fleet_collector.web.pages.frame import SUBJECTS, AppPage, PartError, address
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, ListingColumn
-from fleet_collector.web.questions import AskExport, Document, ReportQuestion
+from fleet_collector.web.questions import AskExport, Document, MadeT, ReportQuestion
 from fleet_core.labels import BUILT_IN, CALENDAR, OTHER, spell_key
 from fleet_core.text import exact_money
 
@@ -42,11 +43,15 @@ class ReportReader(NamedTuple):
 
     def source(self, **options: Any) -> ReportSource:
         """Return a source for the request. The options are FilteredSource's."""
+        if isinstance(self.opened, OpenedSites):
+            return self.opened.narrow(self.request, **options)
         _, tables, _, whole, ledger = self.opened
         return FilteredSource(ledger, tables, self.request, **options) if ledger else whole
 
     def report(self, *, latency: bool, forecasts: bool) -> Report:
         """Return the report, without its findings."""
+        if isinstance(self.opened, OpenedSites):
+            return self.opened.without_findings(self.request, latency=latency, forecasts=forecasts)
         settings, tables, _, _, ledger = self.opened
         source = self.source(latency=latency)
         report = build_report(source, tables, self.request, settings.report, forecasts=forecasts)
@@ -97,6 +102,13 @@ class ReportPage(AppPage, ReportQuestion[Document], kw_only=True):
         with open_report(settings, request, self.source, now) as opened:
             yield ReportReader(opened, opened.request)
 
+    def read(
+        self, settings: CollectorSettings, now: float, make: Callable[[ReportReader], MadeT]
+    ) -> MadeT:
+        """Like `reading`, for a page that can also be of many sites. `make` may run again."""
+        request = msgspec.structs.replace(self, by=self.grouping()).request(now)
+        return self.made(settings, request, now, lambda it: make(ReportReader(it, it.request)))
+
     def filters(self) -> list[tuple[str, str]]:
         """Return each filter's dimension and value, as they were given."""
         named = [(name, value) for name in BUILT_IN for value in getattr(self, name)]
@@ -121,6 +133,8 @@ class ReportPage(AppPage, ReportQuestion[Document], kw_only=True):
                 values[name].append(value)
             else:
                 values["where"].append(f"{name}={value}")
+        if self.source == "sites" and path in SUBJECTS:  # those pages are of one collector
+            path = "explore"
         shared = ReportQuestion.__struct_fields__
         kept = {name: value for name, value in self.parameters().items() if name in shared}
         return address(path, **kept | values | {"by": None} | changes)

@@ -1,0 +1,1 @@
+"""One report from the ledgers of several collectors."""
