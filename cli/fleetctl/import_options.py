@@ -50,7 +50,8 @@ def options_from(
     encoding: Annotated[str, _option("NAME", "The file's encoding. Default: UTF-8.")] = "",
     date_order: Annotated[str, _option("dmy|mdy", "The order in dates like 05/06/2026.")] = "",
     bill_gaps: Annotated[
-        str, _option("DURATION", "Bill a whole host's silences up to this long; 1d for Prometheus.")
+        str,
+        _option("DURATION", "Bill a host's gaps up to this long. Default: 30s; Prometheus, 1d."),
     ] = "30s",
 ) -> Options:
     """Return what the options say."""

@@ -61,7 +61,7 @@ def firing(
     token_file: TokenFileOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """List what is firing, gravest first."""
+    """List what is firing, the most severe first."""
     collector = inherit(context, config, url, token_file)
     found = collector.ask(AskAlerts(everything=everything))
     if isinstance(collector, Local):

@@ -26,7 +26,7 @@ def close(
     ] = False,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
     tz: MonthZoneOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the doubts.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the warnings.")] = False,
     config: ConfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:

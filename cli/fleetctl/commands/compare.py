@@ -37,10 +37,13 @@ def main(
         str | None, typer.Option(help="Default: from the name, else as published.")
     ] = None,
     input_tokens: Annotated[
-        float | None, typer.Option(min=1, max=MAX_TOKENS, help="Default: as the output.")
+        float | None,
+        typer.Option(
+            min=1, max=MAX_TOKENS, help="Input tokens in a request. Default: as the output."
+        ),
     ] = None,
     output_tokens: Annotated[
-        float, typer.Option(min=1, max=MAX_TOKENS, help="Per request.")
+        float, typer.Option(min=1, max=MAX_TOKENS, help="Output tokens in a request.")
     ] = DEFAULT_TOKENS,
     tpot: Annotated[
         str | None, typer.Option(metavar="TIME", help="Mean time per output token, such as 50ms.")
@@ -60,7 +63,7 @@ def main(
         typer.Option(min=1, max=10**9, help="The most requests at once. Default: no limit."),
     ] = None,
     chips: Annotated[
-        int | None, typer.Option(min=1, max=2048, help="In one replica. Default: the best.")
+        int | None, typer.Option(min=1, max=2048, help="Chips in one replica. Default: the best.")
     ] = None,
     to_chips: Annotated[
         int | None, typer.Option(min=1, max=2048, help="For --to. Default: as --chips.")
@@ -73,7 +76,13 @@ def main(
     ] = False,
     output: FormatOption = Format.TABLE,
     list_models: Annotated[
-        bool, typer.Option("--list-models", callback=_list_models, is_eager=True, help="List them.")
+        bool,
+        typer.Option(
+            "--list-models",
+            callback=_list_models,
+            is_eager=True,
+            help="List the models that it knows.",
+        ),
     ] = False,
 ) -> None:
     """Estimate a model's throughput and cost on two accelerators, at the same speed for users."""

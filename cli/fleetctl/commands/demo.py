@@ -50,10 +50,10 @@ def demo(
         typer.Option(metavar="FOLDER", help="Keep the state and configuration, to explore."),
     ] = None,
     serve: Annotated[
-        bool, typer.Option("--serve", help="Keep the fleet running, and serve the page.")
+        bool, typer.Option("--serve", help="Keep the fleet running, and serve the web app.")
     ] = False,
     listen: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The page's address; port 0 picks a free one.")
+        str, typer.Option(metavar="ADDRESS", help="The web app's address; port 0 picks a free one.")
     ] = "127.0.0.1:9470",
     broker: Annotated[
         str | None,
@@ -64,7 +64,9 @@ def demo(
     influxdb: Annotated[
         str | None, typer.Option(metavar="URL", help="Fill this InfluxDB, for Grafana.")
     ] = None,
-    database: Annotated[str, typer.Option(metavar="NAME", help="It must be empty.")] = DATABASE,
+    database: Annotated[
+        str, typer.Option(metavar="NAME", help="For --influxdb. It must be empty.")
+    ] = DATABASE,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Run a simulated fleet through the real pipeline: report a week, and close a month."""

@@ -48,7 +48,9 @@ def hosts(
 @app.command()
 def retire(
     context: typer.Context,
-    names: Annotated[list[str], typer.Argument(metavar="HOST...")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="HOST...", help="As `fleetctl hosts` names them.")
+    ],
     config: ConfigOption = None,
 ) -> None:
     """Retire hosts that are gone for good. The collector closes their alerts."""

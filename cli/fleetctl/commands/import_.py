@@ -50,7 +50,10 @@ def import_(
     ] = None,
     config: ConfigOption = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Win over earlier imports, but never over agents.")
+        bool,
+        typer.Option(
+            "--replace", help="Replace what earlier imports booked, but not what agents did."
+        ),
     ] = False,
     dry_run: DryRunOption = False,
     output: FormatOption = Format.TABLE,

@@ -65,7 +65,7 @@ def undo(
     dry_run: DryRunOption = False,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Take an import off the books, as if it had never been made.
+    """Remove an import from the ledger, as if it had never been made.
 
     Other imports of the same time count again. InfluxDB gets correcting entries.
     """

@@ -29,7 +29,9 @@ app = typer.Typer()
 _ROWS_SHOWN = 30
 _POLL_SECONDS = 2
 _OF_A_LIST = ("since", "until", "team", "user", "namespace", "where", "state", "sort", "limit")
-Values = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these; repeatable.")]
+Values = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Keep only this value. Repeatable.")
+]
 
 
 @app.command()
@@ -45,10 +47,13 @@ def jobs(
     user: Values = None,
     namespace: Values = None,
     where: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Any dimension or label.")
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
     ] = None,
     state: Annotated[JobState | None, typer.Option(help="Only those in this state.")] = None,
-    sort: Annotated[JobOrder, typer.Option(help="Most first, but for utilization.")] = "cost",
+    sort: Annotated[
+        JobOrder, typer.Option(help="Highest first; for utilization, lowest first.")
+    ] = "cost",
     limit: Annotated[
         int | None, typer.Option(min=0, help=f"0 is all. Default: {_ROWS_SHOWN} in a table.")
     ] = None,

@@ -30,7 +30,9 @@ def show(
     until: UntilOption = None,
     host_watts: Annotated[
         float | None,
-        typer.Option(min=1, help="What another host would draw. Default: the rack's hungriest."),
+        typer.Option(
+            min=1, help="What another host would draw. Default: the most of any in the rack."
+        ),
     ] = None,
     plan: Annotated[
         bool, typer.Option("--plan", help="Give caps and moves for each rack above the target.")

@@ -121,7 +121,7 @@ def report(
         typer.Option(metavar="DURATION", help="How long to wait for each collector. Default: 20s."),
     ] = None,
     limit: Annotated[
-        int, typer.Option(min=0, help="Rows in a table that people read; 0 is all.")
+        int, typer.Option(min=0, help="Rows in a table, Markdown or HTML; 0 is all.")
     ] = 40,
     kind: Annotated[
         ReportFormat | None,

@@ -130,7 +130,7 @@ def _print(result: dict[str, Any]) -> None:
     span = f"{result['since']} to {result['until']}"
     by = result["by"]
     if others := [key for key in result["changed_labels"] if key not in by]:
-        out.print(f"Cost changes by {', '.join(others)}; --by {others[0]} shows how.")
+        out.print(f"To see the change by {' or '.join(others)}, add --by {others[0]}.")
     if not result["rows"]:
         out.print(f"No {by[0]}'s cost changes from {span}.")
         return

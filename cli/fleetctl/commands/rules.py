@@ -78,7 +78,7 @@ def run_tests(
     config: ConfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Run invented series through the rules, and compare the alerts. Exits 1 if any test fails."""
+    """Run made-up readings through the rules, and compare the alerts. Exits 1 if any test fails."""
     from fleet_collector.app.rule_tests import run_suite
 
     default = rules or (load_collector_settings(config).rules if files else None)

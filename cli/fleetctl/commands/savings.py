@@ -20,7 +20,7 @@ from fleetctl.terminal import print_json
 app = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The saving's id, or its subject.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
 
 
 @app.callback(invoke_without_command=True)

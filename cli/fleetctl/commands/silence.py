@@ -68,7 +68,7 @@ def add(
     start: Annotated[
         str, typer.Option(metavar="TIME", help="A date or an ISO 8601 time, for planned work.")
     ] = "now",
-    comment: Annotated[str, typer.Option(metavar="TEXT", help="Why.")] = "",
+    comment: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
     config: ConfigOption = None,
     url: UrlOption = None,
     token_file: TokenFileOption = None,
@@ -112,7 +112,9 @@ def _hosts_covered(silence: Silence, hosts: list[ListedHost]) -> Text:
 @app.command()
 def expire(
     context: typer.Context,
-    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="From `fleetctl silence list`.")
+    ],
     config: ConfigOption = None,
     url: UrlOption = None,
     token_file: TokenFileOption = None,

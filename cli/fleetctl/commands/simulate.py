@@ -47,12 +47,18 @@ def simulate(
             min=1, max=1_000_000, help=f"Default: {DEFAULT_DEVICES}, and more with --irregular."
         ),
     ] = None,
-    workloads: Annotated[int | None, typer.Option(help="Default: as suits the size.")] = None,
-    healthy: Annotated[bool, typer.Option("--healthy", help="Plant no waste.")] = False,
+    workloads: Annotated[
+        int | None, typer.Option(help="How many. Default: chosen from --devices.")
+    ] = None,
+    healthy: Annotated[
+        bool, typer.Option("--healthy", help="Leave out the planted waste.")
+    ] = False,
     holders: Annotated[bool, typer.Option("--holders", help="Add pods and Slurm jobs.")] = False,
     irregular: IrregularOption = False,
-    faults: Annotated[bool, typer.Option("--faults", help="Add five passing faults.")] = False,
-    interval: Annotated[str, typer.Option(metavar="TIME", help="Between samples.")] = "10s",
+    faults: Annotated[bool, typer.Option("--faults", help="Add five temporary faults.")] = False,
+    interval: Annotated[
+        str, typer.Option(metavar="TIME", help="The time between samples.")
+    ] = "10s",
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Begin with history from then, such as 7d.")
     ] = None,

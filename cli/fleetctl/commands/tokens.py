@@ -91,7 +91,9 @@ def create(
 @app.command()
 def revoke(
     context: typer.Context,
-    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="From `fleetctl tokens list`.")
+    ],
     config: ConfigOption = None,
     url: UrlOption = None,
     token_file: TokenFileOption = None,
@@ -106,7 +108,7 @@ def revoke(
 def changes(
     context: typer.Context,
     limit: Annotated[
-        int, typer.Option(min=1, max=logins.MAX_CHANGES, metavar="N", help="How many.")
+        int, typer.Option(min=1, max=logins.MAX_CHANGES, metavar="N", help="How many to list.")
     ] = 100,
     config: ConfigOption = None,
     url: UrlOption = None,

@@ -25,11 +25,14 @@ def up(
     config: Annotated[
         Path | None,
         typer.Option(
-            "--config", "-c", metavar="FILE", help="Keys of the collector, the agent or both."
+            "--config", "-c", metavar="FILE", help="Settings of the collector, the agent or both."
         ),
     ] = None,
     agent_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The agent's keys, if they are apart.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The agent's settings, if they have a file of their own."
+        ),
     ] = None,
 ) -> None:
     """Run an agent and a collector for this host, with no broker or database server."""

@@ -130,7 +130,7 @@ def test_a_mapping_is_applied_to_the_past_after_a_dry_run(open_books):
     moved = {row["cost_centre"]: row["change"] for row in tried["rows"]}
     assert moved == approx({"cc-1": 3, "cc-2": 1, "unassigned": -4})
     assert costs(books, "cost_centre") == {"unassigned": 8}
-    assert "--by cost_centre shows how" in fleetctl(*command).stdout
+    assert "add --by cost_centre" in fleetctl(*command).stdout
     assert costs(books, "cost_centre") == {"cc-1": 3, "cc-2": 1, "unassigned": 4}
 
 
