@@ -33,7 +33,7 @@ def notify(state: str) -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """Booking makes many short-lived tuples and no cycles, so frequent sweeps find nothing."""
+    """Booking and advice make many tuples and few cycles, so frequent sweeps find nothing."""
     gc.set_threshold(50_000, 20, 100)
 
 

@@ -106,12 +106,6 @@ def recorded_periods(ledger: Ledger, since: int, until: int, limit: int) -> list
     return [start for (start,) in ledger.db.execute(f"{query} LIMIT {limit}", (since, until))]
 
 
-def stored_counts(ledger: Ledger, start: int, account: int) -> list[tuple[int, int, bytes]]:
-    """Return the metric, bounds id and packed counts of one account's histograms in a period."""
-    query = "SELECT metric, bounds, counts FROM latency WHERE period = ? AND account = ?"
-    return ledger.db.execute(query, (start, account)).fetchall()
-
-
 def pooled_accounts(ledger: Ledger) -> dict[int, Account]:
     """Return the accounts that histograms can be kept under, by id."""
     rows = ledger.db.execute("SELECT id FROM accounts WHERE host = ''").fetchall()

@@ -80,7 +80,7 @@ class Peaks:
         for settled, starts in self._starts.items():
             rows = ledger.db.execute(_SUMS, (starts, settled, numbers))
             found |= {start: Peak(devices, seconds) for start, devices, seconds in rows}
-        for series, by_period in self._unsettled.items():
+        for series, by_period in self.unsettled.items():
             for start, peak in by_period.items() if is_wanted(series) else ():
                 devices, seconds = found.get(start, (0, 0))
                 found[start] = Peak(devices + peak.devices, max(seconds, peak.sample_seconds))
@@ -106,7 +106,8 @@ class Peaks:
         ]
 
     @cached_property
-    def _unsettled(self) -> dict[Series, dict[int, Peak]]:
+    def unsettled(self) -> dict[Series, dict[int, Peak]]:
+        """The peaks of the stored facts in periods that are not settled."""
         found: dict[Series, dict[int, Peak]] = defaultdict(dict)
         for period in self._periods:
             if period.dirty and (won := facts.within(self._ledger, [period])):

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION, RESOLUTION, LatencyFit, Reading, Trend
-from fleet_cost.advice.profiles import INPUT_WEIGHT, INPUT_WEIGHTS, Profile
+from fleet_cost.advice.load import INPUT_WEIGHT, INPUT_WEIGHTS
+from fleet_cost.advice.profiles import Profile
 from fleet_cost.throughput.estimate import Bounded
 
 MIN_STEPS = 4
@@ -107,17 +110,23 @@ def _median(values: Iterable[float | None]) -> float | None:
 
 def learn_curve(profile: Profile) -> Curve | None:
     """Return load against utilization and latency, once there is an hour of it."""
-    loaded = sorted((s for s in profile.steps if s.load), key=lambda step: step.load or 0)
+    loaded = np.flatnonzero(profile.steps.load > 0)
     if len(loaded) < MIN_STEPS:
         return None
-    bins = min(_BINS, len(loaded) // 3)
-    points, groups = [], []
-    for low, high in pairwise(len(loaded) * index // bins for index in range(bins + 1)):
-        sample = loaded[low : high : math.ceil((high - low) / _STEPS_PER_BIN)]
-        rows = [LoadPoint(s.load or 0, s.utilization, *profile.latency_at(s.start)) for s in sample]
-        points.append(LoadPoint._make(map(_median, zip(*rows, strict=True))))
-        groups.append(rows)
-    return Curve(points, len(loaded), groups)
+    ranked = loaded[np.argsort(profile.steps.load[loaded], kind="stable")].tolist()
+    bins = min(_BINS, len(ranked) // 3)
+    samples = [
+        ranked[low : high : math.ceil((high - low) / _STEPS_PER_BIN)]
+        for low, high in pairwise(len(ranked) * index // bins for index in range(bins + 1))
+    ]
+    sampled = profile.steps[np.array([*chain(*samples)])]
+    rows = (
+        LoadPoint(step.load or 0, step.utilization, *latencies)
+        for step, latencies in zip(sampled, profile.latencies(sampled.start.tolist()), strict=True)
+    )
+    groups = [list(islice(rows, len(sample))) for sample in samples]
+    points = [LoadPoint._make(map(_median, zip(*group, strict=True))) for group in groups]
+    return Curve(points, len(ranked), groups)
 
 
 def crossing(points: Sequence[LoadPoint], target: Target) -> float | None:

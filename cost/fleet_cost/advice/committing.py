@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from fleet_core.text import count, percent
@@ -11,7 +12,6 @@ from fleet_core.units import HOURS_PER_MONTH, WEEK, format_duration
 from fleet_cost.advice.economics import Deployed, Plan, Proposal, followed_by, judge
 from fleet_cost.advice.evidence import RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet, SharedCapacity
-from fleet_cost.advice.quotes import tariff_for
 from fleet_cost.advice.results import Action, Option, SharedCommitment
 from fleet_cost.advice.situation import Situation
 from fleet_cost.commitments import CommitmentSize, DemandStep, listed_discount, size_commitment
@@ -62,7 +62,7 @@ def _size(
     here, deployed = min(members.items(), key=lambda member: member[1].rate)
     discount, origin = discount_for(here, deployed)
     site = here.profile.account.site
-    fixed = tariff_for(fleet.tariffs, site, deployed.chip, fleet.now).overhead_rate
+    fixed = fleet.quotes.tariff(site, deployed.chip).overhead_rate
     return SharedCommitment(
         deployed.chip.name,
         site,
@@ -84,13 +84,16 @@ def alone(here: Situation, deployed: Deployed | None, fleet: AdvisedFleet) -> Sh
     """Return what one workload would commit to by itself, to weigh its options by."""
     if deployed is None or not _may_commit(here, deployed):
         return None
-    profile, stays = here.profile, deployed.chip is here.chip
+    profile, past = here.profile, here.profile.steps
+    prepaid = np.zeros(len(past))
+    if deployed.chip is here.chip:
+        capacity = fleet.capacity(profile.account.site, deployed.chip.name)
+        prepaid = capacity.covering(past.prepaid, 1, past.start)
     levels: dict[tuple[float, float], float] = defaultdict(float)
     levels[0, 0] = profile.span - profile.seconds
-    capacity = fleet.capacity(profile.account.site, deployed.chip.name)
-    for step in profile.steps:
-        prepaid = _covered(step.prepaid, 1, step.start, capacity) if stays else 0
-        levels[round(deployed.devices_in(here, step)), round(prepaid)] += step.seconds
+    pairs = zip(deployed.devices_in(here).round().tolist(), prepaid.round().tolist(), strict=True)
+    for level, seconds in zip(pairs, past.seconds.tolist(), strict=True):
+        levels[level] += seconds
     scale = min(WEEK / profile.span, 1)
     steps, start = [], 0.0
     for level, seconds in levels.items():
@@ -125,58 +128,41 @@ def share_out(
     return {here: share for here, share in shares.items() if share.part}
 
 
-def _covered(prepaid: float, on_demand: float, time: float, capacity: SharedCapacity) -> float:
-    """Return how many devices the terms to come would cover, from what a period's terms did."""
-    if on_demand < 0.01:  # so the terms may have had room for more
-        prepaid = max(prepaid, capacity.open_to_all(time))
-    then = capacity.at(time)
-    if capacity.most >= then:
-        return prepaid + capacity.most - then
-    return min(prepaid, capacity.most + max(prepaid - then, 0))
-
-
 def _demand(
     members: Mapping[Situation, Deployed], holders: Iterable[Situation], capacity: SharedCapacity
 ) -> list[DemandStep]:
-    devices: dict[float, float] = defaultdict(float)
-    prepaid: dict[float, float] = defaultdict(float)
-    on_demand: dict[float, float] = defaultdict(float)
-    seconds = {}
+    starts = np.unique(np.concatenate([here.profile.steps.start for here in members]))
+    seconds, devices, prepaid, on_demand = np.zeros((4, len(starts)))
     for here, deployed in members.items():
-        for step in here.profile.steps:
-            devices[step.start] += deployed.devices_in(here, step)
-            seconds[step.start] = step.seconds
-    for step in (step for here in holders for step in here.profile.steps):
-        prepaid[step.start] += step.prepaid
-        on_demand[step.start] += step.devices - step.prepaid
-    steps = [
-        DemandStep(at, seconds[at], devices[at], _covered(prepaid[at], on_demand[at], at, capacity))
-        for at in sorted(seconds)
-    ]
+        at = starts.searchsorted(here.profile.steps.start)
+        devices[at] += deployed.devices_in(here)
+        seconds[at] = here.profile.steps.seconds
+    for here in holders:
+        past = here.profile.steps[np.isin(here.profile.steps.start, starts)]
+        at = starts.searchsorted(past.start)
+        prepaid[at] += past.prepaid
+        on_demand[at] += past.devices - past.prepaid
+    columns = starts, seconds, devices, capacity.covering(prepaid, on_demand, starts)
+    steps = list(map(DemandStep, *(column.tolist() for column in columns)))
     if not any(here.varies for here in members):
         return steps
     # A commitment is paid for in pauses too, and in those at the ends of the history.
-    starts = [step.start + step.seconds for step in steps]
-    ends = [step.start for step in steps[1:]]
-    ends.append(steps[0].start + max(here.profile.span for here in members))
-    pauses = [DemandStep(a, b - a, 0) for a, b in zip(starts, ends, strict=True) if b > a]
+    stops = [step.start + step.seconds for step in steps]
+    resumes = [step.start for step in steps[1:]]
+    resumes.append(steps[0].start + max(here.profile.span for here in members))
+    pauses = [DemandStep(a, b - a, 0) for a, b in zip(stops, resumes, strict=True) if b > a]
     return sorted(steps + pauses)
 
 
 def _uses(
     members: Mapping[Situation, Deployed], steps: Iterable[DemandStep], sizing: CommitmentSize
 ) -> dict[Situation, float]:
-    covered = {
-        step.start: step.seconds * min(sizing.devices, step.devices - step.prepaid) / step.devices
-        for step in steps
-        if step.devices > step.prepaid
-    }
+    start, seconds, devices, prepaid = np.array([step[:4] for step in steps]).T
+    drawn = seconds * np.clip(devices - prepaid, 0, sizing.devices)
+    covered = np.divide(drawn, devices, out=np.zeros_like(drawn), where=devices > 0)
     return {
-        here: sum(
-            covered.get(step.start, 0) * deployed.devices_in(here, step)
-            for step in here.profile.steps
-        )
-        for here, deployed in members.items()
+        here: float(covered[start.searchsorted(here.profile.steps.start)] @ each.devices_in(here))
+        for here, each in members.items()
     }
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
 from fleet_core.units import HOUR, HOURS_PER_MONTH
-from fleet_cost.advice.profiles import Step
 from fleet_cost.advice.results import (
     Action,
     EvidenceKind,
@@ -19,6 +19,7 @@ from fleet_cost.advice.results import (
 )
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import Timetable
+from fleet_cost.advice.steps import Column
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.estimate import Bounded
 
@@ -38,11 +39,12 @@ class Deployed(NamedTuple):
     sizes: Sequence[float] = ()  # for each of its blocks
     ratio: float = 1.0  # one device's capacity over today's
 
-    def devices_in(self, here: Situation, step: Step) -> float:
-        """Return how many would have run in one of a workload's periods."""
+    def devices_in(self, here: Situation) -> Column:
+        """Return how many would have run in each of a workload's steps."""
+        steps = here.profile.steps
         if self.timetable:
-            return self.sizes[self.timetable.block_at(step.start)]
-        return step.devices if here.varies else min(step.devices, here.devices)
+            return np.array(self.sizes)[self.timetable.block_at(steps.start)]
+        return steps.devices if here.varies else np.minimum(steps.devices, here.devices)
 
     @property
     def fullest(self) -> float:
@@ -53,7 +55,7 @@ class Deployed(NamedTuple):
     @property
     def spare(self) -> float:
         """How far its load could grow before that is all of its capacity."""
-        return max(1 / self.fullest - 1, 0) if self.fullest else 0
+        return max(1 / fullest - 1, 0) if (fullest := self.fullest) else 0
 
 
 class Proposal(NamedTuple):

@@ -18,7 +18,7 @@ from fleet_cost.advice.capacity import (
     measures_of,
     mix_width,
 )
-from fleet_cost.advice.profiles import INPUT_WEIGHT
+from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
@@ -132,7 +132,7 @@ def from_move(move: MoveResult) -> Evidence:
 
 def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Bounded) -> str:
     """Say so if today's chip could merely be lightly loaded, with nothing to show it."""
-    plausible = any(step.utilization for step in here.profile.steps)
+    plausible = bool((here.profile.steps.utilization > 0).any())
     if plausible and here.job and has_specs(here.chip) and has_specs(chip):
         setups = Setup(here.job, here.chip), Setup(here.job, chip)
         plausible = ratio.low <= estimate_ratio(*setups, shipped_calibration()).ratio.high
@@ -256,10 +256,15 @@ def best_setup(job: Job, chip: Accelerator, sizes: tuple[int, ...], target: Targ
 
 def _todays_setup(here: Situation) -> tuple[Setup, Target]:
     assert here.job is not None
-    ttft, tpot = (_TARGET_STEP ** round(math.log(s, _TARGET_STEP)) for s in here.target[:2])
     # A workload that beats the estimate of its own chip shows the estimate to be too slow.
     tries = 12 if here.measures and not here.misses_target else 1
-    return _source(here.job, here.chip, here.wishes.chips_per_replica, Target(ttft, tpot), tries)
+    return _source(here.job, here.chip, here.wishes.chips_per_replica, _stepped(here.target), tries)
+
+
+@lru_cache(maxsize=16)
+def _stepped(target: Target) -> Target:
+    ttft, tpot = (_TARGET_STEP ** round(math.log(s, _TARGET_STEP)) for s in target[:2])
+    return Target(ttft, tpot)
 
 
 @lru_cache(maxsize=4096)

@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from fleet_core.units import DAY
 from fleet_cost.advice.bakeoffs import BakeoffRun
 from fleet_cost.advice.policy import Policy
 from fleet_cost.advice.profiles import Profile
+from fleet_cost.advice.quotes import Quotes
 from fleet_cost.advice.situation import Situation
+from fleet_cost.advice.steps import Column
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.chip_names import covers
 from fleet_cost.savings import MoveResult
 from fleet_cost.tables import Tables
-from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Capacity, Scoped
 from fleet_cost.throughput.models import Models
 from fleet_cost.throughput.physics import has_specs
@@ -34,9 +37,17 @@ class SharedCapacity:
         """Return the devices under a term at a time."""
         return sum(row.count for row in self._rows if row.holds(time))
 
-    def open_to_all(self, time: float) -> int:
-        """Return those of them that are not kept for one team."""
-        return sum(row.count for row in self._rows if row.holds(time) and not row.exclusive)
+    def covering(self, prepaid: Column, on_demand: Column | float, times: Column) -> Column:
+        """Return how many devices the terms to come would cover, from what those of then did."""
+        then, open_to_all = np.zeros((2, len(times)))
+        for row in self._rows:
+            count = row.count * ((row.since <= times) & (times < (row.until or np.inf)))
+            then += count
+            open_to_all += count * (not row.exclusive)
+        # With nothing on demand, the terms may have had room for more.
+        prepaid = np.where(on_demand < 0.01, np.maximum(prepaid, open_to_all), prepaid)
+        fewer = np.minimum(prepaid, self.most + np.maximum(prepaid - then, 0))
+        return np.asarray(np.where(self.most >= then, prepaid + self.most - then, fewer))
 
 
 class AdvisedFleet:
@@ -54,10 +65,12 @@ class AdvisedFleet:
     ) -> None:
         self.moves = {(models.identity(m.model), m.source, m.target): m for m in moves}
         self.tables, self.policy, self.models, self.now = tables, policy, models, now
-        self.tariffs = Tariffs(tables.terms)
+        self.quotes = Quotes(tables.terms, now)
         self.currency = tables.terms.currency
         dated = (replace(each, terms_since=self._last_change(each)) for each in profiles)
         self.situations = [Situation.of(p, policy, tables.catalogue, models) for p in dated]
+        priced = {row.accelerator for row in tables.terms.prices} | {*tables.terms.list_prices}
+        self._catalogue = [(c, has_specs(c) or c.name in priced) for c in tables.catalogue]
         self._runs: dict[tuple[str, str], list[BakeoffRun]] = defaultdict(list)
         for run in runs:
             self._runs[models.identity(run.model), run.accelerator].append(run)
@@ -73,21 +86,21 @@ class AdvisedFleet:
 
     def runs(self, here: Situation, chip: Accelerator) -> list[BakeoffRun]:
         """Return the bake-off runs of a workload's model on a chip."""
-        names = self.names(here) if self._runs else ()
-        return [run for name in names for run in self._runs.get((name, chip.name), ())]
+        if not self._runs:
+            return []
+        return [run for name in self.names(here) for run in self._runs.get((name, chip.name), ())]
 
     def names(self, here: Situation) -> list[str]:
         """Return the identities of a workload's model: as configured, and as served."""
         return sorted({here.identity, self.models.identity(here.profile.account.model)})
 
     def _last_change(self, profile: Profile) -> float:
-        terms, account, last = self.tables.terms, profile.account, profile.steps[-1].start
-        rows = (*terms.prices, *terms.capacity)
+        terms, account = self.tables.terms, profile.account
         recent = (
             at
-            for row in rows
+            for row in (*terms.prices, *terms.capacity)
             for at in (row.since, row.until)
-            if at and profile.steps[0].start < at <= last
+            if at and profile.first < at <= profile.last
             if _concerns(row, account.site, account.accelerator)
         )
         return max(recent, default=0)
@@ -104,16 +117,12 @@ class AdvisedFleet:
         if "spot" in here.profile.plans:
             return 0
         capacity = self.capacity(here.profile.account.site, here.chip.name)
-        return max(capacity.most - capacity.at(here.profile.steps[-1].start), 0)
+        return max(capacity.most - capacity.at(here.profile.last), 0)
 
     def candidates(self, here: Situation) -> list[Accelerator]:
         """Return the other chips that have figures or a price, and any that run the same model."""
-        terms = self.tables.terms
-        priced = {row.accelerator for row in terms.prices} | {*terms.list_prices}
         chips = {
-            chip.name: chip
-            for chip in self.tables.catalogue
-            if has_specs(chip) or chip.name in priced or self.runs(here, chip)
+            chip.name: chip for chip, usable in self._catalogue if usable or self.runs(here, chip)
         }
         chips |= {name: peer.chip for name, peer in self.peers(here).items()}
         return [chip for name, chip in chips.items() if name != here.chip.name]
@@ -129,4 +138,5 @@ def _kind_of_work(here: Situation) -> tuple[str, str, bool]:
 
 
 def _work_done(here: Situation) -> float:
-    return sum((step.load or 0) * step.devices * step.seconds for step in here.profile.steps)
+    steps = here.profile.steps
+    return float(np.nansum(steps.load * steps.devices * steps.seconds))

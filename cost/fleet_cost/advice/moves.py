@@ -22,14 +22,7 @@ from fleet_cost.advice.economics import (
 from fleet_cost.advice.evidence import MIN_BATCH, Evidence, RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.power import power_change
-from fleet_cost.advice.quotes import (
-    SizedPrice,
-    choose_listed,
-    list_quotes,
-    own_quote,
-    price_caveats,
-    tariff_for,
-)
+from fleet_cost.advice.quotes import SizedPrice, choose_listed, own_quote, price_caveats
 from fleet_cost.advice.results import Action, OptionKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import Shape, Timetable, right_sized, sized
@@ -69,7 +62,7 @@ def examine(
 ) -> Candidate:
     """Return a chip with the best evidence for it, or raise RejectedError."""
     peer = fleet.peers(here).get(chip.name)
-    own = own_quote(here, chip, peer, fleet.tariffs, fleet.now)
+    own = own_quote(here, chip, peer, fleet.quotes)
     sweep = evidence.best_sweep(fleet.runs(here, chip), here)
     if peer:
         found = evidence.from_fleet(here, peer, _rival(here, fleet))
@@ -97,12 +90,11 @@ def _rented(replica: int, quote: SizedPrice) -> Shape:
 def _listed(
     here: Situation, chip: Accelerator, fleet: AdvisedFleet, fits: Callable[[tuple[int, ...]], bool]
 ) -> SizedPrice:
-    quotes = list(list_quotes(here, chip, fleet.tariffs, fleet.now))
-    if not quotes:
+    if not (quotes := fleet.quotes.listed(here, chip)):
         raise RejectedError(f"no price is known in {fleet.currency}; add one to the price list")
     if not (fitting := [(provider, quote) for provider, quote in quotes if fits(quote.sizes)]):
         raise _too_big(max(quote.sizes[-1] for _, quote in quotes))
-    site = tariff_for(fleet.tariffs, here.profile.account.site, chip, fleet.now).site
+    site = fleet.quotes.tariff(here.profile.account.site, chip).site
     return choose_listed(here, fitting, site.provider.casefold())
 
 
@@ -130,7 +122,7 @@ def _estimated(
         found = found._replace(doubt="it rests on others' results and on a list price")
     if leaves_gpus(here, chip):
         low = found.ratio.low * _LOW_END_PER_REASON**suits.weight
-        found = found._replace(ratio=replace(found.ratio, low=low))
+        found = Evidence(replace(found.ratio, low=low), *found[1:])
     return Candidate(chip, quote, _rented(replica, quote), found, None)
 
 
@@ -168,7 +160,7 @@ def move_plans(
         hosts = candidate._replace(shape=here.by_host(candidate.shape))
         yield from _scheduled(whole, _plan(here, hosts, fleet, suits, here.weekly))
     if leaves_gpus(here, chip) and here.may_shrink:
-        needs = sorted(need for _, need, _ in here.hours.values())
+        needs = here.hourly_peaks
         bases = {needs[int(level * len(needs))] for level in _BASE_LEVELS}
         splits = [
             _plan(here, candidate, fleet, suits, _base(here, base), _spikes(here, base))

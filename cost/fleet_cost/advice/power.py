@@ -26,7 +26,7 @@ def power_change(
 
 
 def _basis(here: Situation) -> str:
-    return "modelled" if here.profile.charges.modelled_s else "measured"
+    return "modelled" if here.profile.usage.modelled_s else "measured"
 
 
 def _draw(chip: Accelerator, peer: Situation | None) -> tuple[float | None, str]:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_duration
 from fleet_cost.advice.capacity import (
     Curve,
@@ -21,6 +23,7 @@ from fleet_cost.advice.results import FittedLatency
 from fleet_cost.advice.sizing import (
     HOURS_PER_WEEK,
     Block,
+    Hours,
     Shape,
     Timetable,
     hour_of_week,
@@ -29,6 +32,7 @@ from fleet_cost.advice.sizing import (
     right_sized,
     weekly_peaks,
 )
+from fleet_cost.advice.steps import Column
 from fleet_cost.catalogue import Accelerator, Catalogue
 from fleet_cost.throughput.models import Models, ModelShape, served_precision
 from fleet_cost.throughput.physics import Job, has_specs, usual_replica
@@ -154,7 +158,7 @@ class Situation:
         """Whether it misses its target today, at every load seen."""
         return self.curve is not None and capacity_at(self.curve, self.target) is None
 
-    @property
+    @cached_property
     def misses_at_peak(self) -> bool:
         """Whether it misses its target in its busiest hours."""
         return self.curve is not None and self.curve.points[-1].strain(self.target) > 1
@@ -182,7 +186,7 @@ class Situation:
         host = min(max(round(coverage.host_devices), 1), UNKNOWN_REPLICA) if coverage else 1
         return Shape(shape.replica, math.lcm(shape.step, host))
 
-    @property
+    @cached_property
     def knows_replica(self) -> bool:
         """Whether `layout` is more than a guess."""
         return bool(self.wishes.chips_per_replica or (self.job and has_specs(self.chip)))
@@ -209,11 +213,11 @@ class Situation:
         stated = "autoscaling" in self.wishes.model_fields_set
         return self.wishes.autoscaling if stated else self.varies
 
-    @property
+    @cached_property
     def saw_a_day(self) -> bool:
         """Whether its daily peak has been seen."""
-        steps = self.profile.steps
-        return steps[-1].start + steps[-1].seconds - steps[0].start >= _A_DAY
+        profile = self.profile
+        return profile.last + float(profile.steps.seconds[-1]) - profile.first >= _A_DAY
 
     @property
     def saw_a_week(self) -> bool:
@@ -243,42 +247,47 @@ class Situation:
         )
 
     @cached_property
-    def hours(self) -> dict[int, tuple[float, float, float]]:
+    def hours(self) -> Hours:
         """Each hour's share of time, peak need and size, in today's devices."""
         capacity = self.capacity.load if self.capacity else 1
         return hourly_needs(self.profile, capacity, self.policy.headroom)
 
     @cached_property
+    def hourly_peaks(self) -> list[float]:
+        """Each hour's peak need, the lowest first."""
+        return sorted(self.hours.need.tolist())
+
+    @cached_property
     def devices(self) -> float:
         """The devices that it pays for, on average."""
         if self.varies:
-            return round(sum(share * today for share, _, today in self.hours.values()), 9)
+            return round(float(self.hours.share @ self.hours.today), 9)
         return self.profile.devices
 
-    def _block(self, share: float, need: float, today: float) -> Block:
-        need = need if self.may_shrink else today
+    def _blocks(self, shares: Column, needs: Column, today: Column | float) -> list[Block]:
+        todays = np.full(len(shares), today)
         spares = self.wishes.spare_replicas if self.knows_replica else 0
-        wanted = Block(share, need, self.policy.headroom, spares, today)
-        return like_for_like(wanted, self.layout.replica)
+        needs = needs if self.may_shrink else todays
+        return like_for_like(
+            shares, needs, todays, self.policy.headroom, spares, self.layout.replica
+        )
 
     @cached_property
     def peak(self) -> Block:
         """One size for all hours."""
-        today = max(each[2] for each in self.hours.values()) if self.varies else self.devices
-        load = max(step.demand(self.policy.headroom) for step in self.profile.steps)
-        return self._block(1.0, load / self.capacity.load if self.capacity else today, today)
+        today = self.hours.today.max() if self.varies else self.devices
+        load = self.profile.steps.demand(self.policy.headroom).max()
+        need = load / self.capacity.load if self.capacity else today
+        return self._blocks(np.ones(1), np.array([need]), today)[0]
 
     @cached_property
     def timetable(self) -> Timetable:
         """The sizes that it can take as it is run today."""
         if not self.elastic:
             return Timetable([self.peak])
-        blocks = [
-            self._block(share, need, today if self.varies else self.devices)
-            for share, need, today in self.hours.values()
-        ]
-        index = {hour: number for number, hour in enumerate(self.hours)}
-        return Timetable(blocks, lambda time: index[int(time // HOUR)])
+        number, share, need, today = self.hours
+        blocks = self._blocks(share, need, today if self.varies else self.devices)
+        return Timetable(blocks, lambda times: number.searchsorted(times // HOUR))
 
     @cached_property
     def weekly(self) -> Timetable | None:
@@ -286,18 +295,26 @@ class Situation:
         fixed = not (self.varies or "autoscaling" in self.wishes.model_fields_set)
         if not (fixed and self.may_shrink and self.saw_a_week and self.capacity):
             return None
-        capacity, share = self.capacity.load, 1 / HOURS_PER_WEEK
-        blocks = [
-            self._block(share, self.peak.need if load is None else load / capacity, self.devices)
-            for load in weekly_peaks(self.profile.steps, self.policy.headroom)
-        ]
-        return Timetable(blocks, hour_of_week)
+        loads = weekly_peaks(self.profile.steps, self.policy.headroom)
+        needs = np.where(np.isnan(loads), self.peak.need, loads / self.capacity.load)
+        shares = np.full(HOURS_PER_WEEK, 1 / HOURS_PER_WEEK)
+        return Timetable(self._blocks(shares, needs, self.devices), hour_of_week)
 
     @cached_property
     def kept_devices(self) -> float:
         """The mean size after right-sizing."""
         sizes = right_sized(self.timetable.blocks, 1.0, self.layout)
         return min(self.timetable.mean(sizes), self.devices)
+
+    @cached_property
+    def list_prices(self) -> dict[str, float]:
+        """Those of today's chip, by provider."""
+        return self.chip.list_prices()
+
+    @cached_property
+    def providers(self) -> frozenset[str]:
+        """The providers that it is held to. Empty is any."""
+        return frozenset(provider.casefold() for provider in self.wishes.providers)
 
     @cached_property
     def device_month(self) -> float:

@@ -1,13 +1,16 @@
 """How many devices a load needs, found by replaying it."""
 
 import math
-from collections import defaultdict
+import operator
 from collections.abc import Callable, Sequence
-from heapq import nlargest
 from typing import NamedTuple
 
+import numpy as np
+
 from fleet_core.units import HOUR, WEEK
-from fleet_cost.advice.profiles import Profile, Step
+from fleet_cost.advice.profiles import Profile
+from fleet_cost.advice.steps import Column, Steps
+from fleet_cost.columns import run_starts
 
 HOURS_PER_WEEK = WEEK // HOUR
 # How far an hour's load may differ next week, in natural logarithms. It is a judgement.
@@ -16,6 +19,7 @@ NEXT_WEEK = 0.1
 _SINCE_MONDAY = 72
 # Replicas are started this long before they are needed, to load their weights.
 _WARM_UP = 900
+_SHARE = operator.attrgetter("share")
 
 
 class Shape(NamedTuple):
@@ -37,14 +41,14 @@ class Block(NamedTuple):
 
 
 class Timetable(NamedTuple):
-    """Blocks, and which of them holds at a time."""
+    """Blocks, and which of them holds at each of some times."""
 
     blocks: Sequence[Block]
-    block_at: Callable[[float], int] = lambda _: 0
+    block_at: Callable[[Column], Column] = np.zeros_like
 
     def mean(self, sizes: Sequence[float]) -> float:
         """Return the mean over time of a size for each block."""
-        return sum(block.share * size for block, size in zip(self.blocks, sizes, strict=True))
+        return sum(map(operator.mul, map(_SHARE, self.blocks), sizes), 0.0)
 
 
 def devices_for(block: Block, ratio: float, shape: Shape) -> int:
@@ -52,69 +56,73 @@ def devices_for(block: Block, ratio: float, shape: Shape) -> int:
 
     Each device is `ratio` times as capable as today's.
     """
-    need = block.need / ratio
-    aim = need * (1 + block.headroom) / shape.step
+    (_, need, headroom, spares, _, tight), (replica, step) = block, shape
+    need /= ratio
+    aim = need * (1 + headroom) / step
     # Today's margin is an accident of its own rounding, so the nearest size matches it well enough.
-    least = need * (1 + block.headroom / 2) / shape.step if block.tight else aim
-    redundant = (max(need, shape.replica) + block.spares * shape.replica) / shape.step
-    return max(round(aim), math.ceil(max(least, redundant) - 1e-6)) * shape.step
+    least = need * (1 + headroom / 2) / step if tight else aim
+    redundant = (max(need, replica) + spares * replica) / step
+    return max(round(aim), math.ceil(max(least, redundant) - 1e-6)) * step
 
 
-def like_for_like(wanted: Block, replica: int) -> Block:
-    """Return a block with today's margins, where those are smaller than the ones wanted.
+def like_for_like(
+    shares: Column, needs: Column, todays: Column, headroom: float, spares: int, replica: int
+) -> list[Block]:
+    """Return blocks with today's margins, where those are smaller than the ones wanted.
 
     A move is thereby never charged for resilience that the workload does not have now.
     """
-    need, today = min(wanted.need, wanted.today), wanted.today
-    headroom = min(wanted.headroom, today / need - 1) if need else wanted.headroom
-    spares = min(wanted.spares, max(int((today - max(need, replica)) / replica + 1e-6), 0))
-    return Block(wanted.share, need, headroom, spares, today, headroom < wanted.headroom)
+    needs = np.minimum(needs, todays)
+    room = np.divide(todays, needs, out=np.full(len(needs), np.inf), where=needs > 0) - 1
+    over = ((todays - np.maximum(needs, replica)) / replica + 1e-6).astype(int)
+    margins = np.minimum(room, headroom), np.minimum(np.maximum(over, 0), spares)
+    columns = shares, needs, *margins, todays, room < headroom
+    return list(map(Block, *(column.tolist() for column in columns)))
 
 
-def hourly_needs(
-    profile: Profile, capacity: float, headroom: float
-) -> dict[int, tuple[float, float, float]]:
-    """Return each hour's share of time, peak need and mean devices. Absent hours cost nothing."""
-    hours: dict[int, list[Step]] = defaultdict(list)
-    for step in profile.steps:
-        hours[int(step.start // HOUR)].append(step)
-    needs = {}
-    for hour, inside in hours.items():
-        seconds = sum(step.seconds for step in inside)
-        today = sum(step.devices * step.seconds for step in inside) / seconds
-        loads = [step.demand(headroom) for step in inside if step.load is not None]
-        needs[hour] = seconds / profile.span, max(loads) / capacity if loads else today, today
-    return needs
+class Hours(NamedTuple):
+    """The hours in which a workload ran. Absent ones cost nothing."""
+
+    number: Column  # since Unix time began
+    share: Column  # of all time
+    need: Column  # to carry its peak
+    today: Column  # its mean devices
 
 
-def hour_of_week(time: float) -> int:
+def hourly_needs(profile: Profile, capacity: float, headroom: float) -> Hours:
+    """Return each hour's share of time, peak need and mean devices."""
+    steps = profile.steps
+    firsts = np.flatnonzero(run_starts(hours := steps.start // HOUR))
+    seconds = np.add.reduceat(steps.seconds, firsts)
+    today = np.add.reduceat(steps.devices * steps.seconds, firsts) / seconds
+    peaks = np.fmax.reduceat(np.where(np.isnan(steps.load), np.nan, steps.demand(headroom)), firsts)
+    needs = np.where(np.isnan(peaks), today, peaks / capacity)
+    return Hours(hours[firsts], seconds / profile.span, needs, today)
+
+
+def hour_of_week(times: Column) -> Column:
     """Return the hours since Monday began in UTC."""
-    return int(time // HOUR + _SINCE_MONDAY) % HOURS_PER_WEEK
+    return np.asarray((times // HOUR + _SINCE_MONDAY) % HOURS_PER_WEEK)
 
 
-def weekly_peaks(steps: Sequence[Step], headroom: float) -> list[float | None]:
-    """Return the most load at each hour of the week, in any week. An hour never seen has None.
+def weekly_peaks(steps: Steps, headroom: float) -> Column:
+    """Return the most load at each hour of the week, in any week. An hour never seen has NaN.
 
     A surge that came at its time of day only once could come at any hour, so every hour has it.
     """
-    hours: dict[int, float] = defaultdict(float)
-    peaks = [0.0] * HOURS_PER_WEEK
-    for step in steps:
-        if step.load is not None:
-            hour, load = int(step.start // HOUR), step.demand(headroom)
-            hours[hour] = max(hours[hour], load)
-            if step.start % HOUR < _WARM_UP:
-                before = hour_of_week(step.start - HOUR)
-                peaks[before] = max(peaks[before], load)
-    by_time_of_day: dict[int, list[float]] = defaultdict(list)
-    seen = set()
-    for hour, load in hours.items():
-        by_time_of_day[hour % 24].append(load)
-        seen.add(at := hour_of_week(hour * HOUR))
-        peaks[at] = max(peaks[at], load)
-    highest = (nlargest(2, [*loads, 0]) for loads in by_time_of_day.values())
-    surge = max((most for most, second in highest if most > (1 + headroom) * second), default=0)
-    return [max(peaks[n], surge) if n in seen else None for n in range(HOURS_PER_WEEK)]
+    counted = ~np.isnan(steps.load)
+    starts, loads = steps.start[counted], steps.demand(headroom)[counted]
+    peaks, seen = np.zeros(HOURS_PER_WEEK), np.zeros(HOURS_PER_WEEK, bool)
+    early, at = starts % HOUR < _WARM_UP, hour_of_week(starts)
+    np.maximum.at(peaks, at, loads)
+    np.maximum.at(peaks, at[early] - 1, loads[early])
+    seen[at] = True
+    days, hours = np.divmod(starts // HOUR - steps.start[0] // HOUR, 24)
+    by_day = np.zeros((days.max(initial=0) + 2, 24))
+    np.maximum.at(by_day, (days, hours), loads)
+    second, most = np.sort(by_day, axis=0)[-2:]
+    surge = most[most > (1 + headroom) * second].max(initial=0)
+    return np.where(seen, np.maximum(peaks, surge), np.nan)
 
 
 def sized(blocks: Sequence[Block], ratio: float, shape: Shape) -> list[float]:

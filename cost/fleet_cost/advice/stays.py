@@ -1,7 +1,7 @@
 """The options that need no other chip: fewer devices, another provider and a hosted API."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ from fleet_cost.advice.economics import (
 from fleet_cost.advice.evidence import RejectedError
 from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION
-from fleet_cost.advice.quotes import allowed_providers, list_quotes, price_caveats, tariff_for
+from fleet_cost.advice.quotes import price_caveats
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.sizing import NEXT_WEEK, Shape, Timetable, right_sized, sized
 from fleet_cost.throughput.estimate import Bounded
@@ -55,8 +55,6 @@ def schedule(here: Situation, fleet: AdvisedFleet) -> Plan:
     if here.weekly is None:
         fixed = "`autoscaling = false` keeps it at one size"
         raise RejectedError(fixed if here.saw_a_week else "it needs a week of traffic")
-    if len(set(right_sized(here.weekly.blocks, 1.0, here.by_host(here.layout)))) == 1:
-        raise RejectedError("every hour of the week needs the same whole hosts")
     return _resized(here, here.weekly, fleet.currency)
 
 
@@ -64,32 +62,31 @@ def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
     assert here.capacity is not None
     weekly, chip = timetable is not here.timetable, here.chip.name
     shape = here.by_host(here.layout) if weekly else here.layout
+    sizes = right_sized(timetable.blocks, 1.0, shape)
+    if weekly and len(set(sizes)) == 1:
+        raise RejectedError("every hour of the week needs the same whole hosts")
+    steps = here.profile.steps
+    prepaid = max(here.floor, float(steps.prepaid.max()) * here.varies)
+    floors = [min(block.today, prepaid) for block in timetable.blocks]
 
-    prepaid = max(here.floor, max(step.prepaid for step in here.profile.steps) * here.varies)
-
-    def billed(ratio: float) -> float:
+    def billed(sizes: Sequence[float]) -> float:
         """Prepaid devices are owed in the quiet hours too."""
-        sizes = right_sized(timetable.blocks, ratio, shape)
-        floors = (min(block.today, prepaid) for block in timetable.blocks)
-        owed = timetable.mean(list(map(max, sizes, floors)))
+        owed = timetable.mean(list(map(max, sizes, floors))) if prepaid else 0
         return min(owed if owed > here.floor + 0.01 else timetable.mean(sizes), here.devices)
 
-    sizes = right_sized(timetable.blocks, 1.0, shape)
     kept = min(timetable.mean(sizes), here.devices)
     label = f"{count(kept)} x {chip}" + (", by the hour" if here.elastic else "")
     rate = here.on_demand_month / HOURS_PER_MONTH
     deployed = Deployed(here.chip, rate, here.profile.at_list_price, timetable, sizes)
-    demands = (
-        (s.demand(here.policy.headroom), deployed.devices_in(here, s)) for s in here.profile.steps
-    )
-    load = max(demand / devices for demand, devices in demands if devices)
+    devices = deployed.devices_in(here)
+    load = float((steps.demand(here.policy.headroom)[devices > 0] / devices[devices > 0]).max())
     proposal = Proposal(
         "schedule" if weekly else "right-size",
         f"{size_range(sizes)} x {chip} by schedule" if weekly else label,
         chip,
         kept,
         Bounded.around(0.0),
-        billed(1.0),
+        billed(sizes),
         "fleet",
         f"its own traffic replayed, with capacity from {here.capacity.basis}",
         caveats=_latency_caveats(here, load),
@@ -98,7 +95,8 @@ def _resized(here: Situation, timetable: Timetable, currency: str) -> Plan:
     )
     option = judge(here, proposal, currency).option
     doubt = math.exp(math.hypot(here.capacity.half_width, NEXT_WEEK * weekly))
-    low, high = (here.cost - here.cash(billed(ratio)) for ratio in (1 / doubt, doubt))
+    ends = (right_sized(timetable.blocks, ratio, shape) for ratio in (1 / doubt, doubt))
+    low, high = (here.cost - here.cash(billed(each)) for each in ends)
     reason = shortfall(here, option.monthly_saving, 0, here.cost, currency)
     if not reason and (at_worst := shortfall(here, low, 0, here.cost, currency)):
         reason = f"at the low end of its range {at_worst}"
@@ -137,13 +135,14 @@ def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:
         return "the workload must stay on premises"
     if here.prepaid or "spot" in here.profile.plans:
         return "it is on a prepaid or spot plan already"
-    site = tariff_for(fleet.tariffs, here.profile.account.site, here.chip, fleet.now).site
-    sellers = allowed_providers(here) or {site.provider.casefold()} - {""}
+    site = fleet.quotes.tariff(here.profile.account.site, here.chip).site
+    sellers = here.providers or {site.provider.casefold()} - {""}
+    prices = here.list_prices
     discounts = [
         (1 - offer.usd_per_chip_hour / listed, offer.provider)
         for offer in here.chip.offers
         if offer.plan == "spot" and (not sellers or offer.provider in sellers)
-        if (listed := here.chip.list_price(offer.provider))
+        if (listed := prices.get(offer.provider.casefold(), prices.get("")))
     ]
     if not discounts:
         return "no spot price is known"
@@ -156,14 +155,14 @@ def why_not_spot(here: Situation, fleet: AdvisedFleet) -> str:
 
 def change_provider(here: Situation, fleet: AdvisedFleet) -> Plan:
     """Return the same chip from the cheapest of the providers that the workload names."""
-    listed = list_quotes(here, here.chip, fleet.tariffs, fleet.now)
+    listed = fleet.quotes.listed(here, here.chip)
     quotes = [quote for _, quote in listed if quote.sizes[-1] >= min(here.layout.replica, 8)]
     if here.wishes.on_premises:
         raise RejectedError("the workload must stay on premises")
     if not quotes or (quote := min(quotes)).rate >= (here.profile.rate or 0):
         raise RejectedError("no allowed provider lists this chip for less")
     priced = f"{quote.origin} is {money(quote.rate, fleet.currency)}"
-    if not allowed_providers(here):
+    if not here.providers:
         raise RejectedError(f"{priced}; name the workload's `providers` to have it compared")
     shape = Shape(here.layout.replica, math.lcm(here.layout.step, quote.instance))
     devices = here.timetable.mean(sized(here.timetable.blocks, 1.0, shape))
@@ -196,7 +195,7 @@ def hosted_api(here: Situation, fleet: AdvisedFleet) -> Plan:
     own = (price for name in names if (price := tables.api_price(name)) is not general)
     if (price := next(own, general)) is None:
         raise RejectedError("no price is known; add one to the api_prices table")
-    if (allowed := allowed_providers(here)) and price.name.casefold() not in allowed:
+    if (allowed := here.providers) and price.name.casefold() not in allowed:
         raise RejectedError(f"{price.name or 'its provider'} is not among the allowed providers")
     usage = profile.usage
     millions = HOURS_PER_MONTH * HOUR / profile.span / 1e6 / here.counted

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
-from fleet_cost.advice.profiles import INPUT_WEIGHT
+from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.situation import Situation
 
 # Requests in one replica's batch at the peak.
@@ -35,7 +35,7 @@ def _batch(here: Situation) -> float | None:
 def suitability(here: Situation) -> Suitability:
     """Return what the policy declares and the traffic shows."""
     wishes, batch = here.wishes, _batch(here)
-    needs = [need for _, need, _ in here.hours.values()]
+    needs = here.hourly_peaks
     against = {
         "custom kernels": wishes.custom_kernels,
         "dynamic shapes": wishes.dynamic_shapes,

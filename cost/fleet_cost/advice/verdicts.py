@@ -32,8 +32,8 @@ def advise_fleet(fleet: AdvisedFleet) -> tuple[list[WorkloadAdvice], list[Shared
 
     The commitments are those that the workloads' advice has a part in.
     """
-    latest = max((here.profile.steps[-1].start for here in fleet.situations), default=0)
-    current = [here for here in fleet.situations if here.profile.steps[-1].start > latest - DAY]
+    latest = max((here.profile.last for here in fleet.situations), default=0)
+    current = [here for here in fleet.situations if here.profile.last > latest - DAY]
     choices = _choose([here for here in current if not remarks.missing_to_judge(here)], fleet)
     running = {
         here: choices[here].deployed if here in choices else committing.unchanged(here)

@@ -47,7 +47,7 @@ class Range(Struct, frozen=True, kw_only=True):
     note: str = ""
 
 
-class Accelerator(Struct, frozen=True, kw_only=True):
+class Accelerator(Struct, frozen=True, kw_only=True, cache_hash=True):
     """One chip. Rates are dense, never sparse."""
 
     name: str

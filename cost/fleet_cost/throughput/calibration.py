@@ -7,7 +7,7 @@ therefore shrinks to nothing. It scales time: a chip that is faster gains throug
 
 import math
 from collections import Counter
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -31,6 +31,7 @@ _UNMEASURED_CHIP = 0.2
 _UNPAIRED_VENDOR = 0.25  # twice this, if one of the chips has no results either
 _FINE_MIXTURE = 0.2  # of more experts than Mixtral's eight
 _PAIRED_VENDORS = {"NVIDIA", "AMD"}
+_KNOTS = np.geomspace(1, _SATURATING, 10)  # the batches at which corrections are worked out
 
 
 def position(job: Job, batch: float) -> tuple[float, ...]:
@@ -45,6 +46,11 @@ def position(job: Job, batch: float) -> tuple[float, ...]:
         math.log10(job.output_tokens),
         math.log10(min(batch, _SATURATING)),
     )
+
+
+@lru_cache(maxsize=1024)
+def _positions(job: Job) -> Numbers:
+    return np.array([position(job, knot) for knot in _KNOTS.tolist()])
 
 
 class Places(NamedTuple):
@@ -69,12 +75,17 @@ class Places(NamedTuple):
         squares = (here**2).sum(1)[:, None] + (there**2).sum(1) - 2 * here @ there.T
         return np.exp(-squares / 2)
 
-    def covariance(self, other: "Places") -> Numbers:
-        """Return how much of the model's error each two set-ups share, in any source."""
+    def sharing(self, other: "Places") -> tuple[Numbers, Numbers]:
+        """Return the error that each two set-ups share at any distance, and the more if near."""
         vendor = (self.vendors[:, None] == other.vendors) & (other.vendors != "NVIDIA")
         chip = self.chips[:, None] == other.chips
         near = _NEAR**2 + _VENDOR_NEAR**2 * vendor + _CHIP_NEAR**2 * chip
-        return _VENDOR**2 * vendor + _CHIP**2 * chip + near * self.nearness(other)
+        return _VENDOR**2 * vendor + _CHIP**2 * chip, near
+
+    def covariance(self, other: "Places") -> Numbers:
+        """Return how much of the model's error each two set-ups share, in any source."""
+        anywhere, near = self.sharing(other)
+        return anywhere + near * self.nearness(other)
 
 
 class Spread(NamedTuple):
@@ -119,11 +130,11 @@ class Calibration(msgspec.Struct, frozen=True, dict=True, eq=False):
 
     def speed_factor(self, job: Job, chip: Accelerator, batch: Numbers) -> Numbers:
         """Return how much faster than the model a chip is at some batches, by the measurements."""
-        knots = np.geomspace(1, _SATURATING, 10)
-        positions = np.array([position(job, knot) for knot in knots])
         places, weights = self._fitted
-        here = Places(np.array([chip.vendor]), np.array([chip.name]), positions)
-        return np.exp(np.interp(np.log(batch), np.log(knots), here.covariance(places) @ weights))
+        here = Places(np.array([chip.vendor]), np.array([chip.name]), _positions(job))
+        (anywhere,), (near,) = here.sharing(places)
+        corrections = anywhere @ weights + here.nearness(places) @ (near * weights)
+        return np.exp(np.interp(np.log(batch), np.log(_KNOTS), corrections))
 
     def missed(self, row: Measurement) -> float:
         """Return the logarithm of a result over the estimate for its replica and batch."""

@@ -18,7 +18,7 @@ _NOISE = re.compile(
 )
 
 
-class ModelShape(Struct, frozen=True, kw_only=True):
+class ModelShape(Struct, frozen=True, kw_only=True, cache_hash=True):
     """What throughput and fit depend on. A model with no KV cache is taken to be compute-bound."""
 
     name: str

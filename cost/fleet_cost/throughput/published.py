@@ -134,4 +134,6 @@ def replica_of(row: Measurement) -> tuple[Demand, float]:
         # By Little's law, a throughput at a time per token is a number of requests at once.
         within = setup.tpot and max(row.per_chip * setup.tpot * way.chips, 1)
         options.append((demand, min(row.concurrency or within or math.inf, demand.max_batch)))
+    if len(options) == 1:
+        return options[0]
     return max(options, key=lambda option: timing(option[0], option[1], Parameters()).per_chip)

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fleet_cost.advice.fleet import AdvisedFleet
+from fleet_cost.advice.history import History, build_profiles, rows_of
 from fleet_cost.advice.policy import Policy
-from fleet_cost.advice.profiles import Interval, build_profiles
 from fleet_cost.advice.verdicts import advise_fleet
 from fleet_cost.pricing import price_period
 from fleet_cost.tables import load_tables
@@ -78,10 +80,10 @@ def advise(folder, served, prices, *, periods=96, runs=(), tables=None, currency
     loaded = load_tables(**paths, currency=currency)
     tariffs, by_name = Tariffs(loaded.terms), {each.name: each for each in served}
 
-    def interval(n):
-        start = START + n * PERIOD
+    starts, numbers, rows = range(START, START + periods * PERIOD, PERIOD), {}, []
+    for n, start in enumerate(starts):
         books = price_period(tariffs, start, start + PERIOD, [each.row(n) for each in served])
-        return Interval(start, PERIOD, books)
+        rows += rows_of(start, ((numbers.setdefault(a, len(numbers)), books[a]) for a in books))
 
     def latency_at(place, start):
         each = by_name[place.workload]
@@ -91,7 +93,11 @@ def advise(folder, served, prices, *, periods=96, runs=(), tables=None, currency
             *(f and f(load) for f in (each.tpot, each.itl)),
         )
 
-    profiles = build_profiles(map(interval, range(periods)), latency_at, lambda *_: ())
+    def latencies(place, starts):
+        return [latency_at(place, start) for start in starts]
+
+    seconds = dict.fromkeys(starts, PERIOD)
+    profiles = build_profiles(History(seconds, np.array(rows), dict(enumerate(numbers)), latencies))
     now = START + periods * PERIOD
     fleet = AdvisedFleet(profiles, loaded, Policy(**policy), shipped_models(), runs, now)
     return {each.workload: each for each in advise_fleet(fleet)[0]}

@@ -1,5 +1,6 @@
 """Whole devices for a load."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,7 +27,8 @@ def test_a_size_is_whole_hosts_with_its_headroom_and_its_spares(
 
 
 def test_a_move_is_not_charged_for_margins_that_the_workload_lacks_today():
-    block = like_for_like(Block(1, need=7, headroom=0.35, spares=1, today=8), replica=4)
+    share, need, today = np.array([[1.0], [7.0], [8.0]])
+    (block,) = like_for_like(share, need, today, headroom=0.35, spares=1, replica=4)
     assert (block.headroom, block.spares) == (pytest.approx(1 / 7), 0)
     assert devices_for(block, 0.5, Shape(4, 4)) == 16
 
