@@ -10,7 +10,8 @@ from fleet_collector.analysis.sources import SPEND_FIELDS, Adjusted, Entry
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.closings import Closing
-from fleet_collector.ledger.queries import Key, KeyOf, Latency, Where
+from fleet_collector.ledger.latency_queries import Latency
+from fleet_collector.ledger.queries import Key, KeyOf, Where
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.sites.members import Member, Read
 from fleet_collector.sites.messages import Kind, MonthClosed, Names, Reading, SumsTable
