@@ -76,6 +76,10 @@ class HostSampler:
             await self._schedulers.start()
             if self._saved and self._saved.paused:
                 await self._devices.pause()
+            if self._saved is None:
+                # Finding and identifying engines is slow. Tokens made meanwhile would be in the
+                # first sample's time and not in its counts.
+                await self._look(set())
             await self._devices.start()
             if self._saved is None:
                 self._timeline = Timeline.begin(self._boot, Now.read(), self._earlier)

@@ -26,7 +26,9 @@ class Now(NamedTuple):
     @classmethod
     def read(cls) -> "Now":
         """Read the system's clocks. CLOCK_BOOTTIME never steps, and counts a suspension."""
-        return cls(time.time_ns() // 10**6, time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6)
+        wall, uptime = time.time_ns(), time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        # Rounding their difference gives every agent of a boot the same offset between them.
+        return cls((wall - uptime) // 10**6 + uptime // 10**6, uptime // 10**6)
 
 
 class Span(NamedTuple):

@@ -145,7 +145,7 @@ async def test_asks_a_recognised_engine_for_its_metrics_and_nobody_for_anything_
         proc.add(20, f"postgres --port {other.port}", port=other.port)
         proc.add(30, f"llama-server --port {other.port}", env={})  # it does not own that socket
         sample = await sample_once(agent_settings(tmp_path), 0)
-        assert (engine.requests, other.requests) == (["/metrics"] * 2, [])
+        assert (engine.requests, other.requests) == (["/metrics"] * 3, [])
         assert [(w.engine, w.output_tokens) for w in sample.workloads] == [
             ("vllm", 0),
             ("llamacpp", None),

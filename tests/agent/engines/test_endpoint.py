@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 
 import pytest
 
@@ -133,3 +134,17 @@ async def test_llama_cpp_that_starts_late_counts_from_zero_and_is_not_woken(tmp_
             awake = await host.sample("e", 2)
     assert (sleeping.workloads[0].output_tokens, sleeping.problems) == (None, {})
     assert awake.workloads[0].output_tokens == 16
+
+
+async def test_the_first_sample_begins_after_a_slow_engine_is_identified(tmp_path):
+    """Its counts begin with a scrape, so its time must not begin long before that."""
+    identified = []
+
+    def slowly(_):
+        time.sleep(0.05)
+        identified.append(time.clock_gettime(time.CLOCK_BOOTTIME))
+        return 404
+
+    with Pages({"/props": slowly, "/metrics": vllm_page()}) as site:
+        sample = await sample_once(watching(tmp_path, site.url), 0)
+    assert sample.uptime_seconds - sample.elapsed > identified[0] - 0.002
