@@ -73,7 +73,9 @@ class Follower:
     async def _advance(self) -> bool:
         """Book up to the present, or up to just before it if that is far. Tell if there is more."""
         settings, client = self._settings, self._source.client
-        target_ms = int(self._pipeline.clock() - settings.delay) * 1000
+        # A cursor that our clock had sent past the server's would skip all the time in between.
+        now = min(await _off_loop(client.now), self._pipeline.clock())
+        target_ms = int(now - settings.delay) * 1000
         batch, since_ms, start_ms = self._standing_batch(target_ms)
         step_ms = round(settings.interval * 1000)
         live = target_ms - start_ms <= FACT_MS + 2 * step_ms

@@ -184,3 +184,20 @@ async def test_a_gap_that_was_open_when_an_import_ended_is_billed_whole(case, op
     case.imports(until=HOUR / 2)
     await Following(case, open_books, gateway).run(1)
     assert case.by("host") == approx({"h1": 1, "h2": 1})
+
+
+async def test_a_collectors_clock_that_was_far_ahead_skips_no_time(case, open_books, gateway):
+    """The server's clock says 90 minutes into the case, and it has samples up to then."""
+    case.has(dcgm(scrapes(0, 90 * MINUTE)))
+    told = [{"metric": {}, "value": [case.start + 90 * MINUTE, "0"]}]
+    reply = 200, {"status": "success", "data": {"result": told}}
+    gateway.interfere = lambda request: reply if "time()" in request.query else None
+    following = Following(case, open_books, gateway)
+    await following.run(1)
+    following.skip(20 * HOUR)
+    await following.run(1)
+    following.skip(-19 * HOUR)
+    case.has(dcgm(scrapes(90 * MINUTE, 2 * HOUR)))
+    gateway.interfere = lambda request: None
+    await following.run(1)
+    assert case.total()["device_hours"] == approx(2 - 30 / HOUR)

@@ -116,6 +116,15 @@ class PrometheusClient:
         """Try whole queries again, as after an outage that was taken for a limit."""
         self._longest_ms, self._most_targets, self._timeouts = {}, {}, 0
 
+    def now(self) -> float:
+        """Return the time by the server's clock."""
+        data = self._ask("query", {"query": "vector(time())"}, _Reply[_Results])
+        try:
+            times, _ = _decode(((data and data.result) or [])[0].value)
+            return float(times[0] / 1000)
+        except (ValueError, IndexError):
+            raise ServerError(f"{self.address} does not tell its time") from None
+
     def names(self, start_ms: int, end_ms: int, matching: Iterable[str] = ()) -> list[str]:
         """Return the metrics that may have samples in a range."""
         return self._values("__name__", start_ms, end_ms, matching)
