@@ -1,83 +1,127 @@
 """Comparing the ledger and InfluxDB with the truth."""
 
 import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from fleet_collector.ledger import queries
 from fleet_cost.usage import usage_of
-from tests.soak.fleet import DATABASE, GPUS, TOKENS_PER_SECOND, WATTS
+from tests.soak import history
+from tests.soak.fleet import DATABASE
+from tests.soak.hosts import GPUS, INPUT_RATE, OUTPUT_RATE, WATTS
 
-_FIELDS = ("busy_s", "idle_s", "unobserved_s", "measured_j", "measured_s", "output_s")
-_FIELDS += tuple(TOKENS_PER_SECOND)
-# A counter is not read at the very instant that its sample is stamped, least of all by an agent
-# that has just started. That cancels out between samples, but shows at each break in them.
+_FIELDS = ("busy_s", "idle_s", "unobserved_s", "measured_j", "input_tokens", "output_tokens")
+_RATES = {
+    "device_seconds": GPUS,
+    "joules": GPUS * WATTS,
+    "input_tokens": INPUT_RATE,
+    "output_tokens": OUTPUT_RATE,
+}
+# A counter is read a little after its sample is stamped. That cancels out between samples, but
+# shows at each break in them. Time and input tokens go by the stamps, which are only rounded.
 SKEW_SECONDS = 0.5
+_STAMPED = ("device_seconds", "input_tokens")
+_ROUNDING_SECONDS = 0.001
 
 
 class Line(NamedTuple):
-    """One quantity of one host."""
+    """One quantity of one host, with its clones."""
 
     host: str
     quantity: str
     truth: float
     ledger: float
     influxdb: float
-    reported: float  # what the product's own account of its losses amounts to
+    lost: float  # in time that has no reading, and is billed as unobserved
     allowed: float
 
     @property
     def unexplained(self):
-        return self.truth - self.ledger - self.reported
+        return self.truth - self.ledger - self.lost
 
     @property
     def holds(self):
-        agree = math.isclose(self.ledger, self.influxdb, rel_tol=1e-9)
-        return agree and abs(self.unexplained) <= self.allowed
+        agree = math.isclose(self.ledger, self.influxdb, rel_tol=1e-9, abs_tol=1e-6)
+        return agree and abs(self.unexplained) <= self.allowed + 1e-9 * self.truth + 1e-6
 
 
 def in_ledger(fleet):
     with fleet.ledger() as ledger:
-        rows = queries.totals(ledger, 0, 2**32, ["host"])
-    return {host: usage_of(amounts)._asdict() for (host,), amounts in rows.items()}
+        rows = queries.totals(ledger, 0, 2**32, ["team"])
+    found = {team: Counter(usage_of(amounts)._asdict()) for (team,), amounts in rows.items()}
+    return defaultdict(Counter, found)
 
 
 def in_influxdb(fleet):
     sums = ", ".join(f"sum({field}) AS {field}" for field in _FIELDS)
-    rows = fleet.influx.query(DATABASE, f"SELECT {sums} FROM cost GROUP BY team")
-    return {row["team"]: row for row in rows}
+    found = defaultdict(Counter)
+    query = f"SELECT {sums} FROM cost, cost_adjustment WHERE time < now() + 1000d GROUP BY team"
+    for row in fleet.influx.query(DATABASE, query):
+        found[row["team"]].update({field: row[field] or 0 for field in _FIELDS})
+    return found
 
 
 def _quantities(usage):
     return {
         "device_seconds": usage["busy_s"] + usage["idle_s"] + usage["unobserved_s"],
         "joules": usage["measured_j"],
-    } | {kind: usage[kind] for kind in TOKENS_PER_SECOND}
+    } | {kind: usage[kind] for kind in ("input_tokens", "output_tokens")}
+
+
+def _unread_seconds(usage):
+    """Return the time that the ledger both bills as unobserved and has no reading for."""
+    unread = _quantities(usage)["device_seconds"] - usage["measured_s"]
+    return min(unread, usage["unobserved_s"]) / GPUS
 
 
 def audit(fleet, skew=SKEW_SECONDS):
-    """Return the lines of every host. The agents must have stopped."""
+    """Return every line. The agents must have stopped."""
     booked, written = in_ledger(fleet), in_influxdb(fleet)
-    rates = {"device_seconds": GPUS, "joules": GPUS * WATTS} | TOKENS_PER_SECOND
-    lines = []
+
+    def lines(team, truth, lost_seconds=0, allowed_seconds=lambda _: 0):
+        ledger, influxdb = _quantities(booked[team]), _quantities(written[team])
+        for quantity, rate in _RATES.items():
+            lost = 0 if quantity == "device_seconds" else lost_seconds * rate
+            figures = (truth[quantity], ledger[quantity], influxdb[quantity], lost)
+            yield Line(team, quantity, *figures, allowed_seconds(quantity) * rate)
+
+    found = list(lines(history.TEAM, fleet.history.totals()))
     for name, host in fleet.hosts.items():
-        usage = booked[name]
-        ledger = _quantities(usage)
-        influxdb = _quantities(written.get(name) or dict.fromkeys(_FIELDS, 0))
-        lost = dict.fromkeys(rates, 0.0)
-        breaks = min(host.twins, 1)
-        if name == "damaged":
-            # Time that the ledger bills as unobserved, and has no reading for.
-            seconds = ledger["device_seconds"] / GPUS
-            lost = dict.fromkeys(TOKENS_PER_SECOND, seconds - usage["output_s"])
-            lost |= {"joules": seconds - usage["measured_s"] / GPUS, "device_seconds": 0.0}
-            lost = {key: min(value, usage["unobserved_s"] / GPUS) for key, value in lost.items()}
-            breaks = _breaks(fleet, name)
-        for quantity, truth in host.truth().items():
-            rate = rates[quantity]
-            allowed = skew * rate * (breaks + (quantity == "device_seconds")) + 1e-9 * truth
-            figures = (truth, ledger[quantity], influxdb[quantity], lost[quantity] * rate, allowed)
-            lines.append(Line(name, quantity, *figures))
-    return lines
+        truth = Counter()
+        for each in (host, *host.clones):
+            truth.update(each.truth())
+        lost = _unread_seconds(booked[name]) if name == "damaged" else 0
+        breaks = _breaks(fleet, name) if name == "damaged" else min(host.twins, 1)
+        cuts = max(breaks, host.twins)
+        found += lines(
+            name,
+            truth,
+            lost,
+            lambda q, b=breaks, c=cuts: c * _ROUNDING_SECONDS if q in _STAMPED else b * skew,
+        )
+    # The collector infers the scrape interval, which decides where each gap begins.
+    gaps = fleet.scraped.gaps()
+    scraped = lines(
+        fleet.scraped.team, fleet.scraped.truth(), sum(gaps), lambda _: skew * len(gaps)
+    )
+    found += [
+        line if line.quantity == "joules" else line._replace(lost=0, allowed=0) for line in scraped
+    ]
+    known = {line.host for line in found}
+    return found + [line for team in booked.keys() - known for line in lines(team, Counter())]
+
+
+def so_far(fleet):
+    """Describe each host in mid-run: time yet to be booked, and tokens that its time lacks."""
+    booked, parts = in_ledger(fleet), []
+    for name, host in fleet.hosts.items():
+        if host.readings:
+            usage = booked[name]
+            truth = sum(each.truth()["device_seconds"] for each in (host, *host.clones))
+            waiting = (truth - usage["measured_s"]) / GPUS
+            off = usage["input_tokens"] - usage["measured_s"] / GPUS * INPUT_RATE
+            parts.append(f"{name} {waiting:.0f} s, {round(off):+}")
+    return f"unbooked time, and tokens off the booked time's: {'; '.join(parts)}"
 
 
 def _breaks(fleet, name):

@@ -1,14 +1,23 @@
 """The faults, and a seeded plan of them. All but `set_clock` heal what they broke."""
 
+import os
 import random
 import resource
+import shutil
 import signal
-import threading
+import subprocess
+import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.parts.release import first_release
+from tests.soak.commands import close_or_reopen, import_file, import_over_agent, undo
+from tests.soak.fleet import HOSTS
+from tests.soak.history import Batch
+from tests.soak.hosts import Host
 
 LONG_STEPS = (-2 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
 
@@ -16,20 +25,7 @@ LONG_STEPS = (-2 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
 def kill(fleet, target, seconds, _):
     fleet.processes[target].kill()
     time.sleep(seconds / 2)
-    _restart(fleet.processes[target])
-
-
-def _restart(process):
-    """Start a process as systemd would: again and again, if its disk is full."""
-    control = getattr(process, "control", None)
-    while True:
-        refused = control and control.refused_writes
-        try:
-            return process.start()
-        except AssertionError:
-            if not control or control.refused_writes == refused:
-                raise
-            time.sleep(1)
+    fleet.processes[target].start()
 
 
 def freeze(fleet, target, seconds, _):
@@ -79,6 +75,10 @@ def clock_back(fleet, target, seconds, chance):
     _step_clock(fleet.processes[target].control, seconds, -chance.choice([5, 90, 3600]))
 
 
+def long_step(fleet, target, seconds, chance):
+    _step_clock(fleet.processes[target].control, 3 * seconds, chance.choice(LONG_STEPS))
+
+
 def set_clock(fleet, target, _, chance):
     """Leave a clock wrong. After five minutes of that, an agent's samples jump with it."""
     fleet.processes[target].control.offset_seconds = chance.choice(LONG_STEPS)
@@ -103,7 +103,7 @@ def corrupt_spool(fleet, target, seconds, chance):
                 data[chance.randrange(len(data))] ^= 0xFF
         path.write_bytes(data)
     cable.plug()
-    _restart(agent)
+    agent.start()
 
 
 def second_agent(fleet, target, seconds, chance):
@@ -114,23 +114,94 @@ def second_agent(fleet, target, seconds, chance):
     chance.choice([twin.kill, twin.stop])()
 
 
-_AT_ONCE = 6
-_AGENTS = ("steady", "cramped", "twinned", "damaged")
+def clone(fleet, target, seconds, _):
+    """Copy a disk that holds a backlog, and boot it under a new name on other GPUs."""
+    host = fleet.hosts[target]
+    copy = Host(fleet, f"{target}-clone-{len(host.clones) + 1}", original=host)
+    with fleet.locks[target, "process"]:
+        host.cable.unplug()
+        time.sleep(seconds)
+        host.agent.child.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, host.agent.child.pid, os.WSTOPPED)
+        for path in filter(Path.is_file, host.agent.state_dir.iterdir()):
+            shutil.copy(path, copy.agent.state_dir)
+        host.agent.child.send_signal(signal.SIGCONT)
+    copy.agent.start()
+    host.clones.append(copy)
+    host.cable.plug()
+    fleet.wait_until_booked([copy.name])
+    copy.agent.stop_when_empty()
+
+
+def swap_release(fleet, target, _, chance):
+    """Upgrade an agent or roll it back, with whatever its spool holds."""
+    agent = fleet.processes[target]
+    chance.choice([agent.kill, agent.stop])()
+    agent.python = first_release() if agent.python == sys.executable else sys.executable
+    agent.start()
+
+
+def upgrade(fleet, _target, _seconds, chance):
+    """Upgrade a ledger that holds an import, with kills at ever later writes until it is done."""
+    collector, history = fleet.collector, fleet.history
+    path, rows = history.draw_rows(chance)
+    old_import = [collector.python, "-m", "fleetctl", "import", path, "--config", collector.config]
+    subprocess.run(old_import, check=True, capture_output=True)
+    history.batches[1] = Batch(False, rows)
+    assert collector.stop() == 0, f"see {collector.log}"
+    collector.python, fleet.old = sys.executable, False
+    fleet.follow_prometheus()
+    control, writes = collector.control, 10
+    while True:
+        writes = round(writes * chance.uniform(2, 3))
+        control.kill_at = control.writes + writes
+        if collector.try_to_start():
+            break
+        assert collector.child.returncode == -signal.SIGKILL, f"see {collector.log}"
+        history.endings["upgrade", "killed"] += 1
+    collector.kill()
+    control.kill_at = 0
+    collector.start()
+    history.check()
+    for name, host in fleet.hosts.items():
+        if host.agent.running:
+            swap_release(fleet, name, 0, chance)
+        host.agent.python = sys.executable
+
+
+_AT_ONCE = 16
+_SERVERS = ("collector", "broker", "influxdb", "prometheus")
+_STEPPED = ("steady", "late", "cramped", "cloned", "mixed", "damaged", "collector")
 # What each fault takes hold of, and whom it strikes. Only `damaged` meets those that may lose
 # data: a corrupt or tiny spool, and a kill while its disk is full.
 FAULTS = {
-    kill: ("process", ("steady", "twinned", "damaged", "collector", "broker", "influxdb")),
-    freeze: ("process", (*_AGENTS, "collector", "broker", "influxdb")),
-    cut: ("cable", (*_AGENTS, "collector", "influxdb")),
-    fill_disk: ("disk", ("cramped", "damaged", "collector")),
+    kill: ("process", ("steady", "late", "cloned", "mixed", "twinned", "damaged", *_SERVERS)),
+    freeze: ("process", (*HOSTS, *_SERVERS)),
+    cut: ("cable", (*HOSTS, "collector", "influxdb", "prometheus")),
+    fill_disk: ("disk", ("cramped", "cramped", "damaged", "collector")),
     limit_files: ("process", ("influxdb",)),
-    clock_forward: ("clock", ("steady", "cramped", "damaged", "collector")),
-    clock_back: ("clock", ("steady", "cramped", "damaged", "collector")),
-    set_clock: ("clock", ("steady", "cramped")),
+    clock_forward: ("clock", _STEPPED),
+    clock_back: ("clock", _STEPPED),
+    long_step: ("clock", ("cloned", "damaged", "collector")),
+    set_clock: ("clock", ("steady", "late", "cramped", "mixed")),
     corrupt_spool: ("process", ("damaged",)),
-    second_agent: ("twin", ("twinned",)),
+    second_agent: ("twin", ("twinned", "twinned")),
+    clone: ("clone", ("cloned",)),
+    swap_release: ("process", ("mixed",)),
+    import_file: ("command", ("books",) * 2),
+    import_over_agent: ("command", ("books",)),
+    undo: ("command", ("books",) * 3),
+    close_or_reopen: ("command", ("books",)),
+    upgrade: ("process", ()),
 }
 DECK = [(action, target) for action, (_, targets) in FAULTS.items() for target in targets]
+# What the first release is known to survive. `late` joins after the upgrade.
+_FIRST_DECK = [
+    (action, target)
+    for action, target in DECK
+    if action in (kill, freeze, cut, fill_disk, limit_files) and target != "late"
+]
+_BEFORE_UPGRADE = 0.04
 
 
 class Fault(NamedTuple):
@@ -142,37 +213,41 @@ class Fault(NamedTuple):
 
 
 def plan(seed, count, pace):
-    """Deal faults from shuffled decks of every pairing, about `pace` seconds apart."""
+    """Deal faults from shuffled decks, about `pace` seconds apart, with one upgrade early on."""
     chance = random.Random(seed)
-    pairs = []
-    while len(pairs) < count:
-        pairs += chance.sample(DECK, len(DECK))
+
+    def deal(deck, cards):
+        decks = (chance.sample(deck, len(deck)) for _ in range(0, cards, len(deck)))
+        return [pair for each in decks for pair in each][:cards]
+
+    early = int(count * _BEFORE_UPGRADE)
+    pairs = [*deal(_FIRST_DECK, early), (upgrade, "collector"), *deal(DECK, count - early - 1)]
     return [
         Fault(*pair, chance.uniform(1.5, 4), chance.uniform(0, 2 * pace), chance.getrandbits(32))
-        for pair in pairs[:count]
+        for pair in pairs
     ]
 
 
-def inflict(fleet, faults, say):
-    """Run the faults, and return once all are healed."""
-    locks = defaultdict(threading.Lock)
+def inflict(fleet, faults, note):
+    """Run the faults, and return once all are healed. `note` is called as each begins."""
 
     def run(fault, lock):
         with lock:
-            say(f"{fault.action.__name__} {fault.target} for {fault.seconds:.1f}s")
+            note(fault)
             if FAULTS[fault.action][0] == "process":
                 process = fleet.processes[fault.target]
                 assert process.running, f"{fault.target} ended by itself; see {process.log}"
             fault.action(fleet, fault.target, fault.seconds, random.Random(fault.seed))
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        running = []
+        running = set()
         for fault in faults:
-            while sum(not each.done() for each in running) >= _AT_ONCE:
-                time.sleep(0.1)
-            running.append(pool.submit(run, fault, locks[fault.target, FAULTS[fault.action][0]]))
+            full = len(running) >= _AT_ONCE
+            healed, running = wait(running, None if full else 0, FIRST_COMPLETED)
+            for each in healed:
+                each.result()
+            lock = fleet.locks[fault.target, FAULTS[fault.action][0]]
+            running.add(pool.submit(run, fault, lock))
             time.sleep(fault.pause)
-            if any(each.done() and each.exception() for each in running):
-                break
     for each in running:
         each.result()

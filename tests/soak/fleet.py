@@ -1,114 +1,36 @@
-"""The fleet under test: four hosts, a broker, a collector and InfluxDB, and what is true of it."""
+"""The fleet under test: hosts, a broker, a collector, InfluxDB and Prometheus."""
 
 import contextlib
-import math
+import sys
+import threading
 import time
+from collections import defaultdict
 
+from benchmarks.parts.release import first_release
 from fleet_collector.ledger import hosts, streams
 from fleet_collector.ledger.store import Ledger
-from tests.agent.support import vllm_page
 from tests.soak import shim
 from tests.soak.cable import Cable
-from tests.support.nvml import H100_LOADED, Nvml
-from tests.support.pages import Pages
-from tests.support.processes import FLEETCTL, Process, wait_for
+from tests.soak.daemon import PATIENCE, Daemon
+from tests.soak.history import PRICE, History
+from tests.soak.hosts import Host, ScrapedHost
+from tests.support.processes import wait_for
 from tests.support.servers import Influx, Mosquitto
 
-GPUS = 2
-WATTS = H100_LOADED["watts"]
-TOKENS_PER_SECOND = {"input_tokens": 2500, "output_tokens": 1000}
 DATABASE = "soak"
-PATIENCE = 240
-
-
-class Engine(Pages):
-    """Serves vLLM's counters, which rise at a fixed rate between `begin` and `end`."""
-
-    def __init__(self):
-        super().__init__({"/metrics": lambda _: self._page()})
-        self._from = self._to = math.inf
-        self.begin_when_read = False
-
-    def begin(self):
-        self._from = min(self._from, time.monotonic())
-
-    def end(self):
-        self._to = time.monotonic()
-
-    def tokens(self, kind):
-        return int(TOKENS_PER_SECOND[kind] * max(0, min(time.monotonic(), self._to) - self._from))
-
-    def _page(self):
-        if self.begin_when_read:
-            self.begin()
-        # They do not start at zero, so that booking a whole counter would show.
-        return vllm_page(*(10**7 + self.tokens(kind) for kind in TOKENS_PER_SECOND))
-
-
-class Daemon(Process):
-    """An agent or the collector, with a clock and a disk of its own."""
-
-    def __init__(self, kind, folder, config, library, env=None):
-        self.state_dir = folder / "state"
-        self.control, shimmed = shim.attach(library, self.state_dir)
-        path = folder / f"{kind}.toml"
-        path.write_text(f'state_dir = "state"\n{config}')
-        command = [*FLEETCTL, kind, "run", "--config", path]
-        super().__init__(command, folder / "log", env=shimmed | (env or {}))
-        self._greeting = f"{kind} started"
-
-    def start(self):
-        before = self.output().count(self._greeting) if self.log.exists() else 0
-        super().start()
-        wait_for(
-            lambda: self.output().count(self._greeting) > before or not self.running,
-            f"{self._greeting!r} in {self.log}",
-            PATIENCE,
-        )
-        assert self.running, f"it ended while starting; see {self.log}"
-        return self
-
-
-class Host:
-    """GPUs and an engine whose counters the soak knows, and the agent that reads them."""
-
-    def __init__(self, fleet, name, spool="72h"):
-        self.name = name
-        self._fleet = fleet
-        self._spool = spool
-        self.nvml = fleet.stack.enter_context(Nvml(fleet.folder / name, GPUS))
-        self.engine = fleet.stack.enter_context(Engine())
-        self.cable = fleet.stack.enter_context(Cable(fleet.broker.port))
-        self.twins = self.damage = 0
-        self.agent = self.new_agent(name)
-
-    def new_agent(self, folder):
-        config = f"""
-            host = "{self.name}"
-            interval = "1s"
-            mqtt.url = "mqtt://127.0.0.1:{self.cable.port}"
-            labels.team = "{self.name}"  # InfluxDB's cost entries name no host
-            spool.max_age = "{self._spool}"
-            discovery.enabled = false
-            devices = {{sources = ["nvidia"], deadline = "60s", restart_after = "120s"}}
-            engines = [{{url = "{self.engine.url}"}}]
-        """
-        fleet = self._fleet
-        return fleet.own(
-            Daemon("agent", fleet.folder / folder, config, fleet.library, self.nvml.env)
-        )
-
-    def truth(self):
-        """Return what happened between the first reading of the GPUs and the last."""
-        joules = sum(gpu.joules_read() for gpu in self.nvml.gpus)
-        tokens = {kind: self.engine.tokens(kind) for kind in TOKENS_PER_SECOND}
-        return {"device_seconds": joules / WATTS, "joules": joules} | tokens
+HOSTS = ("steady", "late", "cramped", "cloned", "mixed", "twinned", "damaged")
 
 
 class Fleet:
-    def __init__(self, folder):
+    """Has those of `HOSTS` that are among `names`. With `old`, it runs the first release."""
+
+    def __init__(self, folder, names, *, old):
         self.folder = folder
         self.stack = contextlib.ExitStack()
+        self.locks = defaultdict(threading.Lock)  # by target and part
+        self.began = time.time()
+        self._names = [name for name in HOSTS if name in names]
+        self.old = old
 
     def own(self, process):
         self.stack.callback(lambda: process.running and process.kill())
@@ -125,6 +47,8 @@ class Fleet:
 
     def _build(self):
         folder, enter = self.folder, self.stack.enter_context
+        self.scraped = ScrapedHost(self)
+        self.scraped.server.start()
         # With Mosquitto's defaults, which lose its queues at each kill.
         self.broker = self.own(Mosquitto(folder / "broker")).start()
         self.influx = self.own(Influx(folder / "influxdb")).start()
@@ -132,25 +56,39 @@ class Fleet:
         self.cables = {
             "collector": enter(Cable(self.broker.port)),
             "influxdb": enter(Cable(self.influx.port)),
+            "prometheus": self.scraped.cable,
         }
+        (folder / "prices.csv").write_text(f"accelerator,price,per\nH100-SXM,{PRICE},device-hour\n")
         config = f"""
             listen = "off"
+            prices = "{folder}/prices.csv"
             mqtt.url = "mqtt://127.0.0.1:{self.cables["collector"].port}"
             influxdb.url = "http://127.0.0.1:{self.cables["influxdb"].port}"
             influxdb.database = "{DATABASE}"
         """
         self.collector = self.own(Daemon("collector", folder / "collector", config, self.library))
-        self.hosts = {name: Host(self, name) for name in ("steady", "cramped", "twinned")}
-        self.hosts["damaged"] = Host(self, "damaged", spool="10s")
-        # Damage can roll a spool back to its first sample, and the audit needs a steady rate.
-        self.hosts["damaged"].engine.begin_when_read = True
+        self.history = History(self)
+        self.hosts = {
+            name: Host(self, name, "10s" if name == "damaged" else "72h") for name in self._names
+        }
         self.cables |= {name: host.cable for name, host in self.hosts.items()}
         self.processes = {name: host.agent for name, host in self.hosts.items()}
+        for daemon in (self.collector, *self.processes.values()):
+            daemon.python = first_release() if self.old else sys.executable
         self.processes |= {
             "collector": self.collector,
             "broker": self.broker,
             "influxdb": self.influx,
+            "prometheus": self.scraped.server,
         }
+        if not self.old:
+            self.follow_prometheus()
+
+    def follow_prometheus(self):
+        """Add what the first release would refuse to the collector's configuration."""
+        url = f"http://127.0.0.1:{self.scraped.cable.port}"
+        with self.collector.config.open("a") as config:
+            config.write(f'prometheus = {{url = "{url}", interval = "2s", delay = "6s"}}\n')
 
     @contextlib.contextmanager
     def ledger(self):
@@ -161,15 +99,15 @@ class Fleet:
         with self.ledger() as ledger:
             return {host.host: host for host in hosts.listing(ledger)}
 
-    def wait_until_booked(self):
-        """Wait until each host has had a new sample booked, and holds no backlog."""
-        after = time.clock_gettime(time.CLOCK_BOOTTIME) + 1.5
+    def wait_until_booked(self, names):
+        """Wait until some hosts have each had a new sample booked, and hold no backlog."""
+        after = time.clock_gettime(time.CLOCK_BOOTTIME)
 
         def is_current(name):
-            time.sleep(0.2)
             with self.ledger() as ledger:
                 runs = streams.load(ledger, name)
-            return any((run.last_uptime or 0) > after and run.backlog <= 1 for run in runs)
+            current = any((run.last_uptime or 0) > after and run.backlog <= 1 for run in runs)
+            return current or time.sleep(0.5)
 
-        for name in self.hosts:
+        for name in names:
             wait_for(lambda name=name: is_current(name), f"{name} to catch up", PATIENCE)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from tests.support.processes import program
 
+_NAMES = ("offset_seconds", "stamp_ms", "full", "refused_writes", "writes", "full_at", "kill_at")
+
 
 class Control(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_longlong) for name in ("offset_seconds", "full", "refused_writes")]
+    _fields_ = [(name, ctypes.c_longlong) for name in _NAMES]
 
 
 def build(folder):
@@ -19,10 +21,9 @@ def build(folder):
     return library
 
 
-def attach(library, state_dir):
-    """Return the controls, and the environment of the child whose disk holds `state_dir`."""
+def attach(library, state_dir, path):
+    """Return the controls at `path`, and the environment of a child that writes `state_dir`."""
     state_dir.mkdir(parents=True, exist_ok=True)
-    path = state_dir.with_suffix(".control")
     path.write_bytes(bytes(ctypes.sizeof(Control)))
     with path.open("r+b") as file:
         control = Control.from_buffer(mmap.mmap(file.fileno(), 0))
