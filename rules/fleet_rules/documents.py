@@ -11,6 +11,10 @@ from fleet_core.settings import explain
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+MAX_VALUES = 100_000  # keys included, and with each alias written out
+MAX_DEPTH = 50
+
+_CHARACTERS_A_VALUE = 100  # a longer text counts as several
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 # These may have nothing after them, as when every item is commented out.
 _LISTS = ("rules", "inhibit", "disable", "match", "ignore", "labels", "hosts", "series", "alerts")
@@ -30,6 +34,34 @@ class _Loader(yaml.SafeLoader):
         first: [pair for pair in pairs if pair[0] in _KEPT_TAGS]
         for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self._values = self._depth = 0
+        self._sizes: dict[yaml.Node, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        """Read a value within the limits. A few lines of aliases can stand for billions."""
+        event, before = self.peek_event(), self._values  # type: ignore[no-untyped-call]
+        line = event.start_mark.line + 1
+        if self._depth == MAX_DEPTH:
+            raise InputError(f"line {line}: it is nested over {MAX_DEPTH} levels deep")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._values += 1 + len(getattr(event, "value", "")) // _CHARACTERS_A_VALUE
+            self._sizes[node] = self._values - before
+        elif node in self._sizes:
+            self._values += self._sizes[node]
+        else:
+            raise InputError(f"line {line}: *{event.anchor} is used inside what it stands for")
+        if self._values > MAX_VALUES:
+            raise InputError(
+                f"line {line}: over {MAX_VALUES:,} keys and values, counting each use of an alias; "
+                "use patterns such as r1* in place of long lists"
+            )
+        return node
 
 
 def _entry(loader: _Loader, node: yaml.MappingNode) -> LocatedMapping:
@@ -56,6 +88,8 @@ def parse(source: str, place: str, example: str) -> LocatedMapping:
     source = source.replace("\N{NO-BREAK SPACE}", " ")  # from an example copied off a web page
     try:
         documents = [each for each in yaml.load_all(source, _Loader) if each is not None]
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f" line {mark.line + 1}:" if mark else ""

@@ -14,6 +14,8 @@ fuzz = settings(
     phases=[Phase.explicit, Phase.generate],  # an example has few edits, so is small already
 )
 
+slow_fuzz = settings(fuzz, max_examples=_LONG // 10 or 4)
+
 NUMBERS = [
     *("0", "-1", "-0", "1e-320", "1e18", "1e308", "1e999", "9" * 400, "9" * 5000, "nan", "+Inf"),
     *("1_0", "0x1f", "1,5", "1.2.3", "\N{SUPERSCRIPT TWO}", "\N{ARABIC-INDIC DIGIT THREE}", "N/A"),
@@ -50,6 +52,27 @@ def damaged_text(draw, text, pieces=()):
             piece, end = "", len(text)
         text = text[:start] + piece + text[end:]
     return text
+
+
+@st.composite
+def damaged_bytes(draw, data):
+    """Return `data` with a few bytes changed, added or removed."""
+    for _ in range(draw(st.integers(1, 3))):
+        at = draw(st.integers(0, len(data)))
+        data = data[:at] + draw(st.binary(max_size=2)) + data[at + draw(st.integers(0, 2)) :]
+    return data
+
+
+@st.composite
+def damaged_cells(draw, rows):
+    """Return a table's rows, which are dicts, with a few cells changed. It stays a table."""
+    rows = copy.deepcopy(rows)
+    others = sorted({str(cell) for row in rows for cell in row.values()})
+    for _ in range(draw(st.integers(1, 3))):
+        row = rows[draw(st.integers(0, len(rows) - 1))]
+        key = draw(st.sampled_from(list(row)))
+        row[key] = draw(st.sampled_from(["", *PIECES, *others]) | damaged_text(str(row[key])))
+    return rows
 
 
 def _places(value):

@@ -7,9 +7,11 @@ import tempfile
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet_collector.app.rule_tests import load_suite
 from fleet_core import units
 from fleet_core.errors import InputError
 from fleet_cost.advice.bakeoffs import Stated, read_runs
@@ -32,11 +34,25 @@ TABLES = {
     "L4,8,2026-01-01,12 months,0.5,,\nH100-SXM,16,2026-01-31,,,25000,4 years\n",
     "racks": "rack;budget_watts\nr1;12,5 kW\nr2;40000\n",
     "sites": "site,pue,price_per_kwh\nams1,1.3,0.12\n",
+    "hosts": "host,site,rack,team,resource_id,label_project\na,ams1,r1,ads,i-0aaa,atlas\n",
+    "mappings": "if_label,if_value,set_label,set_value,from\nnamespace,ml,team,ads,\n"
+    "team,*,cost_centre,cc-1,2026-07-01\n",
+    "budgets": "team,label_project,monthly_budget\nads,,25000\n,atlas,20000\n",
+    "sharing": "site,provider,accelerator,rule,team,weight\n,each,,spend,,\nams1,,L4,weights,a,2\n",
+    "splits": "workload,team,percent\nchat,search,70\nchat,ads,30\n",
+    "api_prices": "model,input_per_million,output_per_million\nllama,0.2,0.6\n",
     "catalogue": "name,memory_gb,tdp_watts,idle_watts,busy_watts,list_price\nX1,80,700,70,600,2\n",
 }
 TELEMETRY = "\n".join(
     [COLUMNS, *(row(t, n, power_watts=400.5, output_tokens=7) for t in (0, 60) for n in (0, 1))]
 )
+LOGS = [
+    "#Date Time gpu pwr gtemp sm fb\n#YYYYMMDD HH:MM:SS Idx W C % MB\n"
+    + "".join(f"20260301 00:00:{s}0 {n} 400 60 9{n} 100\n" for s in range(3) for n in (0, 1)),
+    "timestamp,gpu,gfx_activity,socket_power,used_vram\n"
+    + "".join(f"177232320{s},{n},5{n},400,N/A\n" for s in range(3) for n in (0, 1)),
+    SMI_HEADER + log(rounds=2),
+]
 MIXTURE = LLAMA_8B | {
     "num_local_experts": 8,
     "num_experts_per_tok": 2,
@@ -59,6 +75,14 @@ rules:
     name: Again
   - kind: low_utilization
     window: 1h
+"""
+RULE_TEST = """\
+tests:
+  - name: hot
+    interval: 1m
+    racks: {r1: 1000}
+    hosts: [{host: a, rack: r1, series: {utilization: 5%x1h _x3 1%+2%x5, agent: upx5m down}}]
+    expect: [{at: 10m, alerts: [{rule: RackNearBudget}]}]
 """
 YAML_PIECES = [f"!!{tag} " for tag in ("int", "float", "bool", "timestamp", "binary", "set", "map")]
 YAML_PIECES += ["&near ", "*near", "? ", "<<: ", "---\n", "!!omap ", '"\\UFFFFFFFF"', "%YAML 9\n"]
@@ -100,12 +124,12 @@ def test_a_number_in_any_style_is_read_exactly(cents, marks, delimiter):
 
 
 @fuzz
-@given(damaged_text(TELEMETRY) | damaged_text(SMI_HEADER + log(rounds=2)))
+@given(damaged_text(TELEMETRY) | st.sampled_from(LOGS).flatmap(damaged_text))
 def test_telemetry(text):
     with saved("rows.csv", "") as path:
         books = Books(path.parent)
         with contextlib.closing(books.ledger):
-            books.take(text, host="a" if text.startswith("timestamp") else "")
+            books.take(text, host="a", accelerator="L4")
             assert all(0 <= amount < math.inf for amount in books.total().values())
 
 
@@ -138,11 +162,27 @@ def test_rules(text):
         assert all(rule.name for rule in parse_rules(text, "rules.yaml").rules)
 
 
+@fuzz
+@given(damaged_text(RULE_TEST, YAML_PIECES))
+def test_rule_tests(text):
+    with saved("cases.yaml", text) as path:
+        assert all(case.expect for case in load_suite(path).tests)
+
+
+@pytest.mark.parametrize("text", LOGS)
+def test_the_undamaged_logs_are_read(tmp_path, text):
+    with contextlib.closing((books := Books(tmp_path)).ledger):
+        books.take(text, host="a", accelerator="L4")
+        assert books.total()["busy_s"] > 0
+
+
 def test_the_undamaged_files_are_read(tmp_path):
     for table, text in TABLES.items():
         (tmp_path / table).write_text(text)
     assert load_tables(**{table: tmp_path / table for table in TABLES}).racks["", "r1"] == 12500
     assert {"Near", "Again"} < {rule.name for rule in parse_rules(RULES, "").rules}
+    (tmp_path / "cases.yaml").write_text(RULE_TEST)
+    assert load_suite(tmp_path / "cases.yaml").tests[0].name == "hot"
 
 
 @fuzz

@@ -91,7 +91,14 @@ class Kubelet:
             raise SchedulerError(
                 f"{method} failed with gRPC status {status}; see the kubelet's log"
             )
-        return self._messages[reply].FromString(body)
+        from google.protobuf.message import DecodeError
+
+        try:
+            return self._messages[reply].FromString(body)
+        except DecodeError:
+            raise SchedulerError(
+                f"{self._socket} is not a kubelet's; check kubernetes.pod_resources_socket"
+            ) from None
 
 
 def _message_classes() -> dict[str, Any]:

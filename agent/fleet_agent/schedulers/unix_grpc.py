@@ -38,5 +38,5 @@ def call(path: Path, method: str, timeout: float) -> tuple[str, bytes]:
                     reply += event.data
                     connection.acknowledge_received_data(event.flow_controlled_length, 1)
                 elif status := dict(getattr(event, "headers", ())).get(b"grpc-status"):
-                    return status.decode(), bytes(reply[len(_EMPTY_MESSAGE) :])
+                    return status.decode(errors="replace"), bytes(reply[len(_EMPTY_MESSAGE) :])
     raise TimeoutError("timed out")

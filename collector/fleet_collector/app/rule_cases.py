@@ -26,6 +26,7 @@ from fleet_rules.alerts import Severity
 Value = float | str | None
 
 MAX_STEPS = 100_000
+MAX_SAMPLES = 2_000_000  # of all the hosts of a test
 
 _MEMORY_BYTES = 80 * 2**30
 _LATENCY_BOUNDS = tuple(round(0.005 * 1.2**step, 4) for step in range(56))
@@ -226,12 +227,15 @@ class RuleCase(Section):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
+        steps = max(moment.at for moment in self.expect) / self.interval
+        if steps * len(self.hosts) > MAX_SAMPLES and steps <= MAX_STEPS:
+            raise ValueError(f"its hosts need over {MAX_SAMPLES:,} samples; use a longer interval")
         for series in (self.collector, *(host.series for host in self.hosts)):
             for name, text in series.items():
                 expand(name, text, self.interval)
         if len({host.host for host in self.hosts}) < len(self.hosts):
             raise ValueError("two hosts have the same name")
-        if max(moment.at for moment in self.expect) / self.interval > MAX_STEPS:
+        if steps > MAX_STEPS:
             raise ValueError(f"it needs more than {MAX_STEPS:,} samples; use a longer interval")
         return self
 

@@ -17,8 +17,9 @@ from fleet_collector.ingest.files.records import Options
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_core.slurm import expand, without_run
-from fleet_core.units import DAY
+from fleet_core.units import DAY, HOUR
 from fleet_cost.jobs import Job
+from fleet_cost.sheets.limits import ANY_SIZE, Limits
 from fleet_cost.sheets.sheet import first_lines, open_text
 
 FORMAT = "sacct"
@@ -29,6 +30,8 @@ COMMAND = (
 
 _LONGEST_JOB = 2 * 366 * DAY
 _MAX_DEVICES = 2048  # on one node
+_MAX_NODE_HOURS = 10**8  # of a file; each job counts as an hour or more
+_MAX_JSON_MIB = 1024  # it is read whole
 _FREE_TEXT = {"jobname", "comment", "admincomment", "submitline", "constraints", "workdir"}
 _NO_TIME = ("", "unknown", "none", "0")
 _ELAPSED = re.compile(r"(?:(\d{1,4})-)?(?:(\d{1,4}):)?(\d\d?):(\d\d)")
@@ -133,10 +136,11 @@ class Accounting:
         self.skipped: Counter[str] = Counter()
         self.assumed_utc = False
         self.runs: list[SlurmRun] = []
-        self._place = ""
+        self._place, self._node_hours = "", 0.0
         try:
             is_json = "".join(first_lines(path, options.layout)).lstrip().startswith("{")
-            with open_text(path, options.layout) as (_, text):
+            limits = Limits(_MAX_JSON_MIB, line_mib=None) if is_json else ANY_SIZE
+            with open_text(path, options.layout, limits) as (_, text):
                 for entry in self._from_json(text.read()) if is_json else self._from_lines(text):
                     self._take(entry)
         except (InputError, csv.Error) as error:
@@ -247,6 +251,9 @@ class Accounting:
         nodes = list(dict.fromkeys(expand(entry.nodes)))
         if not nodes or " " in entry.nodes or devices > _MAX_DEVICES * len(nodes):
             raise InputError(f"{entry.nodes[:60]!r} cannot be the nodes of {devices:g} GPUs")
+        self._node_hours += len(nodes) * max(1, (end - start) / HOUR)
+        if self._node_hours > _MAX_NODE_HOURS:
+            raise InputError(f"over {_MAX_NODE_HOURS:,} node-hours; import a month at a time")
         name, user, account, number, alias = (
             text[:MAX_LABEL_LENGTH]
             for text in (entry.name, entry.user, entry.account, entry.job_id, entry.alias)

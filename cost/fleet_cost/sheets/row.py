@@ -11,6 +11,7 @@ from typing import TypeVar
 from fleet_core.errors import InputError
 from fleet_cost.sheets.header import Column
 from fleet_cost.sheets.layout import PLAIN, Layout
+from fleet_cost.sheets.limits import TABLE
 from fleet_cost.sheets.numbers import check_currency
 from fleet_cost.sheets.sheet import Sheet
 
@@ -119,7 +120,8 @@ def read_rows(
     """
     if path is None:
         return
-    sheet = Sheet(path, [*columns, Column("currency")] if currency else columns, layout)
+    columns = [*columns, Column("currency")] if currency else columns
+    sheet = Sheet(path, columns, layout, limits=TABLE)
     for line, cells in sheet.records():
         row = Row(sheet, line, cells, currency)
         if stated := row.text("currency"):

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, TypeVar
 
 from fleet_core.decoding import decoded
 from fleet_core.errors import InputError
@@ -21,6 +21,7 @@ from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_cost.sheets.dates import day_first_in, parse_moment
 from fleet_cost.sheets.header import Column, find_header
 from fleet_cost.sheets.layout import PLAIN, Layout
+from fleet_cost.sheets.limits import ANY_SIZE, Limits
 from fleet_cost.sheets.numbers import decimal_mark_of, is_unknown, parse_number
 
 T = TypeVar("T")
@@ -50,13 +51,14 @@ class Sheet:
         name: str = "",
         header: str = "",
         to_csv: Callable[[str], str] | None = None,
+        limits: Limits = ANY_SIZE,
     ) -> None:
         """`name` is for messages, and `header` stands in for one that the file lacks.
 
         `to_csv` rewrites each line of a file that is not quite a CSV.
         """
         self.layout = layout
-        self._to_csv = to_csv
+        self._to_csv, self._limits = to_csv, limits
         self.path = path
         self.name = name or str(path)
         self.columns = {column.name: column for column in columns}
@@ -137,7 +139,7 @@ class Sheet:
     def _split(self, *, track: bool = False) -> Iterator[tuple[int, list[str]]]:
         above = line = self.header.line
         try:
-            with open_text(self.path, self.layout) as (raw, text):
+            with open_text(self.path, self.layout, self._limits) as (raw, text):
                 self._raw = raw if track else self._raw
                 lines = islice(map(self._to_csv, text) if self._to_csv else text, above, None)
                 delimiter = self.header.delimiter
@@ -232,7 +234,9 @@ def first_lines(path: Path, layout: Layout) -> list[str]:
 
 
 @contextmanager
-def open_text(path: Path, layout: Layout) -> Iterator[tuple[io.BufferedReader, IO[str]]]:
+def open_text(
+    path: Path, layout: Layout, limits: Limits = ANY_SIZE
+) -> Iterator[tuple[io.BufferedReader, IO[str]]]:
     """Yield a file's bytes, and its text once it is unpacked. An error does not name the file."""
     try:
         with path.open("rb") as raw:
@@ -240,7 +244,7 @@ def open_text(path: Path, layout: Layout) -> Iterator[tuple[io.BufferedReader, I
             if data.peek(4)[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise InputError("is a workbook or an archive; save the sheet as CSV")
             fix = layout.how_to_set("encoding", "NAME")
-            with decoded(cast(IO[bytes], data), path, layout.encoding, fix) as text:
+            with decoded(limits.on(data, path), path, layout.encoding, fix) as text:
                 yield raw, text
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"is damaged or cut short ({error}); copy it again") from None

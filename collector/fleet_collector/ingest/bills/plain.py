@@ -14,9 +14,11 @@ from fleet_cost.invoices.lines import Bill, BillLine, LineKind
 from fleet_cost.invoices.matching import ChipFinder, resource_key
 from fleet_cost.names import short_name
 from fleet_cost.sheets import Column, Row, Sheet
+from fleet_cost.sheets.limits import Limits
 from fleet_cost.sheets.numbers import currencies_of
 
 MAX_LINES = 500_000
+_MAX_MIB = 256
 
 _HOURS = {"h": 1, "hr": 1, "hrs": 1, "hour": 1, "hours": 1}
 _COLUMNS = (
@@ -66,7 +68,7 @@ def read_plain(paths: list[Path], request: BillRequest) -> Bill:
     bill, chips = Bill("plain invoice", [], 0, 0.0, 0.0), ChipFinder(request.catalogue)
     general, others, months = [], [], set()
     for path in paths:
-        sheet = Sheet(path, _COLUMNS, request.layout)
+        sheet = Sheet(path, _COLUMNS, request.layout, limits=Limits(_MAX_MIB))
         if not {"resource_id", "host", "description"} & sheet.header.places.keys():
             fix = request.layout.how_to_map((*sheet.header.ignored, "Machine")[0], "host")
             raise sheet.error(sheet.header.line, f"no column names the machine; add host, or {fix}")
