@@ -7,15 +7,16 @@ from fleet_core.errors import InputError
 
 
 class Scratch:
-    """Blobs by name and number. SQLite deletes the file, even if the process is killed."""
+    """Blobs by group and number. SQLite deletes the file, even if the process is killed."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
+        self._db.execute("PRAGMA page_size = 65536")
         self._db.execute("PRAGMA journal_mode = OFF")
-        self._db.execute("CREATE TABLE parts (name TEXT, number INTEGER, body BLOB)")
-        self._db.execute("CREATE INDEX parts_in_order ON parts (name, number)")
+        self._db.execute("CREATE TABLE parts (part_of INTEGER, number INTEGER, body BLOB)")
+        self._db.execute("CREATE INDEX parts_in_order ON parts (part_of, number)")
 
-    def put(self, parts: Iterable[tuple[str, int, bytes]]) -> None:
+    def put(self, parts: Iterable[tuple[int, int, memoryview]]) -> None:
         """Store some blobs."""
         try:
             with self._db:
@@ -25,13 +26,10 @@ class Scratch:
                 f"cannot write the temporary file ({error}); set TMPDIR to a folder with more room"
             ) from None
 
-    def names(self) -> list[str]:
-        """Return the names, in order."""
-        return [name for (name,) in self._db.execute("SELECT DISTINCT name FROM parts ORDER BY 1")]
-
-    def parts(self, name: str) -> Iterator[tuple[int, bytes]]:
-        """Yield a name's blobs in order of their numbers."""
-        return self._db.execute("SELECT number, body FROM parts WHERE name = ? ORDER BY 1", (name,))
+    def parts(self, group: int) -> Iterator[tuple[int, bytes]]:
+        """Yield a group's blobs in order of their numbers, and then as they were stored."""
+        query = "SELECT number, body FROM parts WHERE part_of = ? ORDER BY number, rowid"
+        return self._db.execute(query, (group,))
 
     def close(self) -> None:
         """Delete the file."""

@@ -7,27 +7,30 @@ import io
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Self, TypeVar
 
 from fleet_core.decoding import decoded
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_LABEL_LENGTH
 from fleet_cost.sheets.dates import day_first_in, parse_moment
-from fleet_cost.sheets.header import Column, find_header
+from fleet_cost.sheets.header import Column, Records, find_header
 from fleet_cost.sheets.layout import PLAIN, Layout
 from fleet_cost.sheets.limits import ANY_SIZE, Limits
 from fleet_cost.sheets.numbers import decimal_mark_of, is_unknown, parse_number
 
 T = TypeVar("T")
+BlockT = TypeVar("BlockT", bound=Sized)
 
 _HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_CHARACTERS = 1 << 18
+_BLOCK_CHARACTERS = 1 << 20
 _ENOUGH_PROOF = 200  # cells that show a file's habit
 _MAX_WARNINGS = 50
 _LARGEST = 1e15
@@ -99,13 +102,36 @@ class Sheet:
 
         A record may have fewer cells than the header.
         """
-        return self.header.unfold(self._records())
+        return self.header.unfold(self._records(self._all_lines(track=True)))
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
+    def blocks(self, split: Callable[[str, int], BlockT | None]) -> Iterator[BlockT | Records]:
+        """Yield the same records many at a time, for a reader that can split plain lines faster.
+
+        `split` gets some whole lines and the number of the first. It returns one record for each,
+        or None to have an iterator of their records yielded instead.
+        """
+        lines = _Lines(self._pieces(_BLOCK_CHARACTERS, track=True), self.header.line)
+        plain = not (self._to_csv or self.header.groups)
+        for piece in lines.pieces:
+            if plain and (block := split(piece, lines.number + 1)):
+                lines.number += len(block)
+                yield block
+            else:
+                yield self.header.unfold(self._records(self._split(piece, lines)))
+
+    def starts_data(self, cell: str) -> bool:
+        """Tell whether a line that starts with a cell is a record, whatever its other cells are."""
+        first = cell.strip()
+        heading = first.lstrip("\ufeff").casefold() == self.header.cells[0].strip().casefold()
+        return not (
+            not first or first.startswith(("#", "```")) or heading or _TOTAL.fullmatch(first)
+        )
+
+    def _records(self, lines: Records) -> Iterator[tuple[int, list[str]]]:
         width = self.header.width
         # Nearly every record of a long file starts with a digit or as a recent one did.
         ordinary: set[str] = set()
-        for line, cells in self._split(track=True):
+        for line, cells in lines:
             if not cells or not (cells[0][:1].isdigit() or cells[0] in ordinary):
                 if not self._is_data(line, cells):
                     continue
@@ -136,28 +162,45 @@ class Sheet:
             _folded(cells[1:]) != _folded(names[1:])
         )
 
-    def _split(self, *, track: bool = False) -> Iterator[tuple[int, list[str]]]:
-        above = line = self.header.line
+    def _all_lines(self, *, track: bool = False) -> Iterator[tuple[int, list[str]]]:
+        lines = _Lines(self._pieces(io.DEFAULT_BUFFER_SIZE, track=track), self.header.line)
+        for piece in lines.pieces:
+            yield from self._split(piece, lines)
+
+    def _pieces(self, size: int, *, track: bool) -> Iterator[str]:
+        """Yield the text below the header, in whole lines and about `size` characters at a time."""
         try:
             with open_text(self.path, self.layout, self._limits) as (raw, text):
                 self._raw = raw if track else self._raw
-                lines = islice(map(self._to_csv, text) if self._to_csv else text, above, None)
-                delimiter = self.header.delimiter
-                reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-                for cells in reader:
-                    yield line + 1, cells
-                    line = above + reader.line_num
-        except csv.Error as error:
-            raise self.error(line + 1, f"a quote is unclosed or out of place ({error})") from None
+                for _ in range(self.header.line):
+                    text.readline()
+                while piece := text.read(size) + text.readline():
+                    yield piece
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
+
+    def _split(self, piece: str, lines: "_Lines") -> Iterator[tuple[int, list[str]]]:
+        """Yield the cells of a piece's lines, and of the next one's if a quote runs into it."""
+        lines.waiting.extend(io.StringIO(piece))
+        reader = csv.reader(
+            map(self._to_csv, lines) if self._to_csv else lines,
+            delimiter=self.header.delimiter,
+            skipinitialspace=True,
+            strict=True,
+        )
+        while lines.waiting:
+            line = lines.number + 1
+            try:
+                yield line, next(reader)
+            except csv.Error as error:
+                raise self.error(line, f"a quote is unclosed or out of place ({error})") from None
 
     def _habits(
         self, kinds: tuple[str, ...], proof: Callable[[str], T | None], limit: int | None = None
     ) -> set[T]:
         names = [name for name, column in self.columns.items() if column.kind in kinds]
         places = [at for name, at in self.header.places.items() if name in names]
-        records = islice(self.header.unfold(self._split()), limit)
+        records = islice(self.header.unfold(self._all_lines()), limit)
         found = (proof(cells[at]) for _, cells in records for at in places if at < len(cells))
         return set(islice((habit for habit in found if habit is not None), _ENOUGH_PROOF))
 
@@ -220,6 +263,23 @@ class Sheet:
     def moment(self, cell: str) -> datetime:
         """Return a date or time, naive if the cell states no offset."""
         return parse_moment(cell, lambda: self._day_first, self.layout)
+
+
+class _Lines:
+    """The lines of some pieces of text, and the number of the last one that was read."""
+
+    def __init__(self, pieces: Iterator[str], number: int) -> None:
+        self.pieces, self.number = pieces, number
+        self.waiting: deque[str] = deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        if not self.waiting:
+            self.waiting.extend(io.StringIO(next(self.pieces)))
+        self.number += 1
+        return self.waiting.popleft()
 
 
 def _folded(cells: list[str]) -> list[str]:

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_collector.ingest.files import merge, reader, staging
+from fleet_collector.ingest.files import merge, staging, telemetry
+from fleet_cost.sheets import sheet
 from fleet_cost.usage import Usage
 from tests.collector.importing.books import Books, row
 
@@ -80,7 +81,8 @@ def test_order_repeats_and_batch_sizes_change_nothing(
     messy = rows + chance.choices(rows, k=5)
     chance.shuffle(messy)
     with pytest.MonkeyPatch.context() as sizes:
-        sizes.setattr(reader, "_ROWS_AT_ONCE", 3)
+        sizes.setattr(sheet, "_BLOCK_CHARACTERS", 200)
+        sizes.setattr(telemetry, "_ROWS_AT_ONCE", 3)
         sizes.setattr(staging, "_ROWS_IN_MEMORY", 7)
         sizes.setattr(merge, "_ROWS_PER_STRETCH", 2)
         sizes.setattr(merge, "_ROWS_PER_TRANSACTION", 5)

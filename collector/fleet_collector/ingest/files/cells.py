@@ -2,54 +2,57 @@
 
 import math
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from functools import partial
+from functools import cache, partial
 
+import numpy as np
+
+from fleet_collector.ingest.files.blocks import CellError, Cells, Lookup
 from fleet_core.errors import InputError
 from fleet_core.text import plural
 from fleet_core.units import MINUTE
+from fleet_cost.columns import Flags, Floats, Ints
 from fleet_cost.sheets import Sheet
 
 _MAX_REMEMBERED = 50_000
 MAX_AHEAD = 10 * MINUTE  # for a clock that is a little fast
-_DIGITS = re.compile(r"(?:[0-9]{0,15}\n)*+")
-_DECIMALS = re.compile(r"[0-9.\n]*")
-_THREE_PLACES = re.compile(r"\.\d{3}\n")
-_LOG_TIME = re.compile(r"(\d{4}/\d\d/\d\d \d\d:\d\d):([0-5]\d)\.(\d{3})")
+_UNIT = re.compile(r"[0-9.,]+( ?[A-Za-z%]{1,8})")
+_LONGEST_NUMBER = 24
+_EXACT_DIGITS = 15  # a float holds any integer of so many, and one division then rounds correctly
+_POWERS_OF_TEN = 10.0 ** np.arange(256)
+# The lowest and the highest byte in each place of a log's time.
+_LOG_TIME = np.frombuffer(b"0000/00/00 00:00:00.000" + b"9999/99/99 99:99:59.999", np.uint8)
+_LOG_LOW, _LOG_HIGH = _LOG_TIME.reshape(2, -1, 1)
+_LOG_SECONDS = len(":00.000")
+_LOG_MS = np.array([10_000, 1000, 0, 100, 10, 1])
 
 
-class CellError(Exception):
-    """A cell that cannot be read. Its arguments are the column, the cell and the cause."""
-
-
-class Numbers(dict[str, float | None]):
+class Numbers:
     """The values of one column's cells. One above `high` is impossible, and reads as unknown."""
 
     def __init__(
         self, sheet: Sheet, column: str, *, high: float = math.inf, whole: bool = False
     ) -> None:
-        super().__init__()
         self._sheet, self._column = sheet, column
         self._high, self._whole = high, whole
-        self._unit = f" {sheet.header.units.get(column, '')}\n"
         number = partial(sheet.number, column)
         self._number = partial(number, whole=True) if whole else partial(number, high=math.inf)
+        self._others = Lookup(self._read_one)
+        self._probe = cache(self._read_or_unknown)
         self._known = self._impossible = 0
         self._first_impossible = 0, ""
 
-    def read(self, cells: Sequence[str], lines: Sequence[int]) -> Sequence[float | None]:
-        """Return many cells' values."""
-        values = self._convert(cells)
-        self._known += len(values) - values.count(None)
-        if max(filter(None, values), default=0) > self._high:
-            for place, value in enumerate(values):
-                if value and value > self._high:
-                    if not self._impossible:
-                        self._first_impossible = lines[place], cells[place]
-                    self._impossible += 1
-                    values[place] = None
+    def read(self, cells: Cells, lines: Ints) -> Floats:
+        """Return many cells' values, with NaN for unknown."""
+        values, plain = self._read_plain(cells)
+        if len(others := np.flatnonzero(~plain)):
+            values[others] = self._others.of([cells], others)
+        self._known += int(np.count_nonzero(~np.isnan(values)))
+        if len(impossible := np.flatnonzero(values > self._high)):
+            if not self._impossible:
+                self._first_impossible = int(lines[impossible[0]]), cells.text(impossible[0])
+            self._impossible += len(impossible)
+            values[impossible] = math.nan
         return values
 
     def finish(self) -> None:
@@ -63,33 +66,67 @@ class Numbers(dict[str, float | None]):
             left = plural(self._impossible, "impossible reading")
             self._sheet.warn(f"{self._column} {cell.strip()[:60]!r} {cause}; {left} left out", line)
 
-    def _convert(self, cells: Sequence[str]) -> list[float | None]:
-        """Convert all at once where each cell is plain digits or empty."""
-        text = ("\n".join(cells) + "\n").replace(self._unit, "\n")
-        plain = text.split("\n")[:-1]
-        if len(plain) == len(cells) and self._is_plain(text):
-            with suppress(ValueError):
-                return [float(cell) if cell else None for cell in plain]
-        return list(map(self.__getitem__, cells))
+    def _read_plain(self, cells: Cells) -> tuple[Floats, Flags]:
+        """Read the cells that are empty, or digits with at most one mark. Tell which they are."""
+        ends, factor = self._without_unit(cells)
+        lengths = np.minimum(ends - cells.starts, 255).astype(np.uint8)
+        width = int(np.clip(lengths.max(), 1, _LONGEST_NUMBER))
+        byte = cells.bytes_at(ends - width, width).T.copy()  # aligned on the right
+        after = np.arange(width - 1, -1, -1, dtype=np.uint8)[:, None]
+        byte *= after < lengths
+        digit = byte - np.uint8(ord("0"))
+        is_digit, is_comma = digit < 10, byte == ord(",")
+        is_mark = is_comma | (byte == ord("."))
+        digits, marks = is_digit.sum(0, np.uint8), is_mark.sum(0, np.uint8)
+        plain = (digits + marks == lengths) & (digits > 0)
+        digit *= is_digit
+        values = digit[0].astype(float)
+        for scale, each in zip(10 - is_mark[1:] * np.uint8(9), digit[1:], strict=True):
+            values *= scale
+            values += each
+        if marks.any():
+            places, commas = (is_mark * after).sum(0, np.uint8), is_comma.any(0)
+            values /= _POWERS_OF_TEN.take(places)
+            plain &= marks == (places > 0)
+            # Three digits after a mark may be thousands, and the rest of the file decides.
+            if (doubtful := plain & (places == 3)).any():
+                decimal = not self._whole and self._probe("1.001") == 1.001 * self._probe("1")
+                plain &= ~(doubtful & (commas | (not decimal)))
+        if self._whole:
+            plain &= (digits <= _EXACT_DIGITS) & (values == np.rint(values)) & (factor == 1)
+        elif len(long := np.flatnonzero(plain & (digits > _EXACT_DIGITS))):
+            padded = np.where(is_mark[:, long], np.uint8(ord(".")), digit[:, long] + ord("0"))
+            values[long] = padded.T.copy().view(f"S{width}").ravel().astype(float)
+        values *= factor
+        plain &= ~np.isnan(values)
+        if (empty := cells.ends == cells.starts).any():
+            values[empty] = math.nan
+        return values, plain | empty
 
-    def _is_plain(self, text: str) -> bool:
-        """Tell whether float() reads some cells as the tolerant parser would."""
-        if not (_DIGITS if self._whole else _DECIMALS).fullmatch(text):
-            return False
-        probe = "1.001" if _THREE_PLACES.search(text) else "1"
+    def _without_unit(self, cells: Cells) -> tuple[Ints, Floats | float]:
+        """Return where cells end without the first unit among them, and what each is worth."""
+        first, last = (cells.bytes_at(at, 1)[:, 0] for at in (cells.starts, cells.ends - 1))
+        worded = (first - np.uint8(ord("0")) < 10) & (last - np.uint8(ord("0")) > 9)
+        worded &= cells.ends > cells.starts
+        if not (worded.any() and (found := _UNIT.fullmatch(cells.text(int(worded.argmax()))))):
+            return cells.ends, self._probe("1")
+        unit, size = found[1], len(found[1])
+        has = cells.bytes_at(cells.ends - size, size).view(f"S{size}").ravel() == unit.encode()
+        has &= cells.ends - cells.starts > size
+        return cells.ends - size * has, np.where(has, self._probe(f"1{unit}"), self._probe("1"))
+
+    def _read_or_unknown(self, cell: str) -> float:
         try:
-            return self[probe] == float(probe)
+            return self._read_one(cell)
         except CellError:
-            return False
+            return math.nan
 
-    def __missing__(self, cell: str) -> float | None:
-        if len(self) > _MAX_REMEMBERED:
-            self.clear()
+    def _read_one(self, cell: str) -> float:
         try:
-            value = self[cell] = self._number(cell)
+            value = self._number(cell)
         except InputError as error:
             raise CellError(self._column, cell, error) from None
-        return value
+        return math.nan if value is None else value
 
 
 class Times(dict[str, int]):
@@ -103,19 +140,34 @@ class Times(dict[str, int]):
         self._latest_allowed = now + MAX_AHEAD
         self._in_order = in_order
         self._previous = -math.inf
+        self._all = Lookup(self.__getitem__)
         self.assumed_utc = False
 
-    def read(self, cells: Sequence[str]) -> list[int]:
+    def read(self, cells: Cells) -> Ints:
         """Return many cells' times."""
-        return list(map(self.__getitem__, cells))
+        minutes, rest_ms = _to_the_minute(cells)
+        rows = np.flatnonzero(minutes.changes())
+        try:
+            times = (
+                self._in_turn(minutes, rows) if self._in_order else self._all.of([minutes], rows)
+            )
+        except CellError as error:
+            error.args = (self._column, cells.text(error.row), error.args[2])
+            raise
+        return np.repeat(times.astype(np.int64), np.diff(rows, append=len(cells.starts))) + rest_ms
+
+    def _in_turn(self, cells: Cells, rows: Ints) -> Floats:
+        """Read some cells of a log, in which a time can depend on the one before."""
+        times = np.empty(len(rows))
+        for at, row in enumerate(rows.tolist()):
+            try:
+                times[at] = self[cells.text(row)]
+            except CellError as error:
+                error.row = row
+                raise
+        return times
 
     def __missing__(self, cell: str) -> int:
-        # No two rows of a log have the same time, but many have the same minute.
-        if logged := _LOG_TIME.fullmatch(cell):
-            try:
-                return self[logged[1]] + int(logged[2] + logged[3])
-            except CellError as error:
-                raise CellError(self._column, cell, error.args[2]) from None
         try:
             moment = self._sheet.moment(cell)
             seconds, repeats = self._place(moment)
@@ -150,3 +202,13 @@ class Times(dict[str, int]):
             )
         # A log is written in order, so the hour is in its second run once the time steps back.
         return (first if first >= self._previous - MINUTE else second), True
+
+
+def _to_the_minute(cells: Cells) -> tuple[Cells, Ints | int]:
+    """Take the seconds off a log's times, of which no two are the same. Return those in ms."""
+    if not (logged := cells.ends - cells.starts == len(_LOG_LOW)).any():
+        return cells, 0
+    above = cells.bytes_at(cells.starts, len(_LOG_LOW)).T.copy() - _LOG_LOW
+    logged &= (above <= _LOG_HIGH - _LOG_LOW).all(0)
+    rest_ms = _LOG_MS @ above[-len(_LOG_MS) :] * logged
+    return cells._replace(ends=cells.ends - _LOG_SECONDS * logged), rest_ms

@@ -5,7 +5,7 @@ from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from fleet_collector.ingest.files.telemetry import Telemetry
-from fleet_collector.ingest.files.timeline import FOREVER
+from fleet_collector.ingest.files.timeline import FOREVER, covered
 from fleet_collector.ledger.coverage import Claims
 from fleet_collector.ledger.devices import UUID_LENGTH, DeviceName
 from fleet_collector.ledger.store import Ledger
@@ -40,10 +40,9 @@ def _tenures(telemetry: Telemetry, host: str) -> dict[int, tuple[int, int]]:
     if max(max(starts) - min(starts), max(ends) - min(ends)) < interval / 2:
         return dict.fromkeys(seen, (min(starts), max(ends)))
     bridge, up = max(interval * telemetry.jitter, telemetry.options.bill_gaps * 1000), Ranges()
-    for bucket in telemetry.buckets(host):
-        up[-1:] = Ranges.union(
-            [*up[-1:], *((r.start_ms, r.start_ms + interval) for r in bucket)], bridge
-        )
+    for rows in telemetry.rows(host):
+        own = covered(rows.start_ms, rows.start_ms + interval, bridge)
+        up[-1:] = Ranges.union([*up[-1:], *own], bridge)
 
     def run_at(time: int) -> tuple[int, int]:
         return up[bisect_right(up, (time, FOREVER)) - 1]

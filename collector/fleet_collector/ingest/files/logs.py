@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 
-from fleet_collector.ingest.files.records import FileRecord
+import numpy as np
+
+from fleet_collector.ingest.files.records import FIGURES, FileRows
 
 _MOST_DEVICES = 64
 _SHORTEST_LOOP_MS = 900  # `nvidia-smi -l` counts in seconds
@@ -27,29 +29,40 @@ def devices_in_turn(starts: Sequence[int], stated: int | None) -> tuple[int, flo
 
 
 def with_failed_rounds(
-    buckets: Iterable[list[FileRecord]],
-    failures: Sequence[int],
-    interval_ms: int,
-    longest_ms: float,
-) -> Iterator[list[FileRecord]]:
+    parts: Iterable[FileRows], failures: Sequence[int], interval_ms: int, longest_ms: float
+) -> Iterator[FileRows]:
     """Add a round of unknown readings to a silence for each of the lines `failures` within it.
 
     A host whose tool reports a failure is up, and is paid for.
     """
-    latest: dict[int, FileRecord] = {}
-    last: FileRecord | None = None
-    for bucket in buckets:
-        filled = []
-        for record in bucket:
-            if last and record.start_ms - last.start_ms > longest_ms:
-                failed = bisect_left(failures, record.line) - bisect_left(failures, last.line)
-                missed = round((record.start_ms - last.start_ms) / interval_ms) - 1
-                present = [r for r in latest.values() if last.start_ms - r.start_ms < interval_ms]
-                filled += [
-                    FileRecord(last.start_ms + turn * interval_ms, r.device, r.labels, r.line)
-                    for turn in range(1, min(failed, missed) + 1)
-                    for r in present
-                ]
-            filled.append(record)
-            last = latest[record.device] = record
-        yield filled
+    before: list[FileRows] = []  # the last round of the part before
+    for part in parts:
+        rows = FileRows.concatenate([*before, part])
+        pieces, done = [], len(rows) - len(part)
+        for at in (np.flatnonzero(np.diff(rows.start_ms) > longest_ms) + 1).tolist():
+            last, following = rows.place(at - 1), rows.place(at)
+            failed = bisect_left(failures, following.line) - bisect_left(failures, last.line)
+            missed = round((following.start_ms - last.start_ms) / interval_ms) - 1
+            if (count := min(failed, missed)) > 0:
+                recent = _last_round(rows[:at], interval_ms)
+                pieces += [rows[done:at], _unknown_rounds(recent, count, interval_ms)]
+                done = at
+        yield FileRows.concatenate([*pieces, rows[done:]])
+        before = [_last_round(rows, interval_ms)]
+
+
+def _last_round(rows: FileRows, interval_ms: int) -> FileRows:
+    return rows[rows.start_ms.searchsorted(rows.start_ms[-1] - interval_ms, "right") :]
+
+
+def _unknown_rounds(recent: FileRows, count: int, interval_ms: int) -> FileRows:
+    """Return the rounds that follow some rows, with each device under its latest labels."""
+    latest = list({device: row for row, device in enumerate(recent.device.tolist())}.values())
+    rounds = recent[np.tile(latest, count)]
+    rounds.start_ms[:] = (
+        recent.start_ms[-1] + np.arange(1, count + 1).repeat(len(latest)) * interval_ms
+    )
+    rounds.tenants[:] = 1
+    for name in FIGURES:
+        getattr(rounds, name)[:] = np.nan
+    return rounds

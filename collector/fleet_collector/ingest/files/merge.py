@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from msgspec.structs import replace
+
 from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.files.inventory import check_names, device_names, take_inventory
 from fleet_collector.ingest.files.stretches import Stretch, stretches
@@ -12,13 +15,14 @@ from fleet_collector.ingest.files.telemetry import Progress, Telemetry, quiet
 from fleet_collector.ledger import books
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
+from fleet_cost.columns import groups, integers
 from fleet_cost.facts import Fact
 from fleet_cost.folding import excess_names, without_job_name
 from fleet_cost.jobs import Job
 from fleet_cost.usage import Series
 
-_ROWS_PER_STRETCH = 10_000
-_ROWS_PER_TRANSACTION = 20_000
+_ROWS_PER_STRETCH = 20_000
+_ROWS_PER_TRANSACTION = 80_000
 _ROWS_LIKE_A_PERIOD = 10  # each period that a stretch touches takes as long to write
 
 
@@ -49,7 +53,7 @@ def book_file(
         if done:
             books.let_others_write()
         merger.commit(group)
-        done += sum(len(stretch.records) for stretch in group)
+        done += sum(len(stretch.facts) for stretch in group)
         progress("booking", done / rows)
     return merger.outcome
 
@@ -59,9 +63,9 @@ def _transactions(prepared: Iterable[Stretch]) -> Iterator[list[Stretch]]:
     work = 0.0
     for stretch in prepared:
         group.append(stretch)
-        rows = stretch.records
-        length_ms = rows[-1].end_ms - rows[0].start_ms if rows else 0
-        work += len(rows) + len(stretch.gaps) + _ROWS_LIKE_A_PERIOD * length_ms / 1000 / PERIOD
+        rows = stretch.facts
+        length_ms = rows.end_ms[-1] - rows.start_ms[0] if rows else 0
+        work += len(rows) + _ROWS_LIKE_A_PERIOD * (len(stretch.gaps) + length_ms / 1000 / PERIOD)
         if work >= _ROWS_PER_TRANSACTION:
             yield group
             group, work = [], 0
@@ -107,26 +111,15 @@ class _Merger:
         host, outcome = stretch.host, self.outcome
         names = device_names(self._telemetry, host)
         ids = {number: self._ledger.devices.id(name) for number, name in names.items()}
-        read: dict[tuple[int, int], list[Fact]] = defaultdict(list)
-        for size, records in stretch.by_size():
-            for r in records:
-                seconds = (r.end_ms - r.start_ms) * r.share / 1000
-                fact = Fact(
-                    r.start_ms, r.end_ms, ids[r.device], seconds,
-                    r.utilization, r.power_watts, r.memory_fraction, r.host_share_watts,
-                    None if r.output_tokens is None else round(r.output_tokens),
-                    None if r.input_tokens is None else round(r.input_tokens),
-                    None if r.requests is None else round(r.requests),
-                    None if r.cached_tokens is None else round(r.cached_tokens),
-                )  # fmt: skip
-                read[r.labels, size].append(fact)
-        labelled: dict[Series, list[Fact]] = defaultdict(list)
-        for (number, size), facts in read.items():
-            if job := self._job(number):
-                for fact in facts:
-                    fact.job = job
-            labelled[self._series(host, number, size)] += facts
-        booked = booking.book(host, list(labelled.items()))
+        facts, sizes = stretch.facts, stretch.host_devices()
+        first, kind = groups(facts.series, sizes)
+        kinds = list(zip(facts.series[first].tolist(), sizes[first].tolist(), strict=True))
+        series = integers([self._ledger.series.id(self._series(host, *each)) for each in kinds])
+        jobs = integers([self._job(labels) or 0 for labels, _ in kinds])
+        devices = np.zeros(max(ids) + 1, np.int64)
+        devices[list(ids)] = list(ids.values())
+        facts = replace(facts, series=series[kind], device=devices[facts.device], job=jobs[kind])
+        booked = booking.book_columns(host, facts)
         outcome.booked_s += booked.won_s
         outcome.already_held_s += booked.lost_s
 

@@ -1,28 +1,35 @@
-"""Turning a file's lines into checked Records."""
+"""Turning a file's lines into checked rows."""
 
-import itertools
 import math
 import re
+from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fleet_collector.ingest.files import formats
-from fleet_collector.ingest.files.cells import CellError, Numbers, Times
+from fleet_collector.ingest.files.blocks import Block, CellError, Cells, Lookup
+from fleet_collector.ingest.files.cells import Numbers, Times
 from fleet_collector.ingest.files.logs import devices_in_turn
-from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels, Options
+from fleet_collector.ingest.files.records import FIGURES, FileDevice, FileRows, Labels, Options
 from fleet_core.errors import InputError
 from fleet_core.labels import Labels as OwnLabels
 from fleet_core.labels import check_labels, column_key, fold_labels
 from fleet_core.text import plural
 from fleet_cost.catalogue import Catalogue
+from fleet_cost.columns import Ints
 from fleet_cost.sheets.numbers import is_unknown
 
 _NAMES = ("host", "device", "uuid", *Labels._fields[:-2])
 _OF_A_JOB = ("workload", "job_id", "label_job", "workload_label_job")
 _MESSAGE = re.compile(r"[A-Za-z]\S* \S+ \S")  # a tool's complaint, in place of a line's readings
 _INDEX = re.compile(r"(?:(?:gpu|tpu|nvidia|cuda|accel|neuron|card)[ :_-]?)?(\d{1,4})(?:[.,]0+)?")
-# The columns of numbers, in a Record's order, each with the most that can be believed.
+# The columns of numbers, in the order of FileRows, each with the most that can be believed.
 _HIGHEST = {
     "utilization_pct": 100,
     "power_watts": 20_000,
@@ -31,12 +38,12 @@ _HIGHEST = {
     "host_watts": 1_000_000,
     **dict.fromkeys(formats.COUNTS, math.inf),
 }
-_ROWS_AT_ONCE = 500
+_RECORDS_AT_ONCE = 5000
+_LINES_SHOWING_TURNS = 500
 _MAX_LABEL_SETS = 1_000_000
 
-# A row's host, its numbers for the Device and the Labels, and the catalogue's memory in MiB.
-_Identity = tuple[str, int, int, float | None]
-_Chunk = list[tuple[int, list[str]]]
+# A row's place in `Reader._numbered`, and the number of its Labels without any job.
+_Identity = tuple[int, int]
 
 
 def _with_job(labels: OwnLabels, name: str) -> OwnLabels:
@@ -59,6 +66,10 @@ class Reader:
         self._names = [name for name in names if name not in _OF_A_JOB]
         self._jobless: dict[int, Labels] = {}
         self._named: dict[tuple[Any, ...], int] = {}
+        self.hosts: dict[str, int] = {}
+        self._nominal_mib: list[float] = []  # the catalogue's memory, by device
+        self._numbered = array("q")  # the numbers of each identity's host and device
+        self._by_names = Lookup(self._number_names)
         self.failures: list[int] = []  # the lines of a log that hold a message
         self.devices: dict[FileDevice, int] = {}
         self.labels: dict[Labels, int] = {}
@@ -74,7 +85,8 @@ class Reader:
         # For a log without indexes: how it lists its devices, and each host's latest line.
         self._round: tuple[int, float] | None = None
         self._turns: dict[str, tuple[int, int]] = {}
-        if not self._places.keys() & {"device", "uuid"}:
+        self._takes_turns = not self._places.keys() & {"device", "uuid"}
+        if self._takes_turns:
             self._names.append("device")
 
     def _read_label_keys(self) -> dict[str, tuple[bool, str]]:
@@ -98,15 +110,19 @@ class Reader:
         """Tell whether the file has a column of the telemetry CSV, or its equivalent."""
         return figure in self._places
 
-    def __iter__(self) -> Iterator[tuple[list[str], list[FileRecord]]]:
-        """Yield some rows at a time: their hosts, and their Records."""
-        source = self._whole_records()
-        while chunk := list(itertools.islice(source, _ROWS_AT_ONCE)):
+    @property
+    def figures(self) -> list[str]:
+        """The FIGURES that the file has."""
+        columns = (name for name in _HIGHEST if name != "memory_total_mib")
+        return [name for name, column in zip(FIGURES, columns, strict=True) if self.has(column)]
+
+    def __iter__(self) -> Iterator[tuple[Ints, FileRows]]:
+        """Yield some rows at a time, after the numbers of their hosts."""
+        for block in self._blocks():
             try:
-                yield self._convert(chunk)
-            except CellError:
-                self._refuse_first_fault(chunk)
-                raise
+                yield self._convert(block)
+            except CellError as error:
+                raise self._first_fault(block, error) from None
         for numbers in self._numbers.values():
             numbers.finish()
         if self._times.assumed_utc:
@@ -114,41 +130,63 @@ class Reader:
                 "times have no offset and were read as UTC; if they are local, pass --tz"
             )
 
-    def _refuse_first_fault(self, chunk: _Chunk) -> None:
-        for row in chunk:
-            try:
-                self._convert([row])
-            except CellError as error:
-                raise self.sheet.fault(row[0], *error.args) from None
+    def _first_fault(self, block: Block, error: CellError) -> InputError:
+        """Return a column's first fault, unless an earlier row has one in a later column."""
+        try:
+            with suppress(InputError):
+                if error.row:
+                    self._convert(block.before(error.row))
+        except CellError as earlier:
+            return self._first_fault(block, earlier)
+        return self.sheet.fault(int(block.lines[error.row]), *error.args)
 
-    def _whole_records(self) -> Iterator[tuple[int, list[str]]]:
+    def _blocks(self) -> Iterator[Block]:
         header = self.sheet.header
         width = max(self._places.values()) + 1 if header.groups else header.width
-        records = self.sheet.records()
-        first = ""
-        for record in records:
-            line, cells = record
-            if len(cells) >= width:
-                yield record
-            elif self._is_log and _MESSAGE.match(cells[-1]):
-                self.failures.append(line)
-                first = first or cells[-1].strip()[:100]
-            elif self._is_log and next(records, None) is None:
-                self.sheet.warn("skipped, as the log ends in the middle of it", line)
-            else:
-                found = plural(len(cells), "cell")
-                raise self.sheet.error(
-                    line, f"{found} under {width} column names; complete or remove it"
-                )
+        message = ""
+        cut_short: tuple[int, InputError] | None = None  # which only a log's last line may be
+        for piece in self.sheet.blocks(partial(Block.split, self.sheet)):
+            if isinstance(piece, Block):
+                if cut_short:
+                    raise cut_short[1]
+                yield piece
+                continue
+            whole = []
+            try:
+                for line, cells in piece:
+                    if cut_short:
+                        raise cut_short[1]
+                    if len(cells) >= width:
+                        whole.append((line, cells))
+                    elif self._is_log and _MESSAGE.match(cells[-1]):
+                        self.failures.append(line)
+                        message = message or cells[-1].strip()[:100]
+                    else:
+                        found = f"{plural(len(cells), 'cell')} under {width} column names"
+                        cut_short = line, self.sheet.error(line, f"{found}; complete or remove it")
+                    if len(whole) >= _RECORDS_AT_ONCE:
+                        yield Block.of(self.sheet, whole)
+                        whole = []
+            except InputError as error:
+                if whole and not self._takes_turns:  # a fault in a cell above it comes first
+                    yield Block.of(self.sheet, whole)
+                raise cut_short[1] if cut_short else error from None
+            if whole:
+                yield Block.of(self.sheet, whole)
+        if cut_short:
+            if not self._is_log:
+                raise cut_short[1]
+            self.sheet.warn("skipped, as the log ends in the middle of it", cut_short[0])
         if self.failures:
             said = f"{plural(len(self.failures), 'line')} without readings skipped"
-            self.sheet.warn(f"{first!r}; {said}, and their time is unobserved", self.failures[0])
+            self.sheet.warn(f"{message!r}; {said}, and their time is unobserved", self.failures[0])
 
     def _in_turn(self, hosts: Sequence[str], starts: Sequence[int]) -> Iterator[str]:
         """Yield the indexes of lines that have none."""
         if not self._round:
             stated = self._options.devices
-            times = [start for host, start in zip(hosts, starts, strict=True) if host == hosts[0]]
+            first = islice(zip(hosts, starts, strict=True), _LINES_SHOWING_TURNS)
+            times = [start for host, start in first if host == hosts[0]]
             self._round = devices_in_turn(times, stated)
             if not self._round:
                 raise InputError(
@@ -165,38 +203,37 @@ class Reader:
             self._turns[host] = turn, start
             yield str(turn)
 
-    def _convert(self, chunk: _Chunk) -> tuple[list[str], list[FileRecord]]:
-        """Work a column at a time, which is several times as fast as a row at a time."""
-        lines, rows = zip(*chunk, strict=True)
-        table = list(zip(*rows, strict=False))
-        cells: dict[str, Sequence[str]] = {name: table[at] for name, at in self._places.items()}
+    def _convert(self, block: Block) -> tuple[Ints, FileRows]:
+        cells, size = dict(block.cells), len(block)
         starts = self._times.read(cells["time"])
-        if not cells.keys() & {"device", "uuid"}:
-            cells["device"] = list(self._in_turn(cells.get("host", [""] * len(chunk)), starts))
-        names = zip(*(cells[name] for name in self._names), strict=True)
-        known = self._identities
-        identities = [
-            known.get(each) or known.setdefault(each, self._identify(each)) for each in names
-        ]
-        hosts, devices, labels, nominal_mib = zip(*identities, strict=True)
-        if self._job_names:
-            keys, named = (
-                zip(labels, *(cells[name] for name in self._job_names), strict=True),
-                self._named,
-            )
-            labels = tuple([named[key] if key in named else self._name(key) for key in keys])
-        unknown = [None] * len(chunk)
+        if self._takes_turns:
+            named = list(map(cells["host"].text, range(size))) if "host" in cells else [""] * size
+            cells["device"] = Cells.of(list(self._in_turn(named, starts.tolist())))
+        names = [cells[name] for name in (*self._names, *self._job_names)]
+        found = self._by_names.of(names).astype(np.int64)
+        hosts, devices = (
+            np.frombuffer(self._numbered, np.int64).reshape(-1, 2).take(found >> 24, 0).T
+        )
+        labels = found & 2**24 - 1
+        unknown = np.full(size, math.nan)
         percent, watts, used_mib, total_mib, *others = (
-            self._numbers[figure].read(cells[figure], lines) if figure in cells else unknown
+            self._numbers[figure].read(cells[figure], block.lines) if figure in cells else unknown
             for figure in _HIGHEST
         )
-        utilization = [None if each is None else each / 100 for each in percent]
-        memory = [
-            used / size if used is not None and (size := total or nominal) else None
-            for used, total, nominal in zip(used_mib, total_mib, nominal_mib, strict=True)
-        ]
-        figures = (starts, devices, labels, lines, utilization, watts, memory, *others)
-        return list(hosts), list(map(FileRecord, *figures))
+        memory = used_mib / np.where(total_mib > 0, total_mib, np.take(self._nominal_mib, devices))
+        place = starts, devices, labels, block.lines, np.ones(size, np.int64)
+        return hosts, FileRows(*place, percent / 100, watts, memory, *others)
+
+    def _number_names(self, *cells: str) -> int:
+        """Return a row's place in `_numbered`, above 24 bits for the number of its Labels."""
+        names, of_job = cells[: len(self._names)], cells[len(self._names) :]
+        if not (identity := self._identities.get(names)):
+            identity = self._identities[names] = self._identify(names)
+        place, labels = identity
+        if of_job:
+            key = (labels, *of_job)
+            labels = self._named[key] if key in self._named else self._name(key)
+        return place << 24 | labels
 
     def _check_room(self) -> None:
         if max(len(self._identities), len(self._named)) >= _MAX_LABEL_SETS:
@@ -247,12 +284,11 @@ class Reader:
         labels = Labels(**names, labels=hosts, workload_labels=workloads)
         number = self.labels.setdefault(labels, len(self.labels))
         self._jobless[number] = labels
-        return (
-            host,
-            self.devices.setdefault(device, len(self.devices)),
-            number,
-            chip.memory_gb * 1024 if chip and chip.memory_gb else None,
-        )
+        if device not in self.devices:
+            self.devices[device] = len(self.devices)
+            self._nominal_mib.append(chip.memory_gb * 1024 if chip and chip.memory_gb else math.nan)
+        self._numbered.extend((self.hosts.setdefault(host, len(self.hosts)), self.devices[device]))
+        return len(self._numbered) // 2 - 1, number
 
     def _text(self, name: str, cell: str) -> str:
         try:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from fleet_core.labels import Labels as OwnLabels
+from fleet_cost.columns import Columns, Floats, Ints
 from fleet_cost.sheets import Layout
 
 
@@ -59,22 +58,35 @@ class Labels(NamedTuple):
         return dict(self.labels + self.workload_labels).get(key, "")
 
 
-class FileRecord(Struct, array_like=True, gc=False):
-    """A row. `device` and `labels` number the file's FileDevices and Labels. None is unknown."""
+class FileRows(Columns):
+    """`device` and `labels` number the file's FileDevices and Labels. NaN is unknown."""
+
+    start_ms: Ints
+    device: Ints
+    labels: Ints
+    line: Ints
+    tenants: Ints  # how many workloads have a row for the device at that time, and so share it
+    utilization: Floats  # 0 to 1
+    power_watts: Floats
+    memory_fraction: Floats
+    host_watts: Floats
+    input_tokens: Floats
+    cached_tokens: Floats
+    output_tokens: Floats
+    requests: Floats
+
+    def place(self, row: int) -> "RowPlace":
+        """Return when and where one row is."""
+        return RowPlace(*(getattr(self, name).item(row) for name in RowPlace._fields))
+
+
+class RowPlace(NamedTuple):
+    """The first fields of one of some FileRows."""
 
     start_ms: int
     device: int
     labels: int
     line: int
-    utilization: float | None = None  # 0 to 1
-    power_watts: float | None = None
-    memory_fraction: float | None = None
-    host_watts: float | None = None
-    input_tokens: float | None = None
-    cached_tokens: float | None = None
-    output_tokens: float | None = None
-    requests: float | None = None
-    # These depend on the rows around it, so they are set once the rows are in order.
-    end_ms: int = 0
-    share: float = 1.0  # of the device, where several workloads have a row for it at one time
-    host_share_watts: float | None = None  # the device's part of its host's draw
+
+
+FIGURES = FileRows.__struct_fields__[5:]

@@ -1,17 +1,18 @@
 """Preparing a host's rows for the ledger, outside any transaction."""
 
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from fleet_collector.ingest.files.inventory import Inventory
-from fleet_collector.ingest.files.records import FileRecord
 from fleet_collector.ingest.files.telemetry import Telemetry
-from fleet_collector.ingest.files.timeline import SPAN, START, HostStretch
+from fleet_collector.ingest.files.timeline import HostStretch, covered
 from fleet_core.ranges import Ranges
+from fleet_cost.columns import Ints, groups, integers
+from fleet_cost.fact_columns import FactColumns
 
 
 class Gap(NamedTuple):
@@ -30,14 +31,14 @@ class Stretch:
 
     host: str
     inventory: Inventory
-    records: list[FileRecord]
+    facts: FactColumns  # as in a HostStretch
     gaps: list[Gap]
     silences: Ranges  # of the whole host, which are not billed
 
-    def by_size(self) -> Iterator[tuple[int, list[FileRecord]]]:
-        """Yield the rows, with the number of devices that the host had when they were taken."""
-        for start, end, size in self.inventory.sizes:
-            yield size, _starting_in(self.records, start, end)
+    def host_devices(self) -> Ints:
+        """Return for each fact the number of devices that the host had when it was taken."""
+        starts, _, sizes = zip(*self.inventory.sizes, strict=True)
+        return integers(sizes)[np.searchsorted(starts[1:], self.facts.start_ms, "right")]
 
 
 def stretches(
@@ -48,33 +49,27 @@ def stretches(
     # Devices are read one after another, so their first and last rows never quite line up.
     ragged = telemetry.interval_ms * (1 - telemetry.jitter)
     for window in telemetry.windows(host, size):
-        up = Ranges.union(map(SPAN, window.context), telemetry.options.bill_gaps * 1000)
-        by_device: dict[int, list[FileRecord]] = defaultdict(list)
-        for record in window.context:
-            by_device[record.device].append(record)
-        gaps = []
+        context, facts = window.context, window.facts
+        up = covered(context.start_ms, context.end_ms, telemetry.options.bill_gaps * 1000)
+        spans, gaps = context.time_by_device(), []
         edges = {edge for run in up for edge in run}
         for device, tenure in inventory.tenures.items():
-            rows = by_device[device]
-            spans = Ranges.union(map(SPAN, rows))
-            own = _starting_in(rows, window.start_ms, window.end_ms)
             missing = Ranges(
                 (start, end)
-                for start, end in up.clip(*tenure).minus(spans)
+                for start, end in up.clip(*tenure).minus(spans.get(device, Ranges()))
                 if end - start >= ragged or not edges & {start, end}
             )
-            for size_then, start, end in _by_size(missing, window, inventory):
-                before = bisect_left(rows, start, key=START)
-                labels = rows[before - 1].labels if before else last_labels[device]
-                gaps.append(Gap(device, labels, size_then, start, end))
-            last_labels[device] = own[-1].labels if own else last_labels[device]
+            if sized := list(_by_size(missing, window, inventory)):
+                own = context.device == device
+                before = context.start_ms[own].searchsorted([start for _, start, _ in sized])
+                labels = np.append(last_labels[device], context.series[own])[before].tolist()
+                gaps += [Gap(device, n, *each) for n, each in zip(labels, sized, strict=True)]
+        lasts = len(facts) - 1 - groups(facts.device[::-1])[0]
+        last_labels.update(
+            zip(facts.device[lasts].tolist(), facts.series[lasts].tolist(), strict=True)
+        )
         holes = Ranges((earlier[1], later[0]) for earlier, later in pairwise(up))
-        silences = holes.clip(window.start_ms, window.end_ms)
-        yield Stretch(host, inventory, window.records, gaps, silences)
-
-
-def _starting_in(records: list[FileRecord], start: int, end: int) -> list[FileRecord]:
-    return records[bisect_left(records, start, key=START) : bisect_left(records, end, key=START)]
+        yield Stretch(host, inventory, facts, gaps, holes.clip(window.start_ms, window.end_ms))
 
 
 def _by_size(

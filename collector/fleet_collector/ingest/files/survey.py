@@ -1,48 +1,60 @@
 """Checking a host's rows against each other, and finding how often they were taken."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
 
-from fleet_collector.ingest.files.records import FileDevice, FileRecord, Labels
+import numpy as np
+from msgspec.structs import replace
+
+from fleet_collector.ingest.files.records import FIGURES, FileDevice, FileRows, Labels, RowPlace
 from fleet_collector.ledger.schema import PERIOD
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
 from fleet_core.units import DAY, HOUR, format_duration, format_time
+from fleet_cost.columns import Flags, Ints, by_key, groups, integers, run_starts
 from fleet_cost.sheets import Sheet
 
-_INSTANT = attrgetter("start_ms", "device")
-_GAUGES = attrgetter("utilization", "power_watts", "memory_fraction", "host_watts")
-_COUNTS = attrgetter("input_tokens", "cached_tokens", "output_tokens", "requests")
+_GAUGES, _COUNTS = FIGURES[:4], FIGURES[4:]
 # Of a row's Labels, those that a device's rows must agree on, and those that divide it.
-_PLACE, _TENANT = slice(1, 4), slice(4, None)
+_SITE, _PLACE, _TENANT = slice(1, 2), slice(1, 4), slice(4, None)
 
 
 class ClashError(Exception):
     """Two rows give different readings for one device at one time. They are its arguments."""
 
 
-def distinct(records: list[FileRecord], labels: Sequence[Labels]) -> list[FileRecord]:
+def distinct(rows: FileRows, labels: Sequence[Labels]) -> FileRows:
     """Return ordered rows without repeats, and with a device divided among its workloads."""
-    if len(set(map(_INSTANT, records))) == len(records):
-        return records
-    kept: list[FileRecord] = []
-    for _, same in groupby(records, _INSTANT):
-        first, *others = same
-        tenants = {labels[first.labels][_TENANT]: first}
-        for record in others:
-            twin = tenants.setdefault(labels[record.labels][_TENANT], record)
-            agrees = labels[twin.labels][_PLACE] == labels[record.labels][_PLACE]
-            # Two sites may each have a host of this name, which is not one shared device.
-            agrees &= labels[first.labels].site == labels[record.labels].site
-            if not agrees or _COUNTS(twin) != _COUNTS(record) or _GAUGES(first) != _GAUGES(record):
-                raise ClashError(first if twin is record else twin, record)
-        for _, record in sorted(tenants.items()):
-            record.share = 1 / len(tenants)
-            kept.append(record)
-    return kept
+    if (is_first := run_starts(rows.start_ms, rows.device)).all():
+        return rows
+    tenant, place, site = _ranks(rows, labels, _TENANT, _PLACE, _SITE)
+    instant = is_first.cumsum() - 1
+    kept, alike = groups(instant, tenant)
+    first, twin = np.flatnonzero(is_first)[instant], kept[alike]
+    # Two sites may each have a host of this name, which is not one shared device.
+    agrees = (place == place[twin]) & (site == site[first])
+    agrees &= _same(rows, _COUNTS, twin) & _same(rows, _GAUGES, first)
+    if not agrees.all():
+        row = int(agrees.argmin())
+        raise ClashError(rows.place(first[row] if twin[row] == row else twin[row]), rows.place(row))
+    return replace(rows[kept], tenants=np.bincount(instant[kept])[instant[kept]])
+
+
+def _ranks(rows: FileRows, labels: Sequence[Labels], *parts: slice) -> Iterator[Ints]:
+    """Yield for some parts of Labels each row's rank among the rows' values of that part."""
+    first, number = groups(rows.labels)
+    for part in parts:
+        values = [labels[each][part] for each in rows.labels[first].tolist()]
+        ranks = {value: rank for rank, value in enumerate(sorted(set(values)))}
+        yield integers([ranks[value] for value in values])[number]
+
+
+def _same(rows: FileRows, names: Sequence[str], others: Ints) -> Flags:
+    same = np.ones(len(rows), bool)
+    for column in (getattr(rows, name) for name in names):
+        same &= (column == column[others]) | np.isnan(column) & np.isnan(column[others])
+    return same
 
 
 @dataclass
@@ -61,7 +73,7 @@ class HostSurvey:
 
     rows: int = 0
     duplicates: int = 0
-    first: dict[int, FileRecord] = field(default_factory=dict)  # by device
+    first: dict[int, RowPlace] = field(default_factory=dict)  # by device
     last_ms: dict[int, int] = field(default_factory=dict)
     pace: Pace | None = None
     peak_utilization: float = 0.0
@@ -70,49 +82,48 @@ class HostSurvey:
     uncounted: int = 0  # rows that lack their output in a quarter hour in which others have it
 
 
-def survey_host(
-    buckets: Iterable[list[FileRecord]], labels: Sequence[Labels], jitter: float
-) -> HostSurvey:
+def survey_host(parts: Iterable[FileRows], labels: Sequence[Labels], jitter: float) -> HostSurvey:
     """Read a host's rows through. Raises ClashError."""
     found = HostSurvey()
     steps: Counter[int] = Counter()
-    first, last_ms = found.first, found.last_ms
-    for bucket in buckets:
-        records = distinct(bucket, labels)
-        found.rows += len(records)
-        found.duplicates += len(bucket) - len(records)
-        taken = []
-        for record in records:
-            if (before := last_ms.get(record.device)) is None:
-                first[record.device] = record
-            else:
-                taken.append(record.start_ms - before)
-            last_ms[record.device] = record.start_ms
-        steps.update(taken)
-        found.serving |= {r.labels for r in records if r.output_tokens or r.requests}
-        found.rows_by_labels.update([record.labels for record in records])
-        found.uncounted += _uncounted(records)
-        found.peak_utilization = max(
-            found.peak_utilization, max([record.utilization or 0.0 for record in records])
-        )
+    for part in parts:
+        rows = distinct(part, labels)
+        found.rows += len(rows)
+        found.duplicates += len(part) - len(rows)
+        order = by_key(rows.device)
+        starts, is_first = rows.start_ms[order], run_starts(rows.device[order])
+        steps.update(_counted(np.diff(starts)[~is_first[1:]]))
+        firsts, lasts = order[is_first].tolist(), starts[np.roll(is_first, -1)].tolist()
+        for row, last_ms in sorted(zip(firsts, lasts, strict=True)):
+            first = rows.place(row)
+            if found.first.setdefault(first.device, first) is not first:
+                steps[first.start_ms - found.last_ms[first.device]] += 1
+            found.last_ms[first.device] = last_ms
+        found.serving.update(_counted(rows.labels[(rows.output_tokens > 0) | (rows.requests > 0)]))
+        found.rows_by_labels.update(_counted(rows.labels))
+        found.uncounted += _uncounted(rows)
+        found.peak_utilization = np.fmax.reduce(rows.utilization, initial=found.peak_utilization)
     del steps[0]
     found.pace = _pace(steps, jitter) if steps else None
     return found
 
 
-def _uncounted(records: list[FileRecord]) -> int:
-    counted = [r for r in records if r.output_tokens is not None]
-    if len(counted) in (0, len(records)):
+def _counted(values: Ints) -> dict[int, int]:
+    each, counts = np.unique(values, return_counts=True)
+    return dict(zip(each.tolist(), counts.tolist(), strict=True))
+
+
+def _uncounted(rows: FileRows) -> int:
+    counted = ~np.isnan(rows.output_tokens)
+    if counted.all() or not counted.any():
         return 0
-    period_ms = PERIOD * 1000
-    counters = {(r.device, r.labels, r.start_ms // period_ms) for r in counted}
-    devices = {device for device, _, _ in counters}
-    instants = {(r.labels, r.start_ms) for r in counted}
-    return sum(
-        (r.device, r.labels, r.start_ms // period_ms) in counters
-        for r in records
-        if r.device in devices and (r.labels, r.start_ms) not in instants
-    )
+
+    def has_count(*keys: Ints) -> Flags:
+        _, group = groups(*keys)
+        return np.bincount(group, counted)[group] > 0
+
+    in_period = has_count(rows.start_ms // (PERIOD * 1000), rows.labels, rows.device)
+    return int(np.count_nonzero(in_period & ~has_count(rows.start_ms, rows.labels)))
 
 
 def _pace(steps: Counter[int], jitter: float) -> Pace:
@@ -128,7 +139,7 @@ def _pace(steps: Counter[int], jitter: float) -> Pace:
 
 
 def clash_error(
-    sheet: Sheet, host: str, device: FileDevice, one: FileRecord, other: FileRecord
+    sheet: Sheet, host: str, device: FileDevice, one: RowPlace, other: RowPlace
 ) -> InputError:
     """Return the error for two rows that cannot both be right."""
     first, second = sorted((one.line, other.line))

@@ -12,7 +12,7 @@ from fleet_collector.ingest.files import formats
 from fleet_collector.ingest.files.cells import MAX_AHEAD
 from fleet_collector.ingest.files.logs import with_failed_rounds
 from fleet_collector.ingest.files.reader import Reader
-from fleet_collector.ingest.files.records import FileRecord, Options
+from fleet_collector.ingest.files.records import FileRows, Options
 from fleet_collector.ingest.files.staging import Staging
 from fleet_collector.ingest.files.survey import (
     ClashError,
@@ -35,6 +35,7 @@ from fleet_cost.sheets.header import likeliest
 Progress = Callable[[str, float], None]
 
 _MAX_HOST_DEVICES = 2048
+_ROWS_AT_ONCE = 20_000
 # How much later than the interval a device's next row may come without leaving a gap.
 # nvidia-smi sleeps between rounds, so the time that its queries take adds to each step.
 _JITTER = {formats.TELEMETRY: 0.1, formats.NVIDIA_SMI: 0.5, formats.AMD_SMI: 0.5}
@@ -52,13 +53,14 @@ class Telemetry:
     ) -> None:
         self._sheet = reader.sheet
         self._staging = staging
+        self._numbers = reader.hosts
         self._failures = reader.failures
         self.name = reader.sheet.name
         self.format = reader.format
         self.options = options
         self.jitter = _JITTER[reader.format]
-        self.devices = list(reader.devices)  # by Record.device
-        self.labels = list(reader.labels)  # by Record.labels
+        self.devices = list(reader.devices)  # by FileRows.device
+        self.labels = list(reader.labels)  # by FileRows.labels
         self.hosts = self._survey(progress)
         self.interval_ms = round((options.interval or 0) * 1000) or infer_interval(
             self.name, self.hosts, self.jitter
@@ -78,27 +80,30 @@ class Telemetry:
         """Doubts that did not stop the reading."""
         return self._sheet.warnings
 
-    def buckets(self, host: str) -> Iterator[list[FileRecord]]:
-        """Yield a host's distinct rows in order, without their ends."""
-        buckets = (distinct(bucket, self.labels) for bucket in self._staging.buckets(host))
+    def rows(self, host: str, size: int = _ROWS_AT_ONCE) -> Iterator[FileRows]:
+        """Yield a host's distinct rows in order, about `size` at a time."""
+        staged = self._staging.in_order(self._numbers[host], size)
+        parts = (distinct(part, self.labels) for part in staged)
         if not self._failures:
-            return buckets
+            return parts
         longest_ms = self.interval_ms * (1 + self.jitter)
-        return with_failed_rounds(buckets, self._failures, self.interval_ms, longest_ms)
+        return with_failed_rounds(parts, self._failures, self.interval_ms, longest_ms)
 
     def windows(self, host: str, size: int) -> Iterator[HostStretch]:
-        """Yield a host's complete rows in order, about `size` at a time."""
-        return windows(self.buckets(host), self.interval_ms, self.jitter, size, self._horizon_ms)
+        """Yield a host's facts in order, about `size` at a time."""
+        parts = self.rows(host, size)
+        return windows(parts, self.interval_ms, self.jitter, -(-size // 2), self._horizon_ms)
 
     def _survey(self, progress: Progress) -> dict[str, HostSurvey]:
-        names = self._staging.hosts()
+        names = sorted(self._numbers)
         if not names:
             raise InputError(f"{self.name}: has a header but no rows; there is nothing to import")
         hosts = {}
         for done, host in enumerate(names):
             progress("checking", done / len(names))
             try:
-                hosts[host] = survey_host(self._staging.buckets(host), self.labels, self.jitter)
+                parts = self._staging.in_order(self._numbers[host], _ROWS_AT_ONCE)
+                hosts[host] = survey_host(parts, self.labels, self.jitter)
             except ClashError as clash:
                 device = self.devices[clash.args[0].device]
                 raise clash_error(self._sheet, host, device, *clash.args) from None
@@ -164,10 +169,10 @@ def open_telemetry(
     with ExitStack() as stack:
         path, own_name = stack.enter_context(on_disk(path))
         reader = Reader(path, name or own_name, catalogue, options, now)
-        staging = stack.enter_context(closing(Staging()))
+        staging = stack.enter_context(closing(Staging(reader.figures)))
         size = path.stat().st_size or 1
-        for hosts, records in reader:
-            staging.add(hosts, records)
+        for hosts, rows in reader:
+            staging.add(hosts, rows)
             progress("reading", (reader.sheet.position() or size) / size)
         staging.flush()
         yield Telemetry(reader, staging, options, progress, now)

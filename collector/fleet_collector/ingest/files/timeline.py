@@ -1,98 +1,105 @@
 """Giving a host's ordered rows their ends, a bounded window of them at a time."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
-from fleet_collector.ingest.files.formats import COUNTS
-from fleet_collector.ingest.files.records import FileRecord
+import numpy as np
 
-START = attrgetter("start_ms")
-SPAN = attrgetter("start_ms", "end_ms")
+from fleet_collector.ingest.files.formats import COUNTS
+from fleet_collector.ingest.files.records import FileRows
+from fleet_core.ranges import Ranges
+from fleet_cost.columns import Floats, Ints, by_key, run_starts
+from fleet_cost.fact_columns import FactColumns
+
 FOREVER = 2**62
 
 
 class HostStretch(NamedTuple):
-    """A stretch of one host's time. Its edges are starts of rows, so no silence crosses one."""
+    """A stretch of one host's time. Its edges are starts of rows, so no silence crosses one.
+
+    Its facts have the file's numbers for their devices, and for their Labels as their series.
+    """
 
     start_ms: int
     end_ms: int
-    records: list[FileRecord]  # that start in it, in order
-    context: list[FileRecord]  # those, and their neighbours on both sides
+    facts: FactColumns  # that start in it, in order
+    context: FactColumns  # those, and their neighbours on both sides
 
 
 def windows(
-    buckets: Iterable[list[FileRecord]], interval_ms: int, jitter: float, size: int, horizon_ms: int
+    parts: Iterable[FileRows], interval_ms: int, jitter: float, size: int, horizon_ms: int
 ) -> Iterator[HostStretch]:
-    """Yield windows of about `size` rows, or a bucket if that has more. None passes the horizon."""
+    """Yield windows of at least `size` rows, but for the last. None passes the horizon."""
     longest = round(interval_ms * (1 + jitter))
-    held: list[FileRecord] = []
-    start = 0
-    for bucket in buckets:
-        held += bucket
+    parts = iter(parts)
+    held, start = next(parts), -FOREVER
+    for part in parts:
         # A row's end and its part of the host's draw depend on the rows that follow it.
-        settled = bisect_right(held, held[-1].start_ms - 2 * longest, key=START)
-        if settled - bisect_left(held, start, key=START) < size:
-            continue
-        end = held[settled - 1].start_ms
-        yield _window(held, start, end, interval_ms, longest, horizon_ms)
-        held, start = held[bisect_left(held, end - longest, key=START) :], end
+        settled = held.start_ms.searchsorted(held.start_ms[-1] - 2 * longest, "right")
+        if settled - held.start_ms.searchsorted(start) >= size:
+            end = int(held.start_ms[settled - 1])
+            yield _window(held, start, end, interval_ms, longest, horizon_ms)
+            held, start = held[held.start_ms.searchsorted(end - longest) :], end
+        held = FileRows.concatenate([held, part])
     yield _window(held, start, FOREVER, interval_ms, longest, horizon_ms)
 
 
+def covered(starts: Ints, ends: Ints, bridge: float) -> Ranges:
+    """Return what `Ranges.union` does, for spans in order of their starts."""
+    reach = np.maximum.accumulate(ends)
+    apart = np.append(True, starts[1:] > reach[:-1] + bridge)
+    return Ranges(zip(starts[apart].tolist(), reach[np.roll(apart, -1)].tolist(), strict=True))
+
+
 def _window(
-    held: list[FileRecord], start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
+    rows: FileRows, start: int, end: int, interval_ms: int, longest: int, horizon_ms: int
 ) -> HostStretch:
-    _set_ends(held, interval_ms, longest)
-    records = held[bisect_left(held, start, key=START) : bisect_left(held, end, key=START)]
-    if held[-1].start_ms + interval_ms > horizon_ms:
-        _cut_at(horizon_ms, records)
-    _share_host_draw(records, held)
-    return HostStretch(start, end, records, held)
+    starts, ends = rows.start_ms, _ends(rows, interval_ms, longest)
+    counts = {name: getattr(rows, name) for name in COUNTS}
+    if ends.max() > horizon_ms:  # keep the part before it, with that part of the counts
+        whole, ends = ends - starts, np.clip(horizon_ms, starts + 1, ends)
+        counts = {name: np.rint(each * ((ends - starts) / whole)) for name, each in counts.items()}
+    context = FactColumns.given(
+        series=rows.labels,
+        start_ms=starts,
+        end_ms=ends,
+        device=rows.device,
+        seconds=(ends - starts) * (1 / rows.tenants) / 1000,
+        utilization=rows.utilization,
+        power_watts=rows.power_watts,
+        memory_fraction=rows.memory_fraction,
+        host_watts=_host_shares(rows, ends),
+        **counts,
+    )
+    return HostStretch(start, end, context[slice(*starts.searchsorted([start, end]))], context)
 
 
-def _cut_at(horizon_ms: int, records: list[FileRecord]) -> None:
-    """Keep the part of each row that lies before a time, with that part of its counts."""
-    for record in records:
-        if record.end_ms > horizon_ms:
-            part = (horizon_ms - record.start_ms) / (record.end_ms - record.start_ms)
-            record.end_ms = horizon_ms
-            for name in COUNTS:
-                if count := getattr(record, name):
-                    setattr(record, name, round(count * part))
-
-
-def _set_ends(records: list[FileRecord], interval_ms: int, longest: int) -> None:
+def _ends(rows: FileRows, interval_ms: int, longest: int) -> Ints:
     """End each row where its device's next begins, if that is about an interval later at most."""
-    following: dict[int, FileRecord] = {}
-    for record in reversed(records):
-        after, start = following.get(record.device), record.start_ms
-        if after is None or after.start_ms - start > longest:
-            record.end_ms = start + interval_ms
-        else:
-            record.end_ms = after.end_ms if after.start_ms == start else after.start_ms
-        following[record.device] = record
+    order = by_key(rows.device)
+    devices, starts = rows.device[order], rows.start_ms[order]
+    if not (distinct := run_starts(devices, starts)).all():
+        devices, starts = devices[distinct], starts[distinct]
+    goes_on = np.append((devices[1:] == devices[:-1]) & (np.diff(starts) <= longest), False)
+    ends = np.empty(len(rows), np.int64)
+    ends[order] = np.where(goes_on, np.roll(starts, -1), starts + interval_ms)[
+        distinct.cumsum() - 1
+    ]
+    return ends
 
 
-def _share_host_draw(records: list[FileRecord], context: list[FileRecord]) -> None:
+def _host_shares(rows: FileRows, ends: Ints) -> Floats:
     """Divide the host's watts, on any or all rows of an instant, among the devices reporting."""
-    readings: dict[int, list[float]] = defaultdict(list)
-    for record in context:
-        if record.host_watts is not None:
-            readings[record.start_ms].append(record.host_watts)
-    if not readings:
-        return
-    shared = {(r.device, r.start_ms): r for r in context if r.share < 1}
-    physical = [record for record in context if record.share == 1] + list(shared.values())
-    starts, ends = sorted(map(START, physical)), sorted([record.end_ms for record in physical])
-    start = end = part = None
-    for record in records:
-        if record.start_ms != start or record.end_ms != end:
-            start, end, part = record.start_ms, record.end_ms, None
-            if watts := readings.get(start):
-                middle = (start + end) // 2
-                reporting = bisect_right(starts, middle) - bisect_right(ends, middle)
-                part = sum(watts) / len(watts) / reporting
-        record.host_share_watts = part
+    if not (known := ~np.isnan(rows.host_watts)).any():
+        return rows.host_watts
+    starts, physical = rows.start_ms, run_starts(rows.start_ms, rows.device)
+    instant = run_starts(starts).cumsum() - 1
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(instant, np.where(known, rows.host_watts, 0)) / np.bincount(
+            instant, known
+        )
+    heads = np.flatnonzero(run_starts(starts, ends))
+    middles = (starts[heads] + ends[heads]) // 2
+    begun = starts[physical].searchsorted(middles, "right")
+    reporting = begun - np.sort(ends[physical], kind="stable").searchsorted(middles, "right")
+    return np.repeat(means[instant[heads]] / reporting, np.diff(heads, append=len(rows)))
