@@ -1,9 +1,12 @@
 """The entry point. Only the command that runs is imported, which keeps the agent small."""
 
+import contextlib
+import gc
 import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -111,6 +114,17 @@ def command(name: str) -> typer.Typer:
     return app
 
 
+@contextlib.contextmanager
+def _without_sweeps() -> Iterator[None]:
+    """Keep the garbage collector off what the block makes. Imports make much that never dies."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _run(app: typer.Typer, arguments: list[str], name: str) -> Any:
     app.rich_markup_mode = None
     app.pretty_exceptions_enable = False
@@ -120,13 +134,19 @@ def _run(app: typer.Typer, arguments: list[str], name: str) -> Any:
 
 def main() -> None:
     """Run the command line. Bad input exits 2 with one message."""
+    # No matrix here is large, and numpy's threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # names are UTF-8 even in an ASCII locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = sys.argv[1:]
     try:
         if arguments and arguments[0] in COMMANDS:
-            _run(command(arguments[0]), arguments[1:], f"fleetctl {arguments[0]}")
+            name = arguments[0]
+            # The agent would rather have the memory.
+            with contextlib.nullcontext() if name == "agent" else _without_sweeps():
+                app = command(name)
+            _run(app, arguments[1:], f"fleetctl {name}")
         else:
             _run(_overview(), arguments, "fleetctl")
     except InputError as error:

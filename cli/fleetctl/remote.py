@@ -19,6 +19,7 @@ from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_core.errors import InputError
 from fleet_core.http import HttpClient, HttpError, HttpReply, bearer
+from fleet_core.service import collect_garbage_rarely
 from fleet_core.settings import check_url, read_secret
 from fleet_core.text import printable
 from fleetctl.options import current_user
@@ -40,6 +41,7 @@ class Local:
 
     def ask(self, question: Question[AnswerT]) -> AnswerT:
         """Return the answer."""
+        collect_garbage_rarely()
         return answer_as(Caller(current_user(), "admin"), question, self.settings, time.time())
 
 

@@ -30,6 +30,8 @@ class HostNames:
 
         A host that reports a short name matches a full one only if there is just one.
         """
+        if not self._by_short:
+            return []
         name, short, alike = host.casefold(), short_name(host), self.alike(host)
         others = alike - {name} if name == short else alike & {short}
         return [*(alike & {name}), *(others if len(others) == 1 else ())]

@@ -2,9 +2,13 @@
 
 import bisect
 from calendar import monthrange, timegm
-from dataclasses import dataclass
+from collections.abc import Hashable
 from functools import cache
+from itertools import product
 from time import gmtime
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fleet_core.units import HOURS_PER_MONTH
 from fleet_cost.accounts import Accounts
@@ -19,8 +23,7 @@ _MAX_CACHED = 200_000
 _YEARS = range(2000, 2100)
 
 
-@dataclass(slots=True, eq=False, frozen=True)
-class Tariff:
+class Tariff(Struct, eq=False, frozen=True):
     """How one series is charged. Rates are per device-hour."""
 
     account: Account
@@ -94,6 +97,10 @@ class Tariffs:
         if any(row.calendar for row in (*terms.prices, *terms.capacity)):
             edges.update(_month_starts())
         self._edges = sorted(edges)
+        self._priced_hosts = {row.host.casefold() for row in (*terms.prices, *terms.capacity)}
+        self._exclusive = any(pool.exclusive for pool in terms.capacity)
+        self._scopes = cache(self._list_scopes)
+        self._alike: dict[Hashable, Tariff] = {}
         self._cache: dict[tuple[int, Series], Tariff] = {}
 
     def edges(self, start: float, end: float) -> list[int]:
@@ -114,22 +121,18 @@ class Tariffs:
         """Return the capacity in effect, by its number in the Terms."""
         return dict(self._all_capacity.holding(None, time))
 
-    def scopes(self, account: Account) -> list[Scope]:
+    def scopes(self, account: Account) -> tuple[Scope, ...]:
         """Return the scopes that select an account's devices, the most specific first.
 
-        A host outranks a site, and a site an accelerator.
+        A host outranks a site, and a site an accelerator. A host that no row prices is left out.
         """
-        scopes = dict.fromkeys(
-            (host, site, accelerator)
-            for host in (*self.accounts.hosts.matching(account.host), "")
-            for site in (account.site.casefold(), "")
-            for accelerator in (
-                account.accelerator,
-                *self.terms.families_of(account.accelerator),
-                "",
-            )
-        )
-        return sorted(scopes, key=lambda scope: [not part for part in scope])
+        hosts = [h for h in self.accounts.hosts.matching(account.host) if h in self._priced_hosts]
+        return self._scopes(tuple(hosts), account.site, account.accelerator)
+
+    def _list_scopes(self, hosts: tuple[str, ...], site: str, chip: str) -> tuple[Scope, ...]:
+        chips = (chip, *self.terms.families_of(chip), "")
+        scopes = dict.fromkeys(product((*hosts, ""), (site.casefold(), ""), chips))
+        return tuple(sorted(scopes, key=lambda scope: [not part for part in scope]))
 
     def of(self, series: Series, time: float) -> Tariff:
         """Return a series' tariff."""
@@ -137,6 +140,7 @@ class Tariffs:
         if (tariff := self._cache.get(key)) is None:
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
+                self._alike.clear()
             tariff = self._cache[key] = self._look_up(series, time)
         return tariff
 
@@ -146,7 +150,17 @@ class Tariffs:
         return self.of(series._replace(labels=pool.labels), time)
 
     def _look_up(self, series: Series, time: float) -> Tariff:
+        """Work out a tariff once for all the hosts that the tables price alike."""
         account = self.accounts.of(series, time)
+        scopes = self.scopes(account)
+        # Nothing but an exclusive pool looks at an account's other labels.
+        owner = account if self._exclusive else (account.site, scopes[0][0] and account.host)
+        key = (self.era(time), scopes, owner, bool(series.host), series.host_devices, series.beyond)
+        if (alike := self._alike.get(key)) is None:
+            alike = self._alike[key] = self._work_out(account, series, time)
+        return replace(alike, account=account._replace(plan=alike.account.plan))
+
+    def _work_out(self, account: Account, series: Series, time: float) -> Tariff:
         site, scopes = self._site(account.site), self.scopes(account)
         listed = self.terms.list_prices.get(account.accelerator, {})
         list_rate = listed.get(site.provider, listed.get(""))

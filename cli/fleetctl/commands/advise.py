@@ -8,7 +8,6 @@ import typer
 from fleet_collector.views.advice import narrow
 from fleet_collector.web.questions import AskAdvice
 from fleet_core.errors import InputError
-from fleet_core.service import collect_garbage_rarely
 from fleetctl.advice_view import print_advice
 from fleetctl.files import write_files
 from fleetctl.options import (
@@ -47,7 +46,6 @@ def main(
         raise InputError(
             "a memo is about one workload; name it: fleetctl advise WORKLOAD --memo FILE"
         )
-    collect_garbage_rarely()
     advice = connect(config, url, token_file).ask(AskAdvice(since=since, until=until))
     if workload:
         advice = narrow(advice, workload)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from fleet_collector.alerting.holders import idle_holders
 from fleet_collector.alerting.points import InfluxPoint
-from fleet_collector.analysis.advising.points import saving_points
 from fleet_collector.analysis.explanation import explain_change
 from fleet_collector.analysis.forecast import forecast
 from fleet_collector.analysis.request import Request
@@ -191,7 +190,9 @@ def _unused(question: SlowQuery) -> SlowResult:
 
 
 def _advice(question: SlowQuery) -> SlowResult:
-    from fleet_collector.analysis.advising import service as advising  # reports do not need it
+    # Reports do not need these.
+    from fleet_collector.analysis.advising import service as advising
+    from fleet_collector.analysis.advising.points import saving_points
 
     _, ledger, tables, settings, since, until = question
     subjects = advising.subjects(ledger, tables, settings.advisor, since, periods.floor(until))

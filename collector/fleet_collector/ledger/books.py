@@ -75,13 +75,14 @@ def adopt(ledger: Ledger, terms: Terms) -> None:
 
 def price(ledger: Ledger, period: Period, tariffs: Tariffs) -> dict[Account, Amounts]:
     """Return what a period's books should be."""
-    priced = _price_run(ledger, [period], tariffs)
+    priced = price_run(ledger, [period], tariffs)
     return {account: amounts for _, account, amounts in priced.rows(Amounts)}
 
 
-def _price_run(
+def price_run(
     ledger: Ledger, run: Sequence[Period], tariffs: Tariffs, *, prune: bool = False
 ) -> PeriodRows[Account]:
+    """Return what the books of a run of periods should be."""
     now = ledger.clock()
     spans = [(period.start, min(period.end, max(now, period.latest))) for period in run]
     priced = price_periods(tariffs, spans, usage.of(ledger, run, prune=prune))
@@ -206,7 +207,7 @@ def _settle_run(ledger: Ledger, run: list[Period]) -> None:
     jobs.forget_facts(ledger, run)
     new = Entries.of([])
     if left := [period for period in run if period not in emptied]:
-        priced = _price_run(ledger, left, tariffs, prune=True)
+        priced = price_run(ledger, left, tariffs, prune=True)
         new = Entries.numbered(ledger, [period.start for period in left], priced)
     old = Entries.of(db.execute(f"SELECT * FROM books WHERE {_LISTED}", (periods.listed(run),)))
     difference = Difference.between(old, new)
@@ -284,15 +285,6 @@ def changing(ledger: Ledger, cause: Cause) -> Iterator[None]:
                 "WHERE dirty AND start >= ? AND start < ?",
                 (*cause, closing.since, closing.until),
             )
-
-
-def lower_peaks(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> set[Account]:
-    """Return the accounts whose peak falls. No sum of changes can follow that."""
-    return {
-        account
-        for account, amounts in old.items()
-        if new.get(account, NOTHING).peak_memory_fraction < amounts.peak_memory_fraction
-    }
 
 
 def _correct_peaks(ledger: Ledger, new: Entries, fallen: Entries) -> None:

@@ -120,6 +120,6 @@ class Demand:
         found: dict[Account, dict[int, Amounts]] = defaultdict(dict)
         for period in self.periods:
             if period.dirty:
-                for account, amounts in unsettled(self._ledger, period).fresh.items():
+                for account, amounts in unsettled(self._ledger, period).fresh.books().items():
                     found[account][period.start] = amounts
         return found

@@ -17,13 +17,18 @@ SELECT * FROM devices WHERE (
     host = ?2 COLLATE NOCASE OR ?1 = ?2 AND host COLLATE NOCASE BETWEEN ?1 || '.' AND ?1 || '.~'
 ) AND +uuid IN (SELECT uuid FROM devices WHERE host = ?1 COLLATE NOCASE AND +uuid != '')"""
 _SHARED = f"""
-WITH pairs AS (
-    SELECT bare.id AS one, dotted.id AS other FROM devices AS bare CROSS JOIN devices AS dotted
-    ON dotted.host COLLATE NOCASE BETWEEN bare.host || '.' AND bare.host || '.~'
-    WHERE +dotted.uuid = +bare.uuid AND bare.uuid != '' AND NOT instr(bare.host, '.')
-    AND ifnull(dotted.site = bare.site, 1))
+WITH named_twice AS (
+    SELECT host, substr(host, 1, instr(host, '.') - 1) AS short FROM (
+        SELECT DISTINCT host COLLATE NOCASE AS host FROM devices WHERE instr(host, '.'))
+    WHERE EXISTS (SELECT 1 FROM devices WHERE host = short COLLATE NOCASE)
+), pairs AS (
+    SELECT bare.id AS one, dotted.id AS other FROM named_twice
+    CROSS JOIN devices AS dotted ON dotted.host = named_twice.host COLLATE NOCASE
+    CROSS JOIN devices AS bare ON bare.host = short COLLATE NOCASE
+    WHERE +dotted.uuid = +bare.uuid AND bare.uuid != '' AND ifnull(dotted.site = bare.site, 1)
+), repeated AS (SELECT uuid FROM devices GROUP BY uuid HAVING count(*) > 1)
 SELECT * FROM devices WHERE id IN (SELECT one FROM pairs UNION SELECT other FROM pairs) OR uuid IN (
-    SELECT uuid FROM devices WHERE length(uuid) >= {UUID_LENGTH}
+    SELECT uuid FROM repeated CROSS JOIN devices USING (uuid) WHERE length(uuid) >= {UUID_LENGTH}
     GROUP BY uuid HAVING min(host) != max(host))"""
 
 

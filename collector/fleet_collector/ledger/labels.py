@@ -68,4 +68,4 @@ def last_account(ledger: Ledger) -> int:
 def examples(ledger: Ledger, dimensions: Iterable[str]) -> list[Series]:
     """Return a series for each host's kind of device, team, model and value of `dimensions`."""
     rows = ledger.db.execute(_EXAMPLES, (json.dumps(list(dimensions)),)).fetchall()
-    return [ledger.series[number] for (number,) in rows]
+    return ledger.series.many([number for (number,) in rows])

@@ -6,6 +6,8 @@ from itertools import chain
 from operator import lt
 from typing import NamedTuple
 
+import numpy as np
+
 from fleet_collector.ledger import books, periods, rollups
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
@@ -100,27 +102,37 @@ class Unsettled:
     """A period whose books lag. `fresh` is what they will be."""
 
     def __init__(self, ledger: Ledger, period: Period) -> None:
-        self._ledger, self._start = ledger, period.start
-        self.fresh = books.price(ledger, period, ledger.tariffs(period.terms))
-
-    @cached_property
-    def _old(self) -> dict[Account, Amounts]:
-        return books.stored(self._ledger, self._start)
+        self._ledger, self._period = ledger, period
+        priced = books.price_run(ledger, [period], ledger.tariffs(period.terms))
+        self.fresh = Totals([priced.keys[at] for at in priced.key.tolist()], priced.values.T)
 
     @cached_property
     def changes(self) -> Totals:
-        """The signed amounts that settling will add."""
-        return Totals.of(books.changes(self.fresh, self._old))
+        """The signed amounts that settling will add, with the new peaks."""
+        return self._compared[0]
 
     @cached_property
     def pooled_changes(self) -> Totals:
         """The same without racks and hosts."""
         return self.changes.merged(Account.pooled)
 
-    @cached_property
+    @property
     def lowers_peaks(self) -> bool:
-        """Whether some account's peak falls."""
-        return bool(books.lower_peaks(self.fresh, self._old))
+        """Whether some account's peak falls. No sum of changes can follow that."""
+        return self._compared[1]
+
+    @cached_property
+    def _compared(self) -> tuple[Totals, bool]:
+        rows = stored_rows(
+            self._ledger, "books", AMOUNT_FIELDS, (self._period.start, self._period.end)
+        )
+        old = Totals.of_sheets(self._ledger, [rows], None)
+        # The peak is added up too, as one more column, to see where it falls.
+        undone = np.vstack((-old.columns, np.zeros(len(old.accounts))))
+        fresh = np.vstack((self.fresh.columns, self.fresh.columns[-1]))
+        both = Totals(old.accounts + self.fresh.accounts, np.hstack((undone, fresh)))
+        accounts, columns = both.merged()
+        return Totals(accounts, np.delete(columns, -2, axis=0)), bool((columns[-2] < 0).any())
 
 
 def unsettled(ledger: Ledger, period: Period) -> Unsettled:
@@ -139,7 +151,7 @@ def _peaks(ledger: Ledger, since: int, until: int, dirty: list[Period], wanted: 
     between = zip([since, *(p.end for p in dirty)], [*(p.start for p in dirty), until], strict=True)
     parts = chain(
         (_settled(ledger, *span, wanted._replace(fields=PEAK)) for span in between if lt(*span)),
-        (Totals.of(unsettled(ledger, period).fresh) for period in dirty),
+        (unsettled(ledger, period).fresh for period in dirty),
     )
     peaks = Totals.joined([])
     for part in parts:

@@ -29,7 +29,7 @@ class Rollup(NamedTuple):
     parted_days: int  # how many days before the newest keep their parts
 
 
-BY_HOST = Rollup("books", peak=True, parted_days=7)
+BY_HOST = Rollup("books", peak=True, parted_days=3)
 # These reach the start of the period before a 30-day report's, and of the last calendar month.
 POOLED = Rollup("books_pooled", peak=True, parted_days=63)
 LATENCY = Rollup("latency", peak=False, parted_days=63)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ Columns = NDArray[np.float64]  # one row of the array for each field
 
 # The numbers of keys and of columns, and the bytes in a value.
 _HEADER = struct.Struct("<IHH")
+_STORED, _COPY_OF = 1, 2
 
 
 class Sheet(NamedTuple):
@@ -33,7 +35,8 @@ class Sheet(NamedTuple):
 
 def columns_of(rows: Sequence[Sequence[float]], width: int) -> Columns:
     """Return the columns of some rows."""
-    return np.array(rows, np.float64).reshape(len(rows), width).T
+    values = np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * width)
+    return values.reshape(len(rows), width).T
 
 
 def histogram_sheet(entries: Iterable[tuple[int, int, int, int, bytes]]) -> Sheet:
@@ -93,17 +96,22 @@ def merged(sheet: Sheet, *, peak: bool) -> Sheet:
 
 
 def pack(sheet: Sheet) -> bytes:
-    """Return the header, a byte for each column that tells if it is stored, the keys, and those.
+    """Return the header, a byte for each column that says how it is stored, keys and values.
 
-    A column of zeros is left out. Values take 4 bytes if that changes none, as with most counts.
+    A column of zeros is left out, and so is a copy of an earlier one. Values take 4 bytes if that
+    changes none, as with most counts.
     """
-    stored = sheet.columns.any(axis=1)
-    values = sheet.columns[stored].astype("<f8", copy=False)
+    places = np.where(sheet.columns.any(axis=1), _STORED, 0).astype(np.uint8)
+    firsts: dict[bytes, int] = {}
+    for at in np.flatnonzero(places[:-1]).tolist():  # the last may be a peak, which adds otherwise
+        if (first := firsts.setdefault(sheet.columns[at].tobytes(), at)) < at:
+            places[at] = _COPY_OF + first
+    values = sheet.columns[places == _STORED].astype("<f8", copy=False)
     with np.errstate(over="ignore"):
         short = values.astype("<f4")
     packed = short if np.array_equal(short, values) else values
     header = _HEADER.pack(len(sheet.keys), len(sheet.columns), packed.itemsize)
-    return b"".join((header, stored.tobytes(), sheet.keys.astype("<i8").data, packed.tobytes()))
+    return b"".join((header, places.tobytes(), sheet.keys.astype("<i8").data, packed.tobytes()))
 
 
 def unpack(bodies: Iterable[bytes], *, peak: bool) -> list[Sheet]:
@@ -112,7 +120,7 @@ def unpack(bodies: Iterable[bytes], *, peak: bool) -> list[Sheet]:
     for body in filter(None, bodies):
         count, width, size = _HEADER.unpack_from(body)
         start = _HEADER.size + width + 8 * count
-        layout, stored = body[:start], body.count(1, _HEADER.size, _HEADER.size + width)
+        layout, stored = body[:start], body.count(_STORED, _HEADER.size, _HEADER.size + width)
         values = np.frombuffer(body, f"<f{size}", stored * count, start).reshape(stored, count)
         if (held := sums.get(layout)) is None:
             sums[layout] = values.astype(np.float64)
@@ -122,6 +130,8 @@ def unpack(bodies: Iterable[bytes], *, peak: bool) -> list[Sheet]:
     for layout, values in sums.items():
         count, width, _ = _HEADER.unpack_from(layout)
         columns = np.zeros((width, count))
-        columns[np.frombuffer(layout, np.bool_, width, _HEADER.size)] = values
+        places = np.frombuffer(layout, np.uint8, width, _HEADER.size)
+        columns[places == _STORED] = values
+        columns[places >= _COPY_OF] = columns[places[places >= _COPY_OF] - _COPY_OF]
         sheets.append(Sheet(np.frombuffer(layout, "<i8", offset=_HEADER.size + width), columns))
     return sheets

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sqlite3
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -29,7 +29,7 @@ _MAX_CACHED_JOBS = 50_000
 _MAX_CACHED_TERMS = 8
 _MAX_MODELS = 100_000
 
-_decode_labels = msgspec.json.Decoder(Labels).decode
+_decode_labels = functools.lru_cache(1024)(msgspec.json.Decoder(Labels).decode)
 
 
 def _columns(labels: Series | Account | Job) -> list[object]:
@@ -73,7 +73,7 @@ class Interned(Generic[LabelsT]):
     def __getitem__(self, number: int) -> LabelsT:
         if (labels := self._rows.get(number)) is None:
             query = f"SELECT * FROM {self._table} WHERE id = ?"
-            labels = self._decoded(*self._db.execute(query, (number,)).fetchone())
+            (labels,) = self._decoded(self._db.execute(query, (number,))).values()
         return labels
 
     def many(self, numbers: list[int]) -> list[LabelsT]:
@@ -83,7 +83,7 @@ class Interned(Generic[LabelsT]):
             return [held[number] for number in numbers]
         query = f"SELECT * FROM {self._table} WHERE id IN (SELECT value FROM json_each(?))"
         rows = self._db.execute(query, (msgspec.json.encode(missing).decode(),))
-        found = {row[0]: self._decoded(*row) for row in rows}
+        found = self._decoded(rows)
         return [found.get(number) or self[number] for number in numbers]
 
     def everything(self) -> dict[int, LabelsT]:
@@ -91,16 +91,22 @@ class Interned(Generic[LabelsT]):
         (count,) = self._db.execute(f"SELECT count(*) FROM {self._table}").fetchone()
         if count == len(self._rows):
             return dict(self._rows)
-        rows = self._db.execute(f"SELECT * FROM {self._table}")
-        return {row[0]: self._decoded(*row) for row in rows}
+        return self._decoded(self._db.execute(f"SELECT * FROM {self._table}"))
 
-    def _decoded(self, number: int, *row: Any) -> LabelsT:
-        cells = list(row)
+    def _decoded(self, rows: Iterable[tuple[Any, ...]]) -> dict[int, LabelsT]:
+        """Return some rows of the table by id, and cache them."""
+        if not (columns := list(zip(*rows, strict=True))):
+            return {}
+        numbers, *fields = columns
         for at in self._encoded:
-            cells[at] = _decode_labels(cells[at])
-        labels = self._kind._make(cells)
-        self._remember(number, labels)
-        return labels
+            fields[at] = tuple(map(_decode_labels, fields[at]))
+        made = map(functools.partial(tuple.__new__, self._kind), zip(*fields, strict=True))
+        found: dict[int, LabelsT] = dict(zip(numbers, made, strict=True))
+        if len(self._rows) + len(found) > self._cached:
+            self.forget()
+        self._rows.update(found)
+        self._ids.update(zip(found.values(), found, strict=True))
+        return found
 
     def forget(self) -> None:
         """Empty the cache."""

@@ -91,8 +91,13 @@ def stored_rows(
         ]
     else:
         where, values = "period >= ? AND period < ?", span
-    query = f"SELECT account, {', '.join(sums)} FROM {table} WHERE {where} GROUP BY account"
-    found = sheets.columns_of(ledger.db.execute(query, values).fetchall(), 1 + len(read))
+    if span[1] - span[0] > schema.PERIOD:
+        query = f"SELECT account, {', '.join(sums)} FROM {{}} WHERE {where} GROUP BY account"
+    else:
+        query = f"SELECT account, {', '.join(names)} FROM {{}} WHERE {where}"
+    found = sheets.columns_of(
+        ledger.db.execute(query.format(table), values).fetchall(), 1 + len(read)
+    )
     columns = np.zeros((WIDTH, found.shape[1]))
     columns[read] = found[1:]
     return Sheet(found[0].astype(np.int64), columns)

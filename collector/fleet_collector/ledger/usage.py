@@ -91,8 +91,9 @@ def _summed(
     """Yield each period with its place in the run, and the sums that agents gave it."""
     found = defaultdict(list)
     query = "SELECT * FROM usage WHERE period IN (SELECT value FROM json_each(?))"
-    for row in ledger.db.execute(query, (listed(periods),)):
-        found[row[0]].append((ledger.series[row[1]], Usage._make(row[2:])))
+    stored = ledger.db.execute(query, (listed(periods),)).fetchall()
+    for row, series in zip(stored, ledger.series.many([row[1] for row in stored]), strict=True):
+        found[row[0]].append((series, Usage._make(row[2:])))
     for at, period in enumerate(periods):
         rows = found[period.start]
         yield at, period, rows and first_release.displace(ledger, period, rows)

@@ -1,11 +1,12 @@
 """What hosts did in the past: by the quarter hour from the books, or from imports' own facts."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
+
+from msgspec.structs import replace
 
 from fleet_collector.ingest.readings import HostUsage, Slice
 from fleet_collector.ledger import books, coverage, facts, periods
@@ -57,7 +58,7 @@ def _booked(tariffs: Tariffs, time: float, account: Account, amounts: Amounts) -
     hours = (amounts.billed_s - amounts.unpriced_s) / HOUR
     series = Series(account.host, account.site, accelerator=account.accelerator)
     hourly = amounts.cost / hours if hours > 1e-9 else None
-    tariff = dataclasses.replace(tariffs.of(series, time), account=account, rate=hourly, **_ALL_IN)
+    tariff = replace(tariffs.of(series, time), account=account, rate=hourly, **_ALL_IN)
     return Slice(series, tariff, usage_of(amounts))
 
 

@@ -18,6 +18,7 @@ from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import Document
 from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
 from fleet_core.errors import InputError
+from fleet_core.service import collect_garbage_rarely
 
 # The reply passes through the collector's own memory.
 MAX_REPLY_BYTES = 128 * 2**20
@@ -58,6 +59,7 @@ def main() -> None:
     jobs, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     _limit_resources(int(sys.argv[1]))
+    collect_garbage_rarely()
     while True:
         job: WorkerJob = pickle.load(jobs)
         # If the collector is killed, nothing else would end a long job.

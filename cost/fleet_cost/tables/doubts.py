@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from fleet_core.errors import suggest
 from fleet_core.labels import BUILT_IN
@@ -39,11 +40,10 @@ class _Seen:
         pools = self._lookup.pools(at).values()
         unused = {self._lookup.of_unused(pool, at).account for pool in pools}
         self._values: dict[str, set[str]] = defaultdict(set)
-        for account in self._accounts:
-            for key, value in (
-                *((name, account.value(name)) for name in BUILT_IN),
-                *account.labels,
-            ):
+        for name in BUILT_IN:
+            self._values[name] = set(map(attrgetter(name), self._accounts)) - {""}
+        for labels in {account.labels for account in self._accounts}:
+            for key, value in labels:
                 self._values[key].update([value] if value else ())
         for account in unused:
             for key, value in (("team", account.team), *account.labels):
@@ -70,7 +70,7 @@ class _Seen:
         )
 
     def unused_prices(self) -> Iterator[str]:
-        scopes = {scope for account in self._accounts for scope in self._lookup.scopes(account)}
+        scopes = {scope for each in set(map(self._lookup.scopes, self._accounts)) for scope in each}
         drawn = {number for tariff in self.tariffs for number in tariff.pools}
         prices = self._lookup.prices(self._at)
         alike = Counter((row.overhead, scope_key(row)) for row in prices)

@@ -129,6 +129,8 @@ def test_a_local_day_in_any_zone_needs_no_quarter_hours(open_books):
 
 @pytest.mark.parametrize("value", [0.0, 3.0, 0.1, 2.0**24 + 1, 1e300, -1e-300])
 def test_packing_changes_no_value(value):
-    sheet = Sheet(np.array([1, 2**40]), np.array([[value, 1.0], [0.0, 0.0], [2.0, value]]))
+    sheet = Sheet(np.array([1, 2**40]), np.array([[value, 1.0], [0, 0], *[[2.0, value]] * 3]))
     ((keys, columns),) = sheets.unpack([sheets.pack(sheet)], peak=True)
     assert (keys.tolist(), columns.tolist()) == (sheet.keys.tolist(), sheet.columns.tolist())
+    ((_, twice),) = sheets.unpack([sheets.pack(sheet)] * 2, peak=True)
+    assert twice.tolist() == [*(2 * sheet.columns[:-1]).tolist(), [2.0, value]]
