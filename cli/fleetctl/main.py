@@ -61,6 +61,7 @@ GROUPS = {
     "Look after the collector": {
         "tokens": "Create and revoke access tokens, and see who changed what.",
         "dashboards": "Write out the Grafana dashboards and their provisioning.",
+        "archive": "List, check or write the Parquet files that hold old days.",
         "backup": "Copy the collector's state while it runs.",
         "restore": "Put a backup back.",
     },

@@ -66,6 +66,9 @@ def _lines(status: Status) -> Iterator[tuple[str, Text]]:
     if not server or "samples" in status.counters:
         yield "Samples", _samples(status.counters)
     yield "Outbox", _outbox(status)
+    if archive := status.archive:
+        days = plural(archive.days, "day")
+        yield "Archive", plain(f"{days} up to {archive.last_day}, in {_size(archive.bytes)}")
     if status.last_backup:
         yield "Backup", plain(f"{format_duration(max(0, status.now - status.last_backup))} ago")
     yield "Alerts", tally(status.alerts, "none firing")

@@ -74,6 +74,7 @@ class Daemon:
                 tasks.create_task(self._keep_settling())
                 tasks.create_task(self.pipeline.alerting.run())
                 tasks.create_task(self.pipeline.keep_reviewing())
+                tasks.create_task(self.pipeline.keep_archiving())
                 if self._writer:
                     tasks.create_task(self._writer.run())
                 if self._follower:

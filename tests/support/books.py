@@ -10,6 +10,7 @@ from fleet_collector.app.imports import import_file
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.influx.writer import InfluxWriter
 from fleet_collector.ingest.files.records import Options
+from fleet_collector.ledger.archive import moving
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_collector.views.opened import report_from_ledger
@@ -108,6 +109,13 @@ class Books:
         for _ in range(2):  # the first pass may only finish one that was begun earlier
             while not self.pipeline.settle():
                 pass
+
+    def archive(self, *, wholly=True):
+        """Settle, and archive every day. Unless `wholly`, SQLite keeps what findings read."""
+        self.settle()
+        with Ledger.open(self.settings.state_dir, lambda: 2**32 * wholly) as ledger:
+            ledger.skip_syncing()
+            return moving.run(ledger, moving.Policy(2**32, 0))
 
     def ship(self):
         """Settle, and return whether InfluxDB took everything."""

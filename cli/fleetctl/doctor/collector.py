@@ -73,6 +73,13 @@ def _ledger(settings: CollectorSettings) -> list[Check]:
         if rollback := lineage.rollback(ledger):
             fix = "import the missing time, or restore a later backup if there is one"
             checks.append(Check("history", "warning", rollback, fix))
+        if files := ledger.archive.files():
+            faults = ledger.archive.faults(files, read=True)
+            checks.append(
+                from_message("archive", "failed", faults[0], "run fleetctl archive verify")
+                if faults
+                else Check("archive", "ok", f"{plural(len(files), 'file')} as they were written")
+            )
     return checks
 
 

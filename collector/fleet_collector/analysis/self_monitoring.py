@@ -52,6 +52,7 @@ def gauges(ledger: Ledger) -> dict[str, float]:
         "outbox_bytes": waiting.size,
         "outbox_age_seconds": now - (waiting.oldest or now),
         "ledger_bytes": ledger.size(),
+        "archive_bytes": sum(file.bytes for file in ledger.archive.files()),
     }
 
 

@@ -1,7 +1,6 @@
 """Copying the collector's state while it runs, and putting a copy back."""
 
 import contextlib
-import hashlib
 import re
 import shutil
 from collections.abc import Iterator
@@ -11,6 +10,10 @@ from pathlib import Path
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger import files, lineage, logins, schema
 from fleet_collector.ledger.alerts import store as alerts
+from fleet_collector.ledger.archive import layout, moving
+from fleet_collector.ledger.archive.layout import ArchiveError, File
+from fleet_collector.ledger.archive.manifest import checked, checksum, manifest
+from fleet_collector.ledger.archive.writing import sync
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
 from fleet_core import service
@@ -23,7 +26,7 @@ _SIDE_FILES = ("", "-wal", "-shm")
 
 
 def back_up(state_dir: Path, target: Path) -> int:
-    """Write each database, as of one moment, into a new folder. Return the bytes written."""
+    """Write each database as of one moment, and the archive, to a new folder. Return its size."""
     with _named_failures():
         if not (state_dir / schema.FILE).exists():
             raise InputError(f"{state_dir}: there is no ledger here; check state_dir")
@@ -39,14 +42,17 @@ def back_up(state_dir: Path, target: Path) -> int:
         for name in FILES:
             if (state_dir / name).exists():
                 files.copy(state_dir / name, partial / name)
-        sums = [f"{_checksum(file)}  {file.name}\n" for file in sorted(partial.iterdir())]
+        sums = [f"{checksum(file)}  {file.name}\n" for file in sorted(partial.iterdir())]
+        sums += [
+            f"{f.sha256}  {layout.FILES / f.name}\n" for f in _copy_archive(state_dir, partial)
+        ]
         (partial / MANIFEST).write_text("".join(sums))
         partial.rename(target)
-    except (OSError, StorageError) as error:
+    except (OSError, StorageError, InputError) as error:
         shutil.rmtree(partial)
         raise InputError(f"cannot back up {state_dir} to {target}: {error}") from None
     self_monitoring.note_backup(state_dir)
-    return sum(file.stat().st_size for file in target.iterdir())
+    return sum(file.stat().st_size for file in target.rglob("*") if file.is_file())
 
 
 def dated(folder: Path) -> Path:
@@ -88,6 +94,11 @@ def verify(backup: Path, names: tuple[str, ...] = FILES) -> bool:
             if fault:
                 rest = ", or restore with --without-alerts" * (file.name == alerts.FILE)
                 raise InputError(f"{file}: cannot be restored: {fault}; use another backup{rest}")
+        for listed in manifest(backup):
+            try:
+                checked(backup, listed)
+            except ArchiveError as error:
+                raise InputError(f"{str(error).rpartition(';')[0]}; use another backup") from None
     return bool(sums)
 
 
@@ -103,7 +114,7 @@ def restore(
     verify(backup, names)
     with _named_failures(), service.lock_state(state_dir, "collector"):
         current = [state_dir / (name + side) for name in replaced for side in _SIDE_FILES]
-        current = [file for file in current if file.exists()]
+        current = [file for file in (*current, state_dir / layout.FOLDER) if file.exists()]
         if current and not replace:
             raise InputError(f"{state_dir}: holds a ledger; --replace moves it aside first")
         staged = state_dir / "restoring"
@@ -116,9 +127,10 @@ def restore(
                 aside.mkdir(exist_ok=True)
                 file.rename(aside / file.name)
             owner = state_dir.stat()
-            for file in (*staged.iterdir(), state_dir / "collector.lock"):
+            for file in (*staged.rglob("*"), state_dir / "collector.lock"):
                 with contextlib.suppress(PermissionError):  # as root, hand it to the service
                     shutil.chown(file, owner.st_uid, owner.st_gid)
+            for file in sorted(staged.iterdir()):  # the archive before the ledger that lists it
                 file.rename(state_dir / file.name)
         finally:
             shutil.rmtree(staged)
@@ -142,9 +154,13 @@ def _named_failures() -> Iterator[None]:
         raise InputError(f"{error.filename}: {error.strerror}{fix}") from None
 
 
-def _checksum(file: Path) -> str:
-    with file.open("rb") as contents:
-        return hashlib.file_digest(contents, "sha256").hexdigest()
+def _copy_archive(source: Path, target: Path) -> list[File]:
+    """Copy the files that the ledger in `target` lists, and return them."""
+    for file in (listed := manifest(target)):
+        (target / layout.FILES).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(checked(source, file), target / layout.FILES / file.name)
+        sync(checked(target, file))
+    return listed
 
 
 def _manifest(backup: Path) -> dict[str, str]:
@@ -156,7 +172,7 @@ def _manifest(backup: Path) -> dict[str, str]:
 
 def _damage(file: Path, sums: dict[str, str]) -> str:
     if sums:
-        return f"it does not match {MANIFEST}" * (_checksum(file) != sums.get(file.name))
+        return f"it does not match {MANIFEST}" * (checksum(file) != sums.get(file.name))
     try:
         files.check(file)
     except StorageError as error:
@@ -176,7 +192,9 @@ def _stage(backup: Path, names: tuple[str, ...], staged: Path) -> None:
                 files.copy(backup / name, staged / name)
         except StorageError as error:
             raise InputError(f"{backup / name}: cannot be restored: {error}") from None
+    _copy_archive(backup, staged)
     alerts.connect(staged).close()
     with Ledger.open(staged) as ledger, ledger.writing():
+        moving.publish(ledger)
         lineage.renew(ledger)
         ledger.put("health", "")  # the collector that was running then is not running here

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from fleet_collector.analysis.price_list import table_doubts
+from fleet_collector.app import archiving
 from fleet_collector.ingest.files.merge import book_file
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.files.telemetry import Progress, open_telemetry, quiet
@@ -124,6 +125,8 @@ class Importer:
             findings = review(settings, self.tables, ledger, since, until, keep=not self.dry_run)
         except InputError as error:
             warnings.append(f"the ledger is up to date, but the rules did not run: {error}")
+        warnings += self._send_to_influxdb(ledger)
+        warnings += archiving.run_after_command(settings, ledger, self.progress)
         return BatchChange(
             batch=batch,
             dry_run=self.dry_run,
@@ -133,7 +136,7 @@ class Importer:
             cost_change=after.cost - before.cost if currencies <= {terms.currency} else None,
             device_hours_change=(after.billed_s - before.billed_s) / HOUR,
             findings=findings,
-            warnings=[*self.tables.warnings, *warnings, *self._send_to_influxdb(ledger)],
+            warnings=[*self.tables.warnings, *warnings],
         )
 
     def _send_to_influxdb(self, ledger: Ledger) -> list[str]:

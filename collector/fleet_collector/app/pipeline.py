@@ -1,5 +1,6 @@
 """The collector without its network: messages in, and acknowledgements, books and alerts out."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator
@@ -10,12 +11,13 @@ import msgspec
 from fleet_collector.alerting.service import Alerting
 from fleet_collector.analysis import self_monitoring
 from fleet_collector.analysis.price_list import table_doubts
-from fleet_collector.app import backlog
+from fleet_collector.app import archiving, backlog
 from fleet_collector.influx import entries, lines, raw
 from fleet_collector.ingest.agents.intake import Committed, Intake
 from fleet_collector.ingest.agents.last_readings import LastReadings
 from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger import books, device_readings, hosts, jobs, outbox, periods
+from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
 from fleet_collector.ledger.store import Ledger
@@ -32,6 +34,7 @@ log = get_logger(__name__)
 MAX_BATCH = 1000
 MAX_BATCH_BYTES = 16 * 2**20
 LONGEST_UNSETTLED = 25.0
+_ARCHIVE_SECONDS = 60.0
 _DOUBT_SECONDS = 600.0  # between looks for table rows that match nothing
 
 
@@ -109,9 +112,11 @@ class Pipeline:
             # present waiting, nor the present it.
             if not self._settled_down_to or abs(now - self._began_settling) > LONGEST_UNSETTLED:
                 self._settled_down_to, self._began_settling = books.FOREVER, now
-            self._settled_down_to = books.settle_some(ledger, self._settled_down_to)
-            if self.settings.influxdb:
-                self._queue_events(self.settings.influxdb.outbox_size)
+            try:
+                self._settled_down_to = books.settle_some(ledger, self._settled_down_to)
+            finally:
+                if self.settings.influxdb:
+                    self._queue_events(self.settings.influxdb.outbox_size)
             return not self._settled_down_to and self._silence_opened[1] >= now
         return True
 
@@ -188,6 +193,13 @@ class Pipeline:
             with self._surviving("review a backlog"):
                 await backlog.review_when_quiet(self.settings, self.tables, self.ledger)
 
+    async def keep_archiving(self) -> None:
+        """Archive old days as they become due, until cancelled."""
+        while True:
+            with self._surviving("archive"):
+                await archiving.run_apart(self.settings, self.clock())
+            await asyncio.sleep(_ARCHIVE_SECONDS * (10 if "archive" in self.failures else 1))
+
     def reload(self) -> None:
         """Read the tables and rules again. A bad file leaves the old ones in force."""
         with self._surviving("reload"):
@@ -218,7 +230,7 @@ class Pipeline:
         """Outlive a full or failing disk. Agents keep whatever is not acknowledged."""
         try:
             yield
-        except StorageUnavailableError as error:
+        except (StorageUnavailableError, ArchiveError) as error:
             self.failures[action] = str(error)
             if self._complaints.allows(action):
                 log.error(f"cannot {action}", error=str(error))

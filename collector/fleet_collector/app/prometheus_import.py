@@ -16,8 +16,8 @@ from fleet_collector.ingest.prometheus.client import ServerError
 from fleet_collector.ingest.prometheus.facts import DeviceFacts
 from fleet_collector.ingest.prometheus.noticed import Noticed
 from fleet_collector.ingest.prometheus.source import PrometheusSource, ReadWindow, book_host
-from fleet_collector.ledger import batches, books
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger import batches
+from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_collector.settings.prometheus import PrometheusSettings
 from fleet_collector.views.opened import report_from_ledger
 from fleet_core.errors import InputError
@@ -181,4 +181,4 @@ def _book(
             if not hosts:
                 cursor.reached_ms = end_ms
             batches.set_cursor(ledger, batch, msgspec.json.encode(cursor).decode())
-        books.let_others_write()
+        let_others_write()

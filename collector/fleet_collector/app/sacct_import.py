@@ -13,9 +13,9 @@ from fleet_collector.ingest import sacct
 from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.files.records import Options
 from fleet_collector.ingest.sacct import SlurmRun
-from fleet_collector.ledger import allocations, batches, books
+from fleet_collector.ledger import allocations, batches
 from fleet_collector.ledger.schema import PERIOD
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_core.errors import InputError
 from fleet_core.labels import fold_labels
 from fleet_core.text import plural, some
@@ -113,7 +113,7 @@ def _transactions(runs: list[SlurmRun]) -> Iterator[list[SlurmRun]]:
         periods += 1 + (run.end_ms - run.start_ms) / 1000 / PERIOD
         if periods >= _PERIODS_PER_TRANSACTION:
             yield group
-            books.let_others_write()
+            let_others_write()
             group, periods = [], 0
     if group:
         yield group

@@ -11,6 +11,7 @@ from fleet_collector.influx.delivery import deliver
 from fleet_collector.influx.reversal import last_revisions, reversing_entries
 from fleet_collector.influx.server import InfluxError, InfluxServer
 from fleet_collector.ledger import books, lineage, outbox, periods
+from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.outbox import Queue, QueueHead
 from fleet_collector.ledger.store import Ledger
@@ -52,7 +53,7 @@ class InfluxWriter:
         while True:
             try:
                 busy = await self.send_some()
-            except StorageError as error:
+            except (StorageError, ArchiveError) as error:
                 busy = False
                 if self._complaints.allows("ledger"):
                     log.error("cannot update the outbox", error=str(error))

@@ -81,13 +81,14 @@ def currencies(ledger: Ledger, since: int, until: int) -> set[str]:
 
 def kept_periods(ledger: Ledger, since: int, until: int) -> list[int]:
     """Return the starts of the closed periods in a range whose books have changed."""
-    query = "SELECT DISTINCT period FROM closed_rows WHERE period >= ? AND period < ?"
-    return [start for (start,) in ledger.db.execute(query, (since, until))]
+    query = "SELECT DISTINCT period FROM {} WHERE period >= ? AND period < ?"
+    rows = ledger.archive.select("closed_rows", since, until, query, (since, until))
+    return sorted(start for (start,) in rows)
 
 
 def drift(ledger: Ledger, start: int, latest: Books) -> Books:
     """Return what turns a period's closed rows into its `latest` books."""
-    rows = ledger.db.execute("SELECT * FROM closed_rows WHERE period = ?", (start,))
+    rows = ledger.archive.of_period("closed_rows", start)
     kept = {ledger.accounts[row[1]]: Amounts._make(row[2:]) for row in rows}
     return {account: subtract(latest.get(account, NOTHING), was) for account, was in kept.items()}
 

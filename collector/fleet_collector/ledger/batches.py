@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from fleet_collector.ledger import books, facts, first_release, periods
 from fleet_collector.ledger.adjustments import Cause
+from fleet_collector.ledger.archive import live, moving
 from fleet_collector.ledger.coverage import Claim
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.schema import AGENTS, FIRST_IMPORTS, PERIOD
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
 from fleet_core.units import DAY
@@ -124,15 +125,22 @@ def finish(ledger: Ledger, number: int) -> None:
 
 
 def undo(ledger: Ledger, number: int) -> None:
-    """Take a batch off the books at once, then delete its facts. A stopped undo can run again."""
+    """Take a batch off the books at once, then delete its facts. A stopped undo can run again.
+
+    Its archived facts go when their periods are settled.
+    """
+    summed = number == FIRST_IMPORTS and ledger.get("summed_imports")
+    if summed:
+        moving.restore(ledger, *_days(get(ledger, number)))
     with books.changing(ledger, Cause("undo", f"Undo of import {_name(get(ledger, number))}")):
         batch = get(ledger, number)
         ledger.db.execute("UPDATE batches SET state = 'undone' WHERE id = ?", (number,))
         if batch.state == "booked":
             ledger.put("undos", ledger.get("undos", 0) + 1)
-            if number == FIRST_IMPORTS and ledger.get("summed_imports"):
+            if summed:
+                live.restore(ledger, *_days(batch))
                 first_release.forget_imports(ledger, *_days(batch))
-            ledger.db.execute(_LATEST, _days(batch))
+            _find_latest(ledger, *_days(batch))
             _unsettle(ledger, batch)
     since, until = _days(batch)
     step = 4 * PERIOD
@@ -141,7 +149,7 @@ def undo(ledger: Ledger, number: int) -> None:
             where = "period >= ? AND period < ? AND batch = ?"
             deleted = facts.delete(ledger, where, start, start + step, number)
         if deleted > 1000:
-            books.let_others_write()
+            let_others_write()
     with ledger.writing():
         for table in ("coverage", "batch_series"):
             ledger.db.execute(f"DELETE FROM {table} WHERE batch = ?", (number,))
@@ -152,6 +160,17 @@ UPDATE periods SET latest = max(ifnull(live, 0), (
     SELECT min(start + periods.seconds, ifnull(max(end_ms) / 1e3, 0)) FROM facts
     JOIN batches ON id = batch WHERE period = start AND state = 'booked'))
 WHERE start >= ? AND start < ?"""
+
+
+def _find_latest(ledger: Ledger, since: int, until: int) -> None:
+    """Set when each period's last sample ended, from the facts that still count."""
+    ledger.db.execute(_LATEST, (since, until))
+    query = "SELECT period, batch, max(end_ms) / 1e3 FROM {} GROUP BY 1, 2"
+    rows, booked = ledger.archive.query("facts", since, until, query), facts.booked(ledger)
+    ledger.db.executemany(
+        "UPDATE periods SET latest = max(latest, min(start + seconds, ?)) WHERE start = ?",
+        [(end, start) for start, batch, end in rows if batch in booked],
+    )
 
 
 def _name(batch: Batch) -> str:
@@ -167,9 +186,12 @@ def _days(batch: Batch) -> tuple[int, int]:
 def _unsettle(ledger: Ledger, batch: Batch) -> None:
     """Mark for pricing the periods of a batch, and of other batches' facts that reach into them."""
     since, until = batch.since or 0, batch.until or 0
-    ledger.db.execute(
-        "UPDATE periods SET dirty = 1 WHERE start + seconds > ?1 AND start < ?2 OR start IN ("
-        "SELECT period FROM facts WHERE period > ?1 - ?3 AND period < ?2 + ?3 "
-        "AND end_ms > ?1 * 1000 AND start_ms < ?2 * 1000)",
-        (since, until, MAX_INTERVAL_SECONDS + DAY),
+    update, reach = "UPDATE periods SET dirty = 1 WHERE start", MAX_INTERVAL_SECONDS + DAY
+    ledger.db.execute(f"{update} + seconds > ? AND start < ?", (since, until))
+    query = (
+        "SELECT DISTINCT period FROM {} "
+        "WHERE period >= ? AND period < ? AND end_ms > ? AND start_ms < ?"
     )
+    for span in ((since - reach, since), (until, until + reach)):
+        reaching = ledger.archive.select("facts", *span, query, (*span, since * 1000, until * 1000))
+        ledger.db.executemany(f"{update} = ?", reaching)

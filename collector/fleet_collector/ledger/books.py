@@ -20,10 +20,13 @@ from fleet_collector.ledger import (
     usage,
 )
 from fleet_collector.ledger.adjustments import Books, Cause
+from fleet_collector.ledger.archive import live, moving
+from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.entries import Difference, Entries
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.store import Ledger, let_others_write
+from fleet_core.ranges import Ranges
 from fleet_core.units import DAY, HOUR
 from fleet_cost.invoices.adoption import invoiced_books
 from fleet_cost.pricing import price_periods
@@ -46,7 +49,10 @@ SELECT *, (
     WHERE period = start
 ) + {_ROW_BYTES} * (
     (SELECT count(*) FROM usage WHERE period = start)
-    + (SELECT count(*) FROM books WHERE period = start))
+    + (SELECT count(*) FROM books WHERE period = start)
+) + (
+    SELECT total(({_ROW_BYTES} * rows + 4 * bytes) / periods) FROM archive_files
+    WHERE holds IN ('books', 'usage', 'facts') AND day = start / {DAY} * {DAY})
 FROM periods WHERE dirty AND start >= ? AND start < ? ORDER BY start DESC"""
 
 FOREVER = 2**40
@@ -99,7 +105,7 @@ def price_run(
 
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
     """Return a period's books as they were last settled."""
-    rows = ledger.db.execute(f"SELECT * FROM {table} WHERE period = ?", (start,))
+    rows = ledger.archive.of_period(table, start)
     return {ledger.accounts[row[1]]: Amounts._make(row[2:]) for row in rows}
 
 
@@ -123,14 +129,18 @@ def changes(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> dict[Ac
 def settle(ledger: Ledger) -> None:
     """Bring all the books up to date, in transactions short enough for intake to go on."""
     before = FOREVER
-    while before := settle_some(ledger, before):
-        let_others_write()
+    while before:
+        before, until = settle_some(ledger, before), before
+        moving.archive_again(ledger, periods.floor(before, DAY), until)
+        if before:
+            let_others_write()
 
 
 def settle_some(ledger: Ledger, before: int) -> int:
     """Settle periods that start before a time, newest first, in one short transaction.
 
-    Return where to go on, or 0 if none are left.
+    Return where to go on, or 0 if none are left. A day whose files cannot be read is passed over,
+    and ArchiveError is raised once the rest are settled.
     """
     with ledger.writing():
         latency.fold(ledger)
@@ -139,6 +149,11 @@ def settle_some(ledger: Ledger, before: int) -> int:
         while run := _next_run(ledger, 0, before):
             if done and time.monotonic() > pause:
                 return before
+            try:
+                _restore(ledger, run)
+            except ArchiveError:
+                before = periods.floor(run[0].start, DAY)
+                continue
             _settle_run(ledger, run)
             before, done = run[0].start, done + 1
         while rows := ledger.db.execute("SELECT period FROM reopened_periods LIMIT 1").fetchall():
@@ -146,12 +161,14 @@ def settle_some(ledger: Ledger, before: int) -> int:
                 return before
             release(ledger, rows[0][0], rows[0][0] + PERIOD)
             done += 1
+    ledger.archive.check_unsettled()
     return 0
 
 
 def settle_range(ledger: Ledger, since: int, until: int) -> None:
     """Settle the periods that start in a range, inside a transaction."""
     while run := _next_run(ledger, since, until):
+        _restore(ledger, run)
         _settle_run(ledger, run)
         until = run[0].start
 
@@ -172,6 +189,12 @@ def _next_run(ledger: Ledger, since: int, until: int) -> list[Period]:
     return run[::-1]
 
 
+def _restore(ledger: Ledger, run: list[Period]) -> None:
+    """Bring back from the archive each stretch of adjoining periods."""
+    for span in Ranges.union((period.start, period.end) for period in run):
+        live.restore(ledger, *span)
+
+
 def _go_together(ledger: Ledger, one: Period, other: Period) -> bool:
     if (one.start // DAY, one.terms) != (other.start // DAY, other.terms):
         return False
@@ -184,19 +207,16 @@ def release(ledger: Ledger, since: int, until: int) -> None:
     during = "WHERE period >= ? AND period < ?"
     taken = ledger.db.execute(f"DELETE FROM reopened_periods {during} RETURNING *", (since, until))
     for (start,) in taken.fetchall():
-        exported = start >= ledger.get("exported_from", FOREVER)
-        if exported and adjustments.kept_periods(ledger, start, start + 1):
+        if not adjustments.kept_periods(ledger, start, start + 1):
+            continue
+        live.restore(ledger, start, start + 1)
+        if start >= ledger.get("exported_from", FOREVER):
             export(ledger, start, adjustments.drift(ledger, start, stored(ledger, start)))
         ledger.db.execute(f"DELETE FROM closed_rows {during}", (start, start + 1))
 
 
-def let_others_write() -> None:
-    """Pause between transactions. SQLite has no queue: a waiting writer must find the lock free."""
-    time.sleep(0.03)
-
-
 def _settle_run(ledger: Ledger, run: list[Period]) -> None:
-    """Price some periods that `_next_run` gave."""
+    """Price some periods that `_next_run` gave, and that are in SQLite."""
     db, since, until = ledger.db, run[0].start, run[-1].end
     tariffs = ledger.tariffs(run[0].terms)
     # With its imports undone, a period goes back to not being stored.
@@ -332,8 +352,7 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         query = "SELECT start FROM periods WHERE start < ? ORDER BY start DESC LIMIT ?"
         starts = [start for (start,) in ledger.db.execute(query, (before, limit))]
         for start in starts:
-            rows = ledger.db.execute("SELECT * FROM books_pooled WHERE period = ?", (start,))
-            _queue_for_export(ledger, Entries.of(rows))
+            _queue_for_export(ledger, Entries.of(ledger.archive.of_period("books_pooled", start)))
         ledger.put("exported_from", since := starts[-1] if len(starts) == limit else 0)
         # It gets a closed month as that was closed.
         for start in adjustments.kept_periods(ledger, since, before):

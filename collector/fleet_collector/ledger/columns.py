@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
@@ -16,7 +18,7 @@ from fleet_core.units import DAY
 _PEAK_UNIT = 2**40
 _PEAKS = f"""
 SELECT period, of_facts, group_concat(series), group_concat(CAST(devices * {_PEAK_UNIT} AS BIGINT))
-FROM peaks WHERE period >= ? AND period < ? GROUP BY period, of_facts"""
+FROM {{}} WHERE period >= ? AND period < ? GROUP BY period, of_facts"""
 _IN = "IN (SELECT value FROM json_each(?))"
 
 
@@ -26,8 +28,8 @@ def book_rows(
     """Return the settled periods' rows: the start, the account's id, and each sum of `fields`."""
     starts = [period.start for period in periods if not period.dirty]
     sums = ", ".join(" + ".join(names) for names in fields)
-    query = f"SELECT period, account, {sums} FROM {table} WHERE period {_IN}"
-    rows = ledger.db.execute(query, (json.dumps(starts),))
+    query = f"SELECT period, account, {sums} FROM {{}} WHERE period {_IN}"
+    rows = _select(ledger, table, query, starts)
     return np.fromiter(chain.from_iterable(rows), float).reshape(-1, 2 + len(fields))
 
 
@@ -37,9 +39,16 @@ def peak_rows(
     """Yield periods with the ids of series and their peaks, but for facts yet to be settled."""
     by_start = {period.start: period for period in periods}
     for since in range(min(by_start, default=0), max(by_start, default=-1) + 1, DAY):
-        for start, of_facts, *texts in ledger.db.execute(_PEAKS, (since, since + DAY)):
+        span = since, since + DAY
+        rows = sorted(ledger.archive.select("peaks", *span, _PEAKS, span))
+        for (start, of_facts), same in groupby(rows, itemgetter(0, 1)):
             if (period := by_start.get(start)) and not (of_facts and period.dirty):
-                series, peaks = (np.fromstring(text, np.int64, sep=",") for text in texts)
+                _, _, *texts = zip(*same, strict=True)
+                series, peaks = (np.fromstring(",".join(each), np.int64, sep=",") for each in texts)
+                if len(texts[0]) > 1:  # late data for an archived period
+                    order = np.argsort(-peaks)
+                    series, first = np.unique(series[order], return_index=True)
+                    peaks = peaks[order[first]]
                 yield period, series, peaks / _PEAK_UNIT
 
 
@@ -47,5 +56,12 @@ def latency_rows(
     ledger: Ledger, starts: Collection[int], account: int
 ) -> list[tuple[int, int, int, bytes]]:
     """Return the period, metric, bounds id and packed counts of one account's histograms."""
-    query = f"SELECT period, metric, bounds, counts FROM latency WHERE period {_IN} AND account = ?"
-    return ledger.db.execute(query, (json.dumps(list(starts)), account)).fetchall()
+    query = f"SELECT period, metric, bounds, counts FROM {{}} WHERE period {_IN} AND account = ?"
+    return _select(ledger, "latency", query, starts, account)
+
+
+def _select(
+    ledger: Ledger, table: str, query: str, starts: Collection[int], *values: int
+) -> list[Row]:
+    span = min(starts, default=0), max(starts, default=0) + 1
+    return ledger.archive.select(table, *span, query, (json.dumps(list(starts)), *values))

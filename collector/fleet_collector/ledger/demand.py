@@ -20,6 +20,7 @@ _WORK = ("input_tokens", "output_tokens", "requests", "units")
 _WORK_S = ("input_s", "output_s", "units_s")
 _SUMS = [*((name,) for name in _PLAIN), _WORK, _WORK_S]
 _IN = "IN (SELECT value FROM json_each(?))"
+_AMONG = f"FROM {{}} WHERE period {_IN} AND account {_IN}"
 
 
 def by_workload(
@@ -38,7 +39,7 @@ class Demand:
     """Reads a range of one state of the ledger."""
 
     def __init__(self, ledger: Ledger, since: float, until: float) -> None:
-        self._ledger = ledger
+        self._ledger, self._range = ledger, (since, until)
         self.periods = periods.within(ledger, since, until)
         self._settled = json.dumps([period.start for period in self.periods if not period.dirty])
         self._peaks = Peaks(ledger, self.periods)
@@ -71,11 +72,13 @@ class Demand:
         """Return some amounts of each account of a rack's hosts, by the start of the period."""
         ledger = self._ledger
         query = (
-            f"SELECT account, period, {', '.join(fields)} FROM books WHERE period {_IN} "
-            "AND account IN (SELECT id FROM accounts WHERE site = ? AND rack = ? AND host != '')"
+            "SELECT json_group_array(id) FROM accounts WHERE site = ? AND rack = ? AND host != ''"
         )
+        (numbers,) = ledger.db.execute(query, (site, rack)).fetchone()
+        query = f"SELECT account, period, {', '.join(fields)} {_AMONG}"
+        rows = ledger.archive.select("books", *self._range, query, (self._settled, numbers))
         found: dict[Account, dict[int, Sequence[float]]] = defaultdict(dict)
-        for number, start, *values in ledger.db.execute(query, (self._settled, site, rack)):
+        for number, start, *values in rows:
             found[ledger.accounts[number]][start] = values
         for account, by_period in self._unsettled.items():
             if account.host and (account.site, account.rack) == (site, rack):
@@ -99,10 +102,9 @@ class Demand:
         known = ledger.db.execute(f"SELECT id FROM accounts WHERE {among}", values).fetchall()
         numbers = json.dumps([number for (number,) in known if wanted(ledger.accounts[number])])
         sums = ", ".join(f"total({' + '.join(names)})" for names in _SUMS)
-        query = (
-            f"SELECT period, {sums} FROM {table} WHERE period {_IN} AND account {_IN} GROUP BY 1"
-        )
-        found = {row[0]: row[1:] for row in ledger.db.execute(query, (self._settled, numbers))}
+        query = f"SELECT period, {sums} {_AMONG} GROUP BY 1"
+        stored = ledger.archive.select(table, *self._range, query, (self._settled, numbers))
+        found: dict[int, Sequence[float]] = {row[0]: row[1:] for row in stored}
         fresh: dict[int, list[Amounts]] = defaultdict(list)
         for account, by_period in self._unsettled.items():
             for start, amounts in by_period.items() if wanted(account) else ():

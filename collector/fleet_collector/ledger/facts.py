@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,12 +31,11 @@ Labelled = list[tuple[Series, list[Fact]]]
 # What the column `gap` says of a row: readings, a gap, or a job's time on no device in particular.
 READINGS, GAP, ALLOCATED = range(3)
 _STORED = """
+SELECT period, host, gap, precedence, batch, start_ms, end_ms, body, facts
 FROM facts JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
-WHERE period IN (SELECT value FROM json_each(?)) AND state = 'booked'"""
-_CLAIMED = f"""
-SELECT period, host, gap, precedence, batch, start_ms, end_ms, body, facts {_STORED} AND gap <= ?"""
-_ALLOCATIONS = f"""
-SELECT period, host, facts {_STORED} AND gap = {ALLOCATED} ORDER BY precedence DESC"""
+WHERE state = 'booked'"""
+_ARCHIVED = "SELECT period, host, gap, batch, start_ms, end_ms, body, facts FROM {}"
+_WANTED = "period IN (SELECT value FROM json_each(?)) AND gap BETWEEN ? AND ?"
 _BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
 _ADD_BODY = """
 INSERT INTO bodies VALUES (NULL, ?, ?, ?)
@@ -151,11 +150,28 @@ def coarsen(ledger: Ledger, period: int, batch: int, step_ms: int) -> None:
     store(ledger, batch, READINGS, FactColumns.of(fewer), only=period)
 
 
+def booked(ledger: Ledger) -> dict[int, int]:
+    """Return the precedence of each batch whose facts count."""
+    return dict(ledger.db.execute("SELECT id, precedence FROM batches WHERE state = 'booked'"))
+
+
+def _stored(ledger: Ledger, periods: Sequence[Period], first: int, last: int) -> list[Any]:
+    """Return the fields of a _Row for some periods' facts, from one kind up to another."""
+    values, span = (listed(periods), first, last), (periods[0].start, periods[-1].end)
+    with ledger.reading():
+        rows = ledger.db.execute(f"{_STORED} AND {_WANTED}", values).fetchall()
+        if archived := ledger.archive.query("facts", *span, f"{_ARCHIVED} WHERE {_WANTED}", values):
+            ranks = booked(ledger)
+            rows += [(*row[:3], ranks[row[3]], *row[3:]) for row in archived if row[3] in ranks]
+            rows.sort(key=itemgetter(0, 1, 4, 7))
+    return rows
+
+
 def allocated(ledger: Ledger, periods: Sequence[Period]) -> dict[int, dict[str, Labelled]]:
     """Return the allocations by period's start and node, those that count first being first."""
     found: dict[int, dict[str, Labelled]] = defaultdict(lambda: defaultdict(list))
-    if rows := ledger.db.execute(_ALLOCATIONS, (listed(periods),)).fetchall():
-        for place, labelled in _unpacked(ledger, *bodies.unpack([r[2] for r in rows])).items():
+    if rows := sorted(_stored(ledger, periods, ALLOCATED, ALLOCATED), key=lambda row: -row[3]):
+        for place, labelled in _unpacked(ledger, *bodies.unpack([r[-1] for r in rows])).items():
             found[rows[place][0]][rows[place][1]] += labelled
     return found
 
@@ -181,7 +197,7 @@ def within(
 
     `prune` deletes the gaps that agents have filled since.
     """
-    if not (rows := ledger.db.execute(_CLAIMED, (listed(periods), gaps)).fetchall()):
+    if not (rows := _stored(ledger, periods, READINGS, GAP if gaps else READINGS)):
         return None
     starts, hosts, kinds, *_, packed = zip(*rows, strict=True)
     facts, row = bodies.unpack(packed)

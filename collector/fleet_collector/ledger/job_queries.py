@@ -121,11 +121,13 @@ class _Booked:
 
     def __init__(self, ledger: Ledger, period: Period) -> None:
         self._ledger, self._period = ledger, period
+        # Files are not indexed by host, so an archived period is read in one go.
+        self._whole = period.dirty or ledger.archive.moved("books", period.start, period.end)
         self._fresh: dict[tuple[str, ...], list[Amounts]] = defaultdict(list)
 
     def of(self, account: Account) -> Amounts:
         key = (account.host, account.workload, account.accelerator)
-        if not self._period.dirty:
+        if not self._whole:
             rows = self._ledger.db.execute(_OF_HOST, (self._period.start, *key))
             return total(Amounts._make(row[2:]) for row in rows)
         if not self._fresh:

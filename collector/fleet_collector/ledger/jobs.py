@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from fleet_collector.ledger import schema
+from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.facts import WonFacts
 from fleet_collector.ledger.periods import Period, listed
 from fleet_collector.ledger.store import Ledger
@@ -25,7 +26,7 @@ JobPart = tuple[int, Series, JobUse]
 
 _ADDED = Usage._fields[: WORK.start]
 _GREATEST = ("peak_memory_fraction", *JobUse._fields[2:])
-_ADD = (
+ADD = (
     f"INSERT INTO job_usage VALUES ({schema.placeholders(5 + len(_ADDED) + len(_GREATEST))}) "
     "ON CONFLICT DO UPDATE SET first_ms = min(first_ms, excluded.first_ms), "
     + ", ".join(
@@ -77,7 +78,7 @@ def add(
         (start, of_facts, job, series, use[1], *use.usage[: WORK.start], use.usage[-1], *use[2:])
         for (start, job, series), use in uses
     ]
-    ledger.db.executemany(_ADD, rows)
+    ledger.db.executemany(ADD, rows)
 
 
 def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
@@ -86,26 +87,55 @@ def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
     ledger.db.execute(delete, (listed(periods),))
 
 
+def _select(
+    ledger: Ledger,
+    select: str,
+    where: str,
+    span: tuple[int, int] = (0, 2**40),
+    jobs: Iterable[int] | None = None,
+) -> list[Row]:
+    """Select from `job_usage` in a range, of all jobs or of some. `where` may go on to group."""
+    among = None if jobs is None else list(jobs)
+    if among == []:
+        return []
+    # Files keep what `prune` would have deleted.
+    kept = f"(of_facts = 1 OR period >= {ledger.get('jobs_pruned_to', -DAY) + DAY})"
+    where = f"period >= {span[0]} AND period < {span[1]} AND {where}"
+    if among:
+        where = f"job {_among(among)} AND {where}"
+    table = "job_usage INDEXED BY usage_by_job" if among else "job_usage"
+    with ledger.reading():
+        rows = ledger.db.execute(f"SELECT {select} FROM {table} WHERE {where}").fetchall()
+        query = f"SELECT {select} FROM {{}} WHERE {kept} AND {where}"
+        return rows + ledger.archive.query("job_usage", *span, query, from_job=min(among or [0]))
+
+
+def _among(numbers: Iterable[int]) -> str:
+    return f"IN (SELECT value FROM json_each('{json.dumps(list(numbers))}'))"
+
+
+def _on_hosts(ledger: Ledger, hosts: Iterable[str]) -> str:
+    query = "SELECT id FROM series WHERE host IN (SELECT value FROM json_each(?))"
+    return f"+series {_among(n for (n,) in ledger.db.execute(query, (json.dumps(list(hosts)),)))}"
+
+
+def _ids(ledger: Ledger, query: str, values: tuple[str, ...]) -> list[int]:
+    """Run a query on the table `jobs` and on its archived rows."""
+    with ledger.reading():
+        rows = ledger.db.execute(query.replace("{}", "jobs"), values).fetchall()
+        rows += ledger.archive.query_jobs(query.replace("+scheduler", "scheduler"), values)
+    return [number for (number,) in rows]
+
+
 def summed(
     ledger: Ledger, settled: Mapping[int, bool], among: Iterable[int] | None = None
 ) -> Iterator[JobPart]:
     """Yield the use in some periods. Of those that are not `settled`, it is only the agents'."""
-    values = {
-        "all": json.dumps(list(settled)),
-        "unsettled": json.dumps([start for start, done in settled.items() if not done]),
-        "among": json.dumps(list(among or ())),
-        "low": min(settled),
-        "high": max(settled),
-    }
-    where = f"period {_LISTED.format(':all')}"
-    if among is not None:
-        where = f"job {_LISTED.format(':among')} AND period BETWEEN :low AND :high AND +{where}"
-    query = (
-        f"SELECT job, series, min(first_ms), {_SUMS} FROM job_usage WHERE {where} "
-        f"AND NOT (of_facts AND period {_LISTED.format(':unsettled')}) GROUP BY 1, 2"
-    )
-    end = 3 + WORK.start
-    for row in ledger.db.execute(query, values):
+    unsettled = _among(start for start, done in settled.items() if not done)
+    where = f"+period {_among(settled)} AND NOT (of_facts = 1 AND period {unsettled}) GROUP BY 1, 2"
+    span, end = (min(settled), max(settled) + 1), 3 + WORK.start
+    rows = _select(ledger, f"job, series, min(first_ms), {_SUMS}", where, span, among)
+    for row in sorted(rows):
         usage = Usage._make((*row[3:end], *NO_USAGE[WORK], row[end]))
         yield row[0], ledger.series[row[1]], JobUse(usage, row[2], *row[end + 1 :])
 
@@ -114,22 +144,20 @@ def named(ledger: Ledger, text: str) -> list[int]:
     """Return the ids in the ledger of the jobs with an id, a pod's name, or an array's id."""
     namespace, _, name = text.rpartition("/")
     query = """
-        SELECT rowid FROM jobs WHERE job_id = ?1 UNION
-        SELECT rowid FROM jobs WHERE name = ?2 AND ?3 IN ('', namespace)
-            AND +scheduler = 'kubernetes'
-        UNION SELECT rowid FROM jobs WHERE alias != '' AND (alias = ?1 OR alias > ?1 || '_'
+        SELECT id FROM {} WHERE job_id = ?1 UNION
+        SELECT id FROM {} WHERE name = ?2 AND ?3 IN ('', namespace) AND +scheduler = 'kubernetes'
+        UNION SELECT id FROM {} WHERE alias != '' AND (alias = ?1 OR alias > ?1 || '_'
             AND alias < ?1 || '`')"""
-    return [number for (number,) in ledger.db.execute(query, (text, name, namespace))]
+    return _ids(ledger, query, (text, name, namespace))
 
 
 def starts(ledger: Ledger, among: Iterable[int]) -> set[int]:
     """Return the starts of the periods in which some jobs have stored use."""
-    query = f"SELECT DISTINCT period FROM job_usage WHERE job {_LISTED.format('?')}"
-    return {start for (start,) in ledger.db.execute(query, (json.dumps(list(among)),))}
+    return {start for (start,) in _select(ledger, "DISTINCT period", "true", jobs=among)}
 
 
 def first_seen_ms(ledger: Ledger, job: int) -> int | None:
-    """Return when a job's stored use begins."""
+    """Return when a job's use begins, of what is not archived. That is a day or more."""
     query = "SELECT first_ms FROM job_usage WHERE job = ? ORDER BY period LIMIT 1"
     row = ledger.db.execute(query, (job,)).fetchone()
     return row[0] if row else None
@@ -137,46 +165,40 @@ def first_seen_ms(ledger: Ledger, job: int) -> int | None:
 
 def last_seen_ms(ledger: Ledger, among: Iterable[int], host: str) -> int:
     """Return when a job's stored use of a host ends, or 0."""
-    query = """
-        SELECT last_ms FROM job_usage INDEXED BY usage_by_job
-        CROSS JOIN series ON series.id = series
-        WHERE job = ? AND host = ? ORDER BY period DESC, last_ms DESC LIMIT 1"""
-    return max((ms for n in among for (ms,) in ledger.db.execute(query, (n, host))), default=0)
+    where = f"{_on_hosts(ledger, [host])} ORDER BY period DESC, last_ms DESC LIMIT 1"
+    return max(
+        (ms for n in among for (ms,) in _select(ledger, "last_ms", where, jobs=[n])), default=0
+    )
 
 
 def hosts_with_holders(ledger: Ledger, start: int) -> set[str]:
     """Return the hosts whose agents named a job in a period."""
-    query = (
-        "SELECT DISTINCT host FROM job_usage JOIN series ON series.id = series "
-        "WHERE period = ? AND NOT of_facts"
-    )
-    return {host for (host,) in ledger.db.execute(query, (start,))}
+    rows = _select(ledger, "DISTINCT series", "of_facts = 0", (start, start + 1))
+    return {ledger.series[number].host for (number,) in rows}
 
 
 def seen_by_agents(ledger: Ledger, hosts: Iterable[str], ids: Iterable[str], near: int) -> bool:
     """Tell whether some hosts' agents named a Slurm job in a period, or in the next or the last."""
-    query = f"""
-        SELECT 1 FROM jobs CROSS JOIN job_usage INDEXED BY usage_by_job ON job = jobs.id
-        CROSS JOIN series ON series.id = series
-        WHERE (job_id {_LISTED.format("?1")} OR alias != '' AND alias {_LISTED.format("?1")})
-        AND host {_LISTED.format("?2")} AND NOT of_facts AND period BETWEEN ?3 AND ?4 LIMIT 1"""
-    values = json.dumps(list(ids)), json.dumps(list(hosts))
-    span = near - schema.PERIOD, near + schema.PERIOD
-    return bool(ledger.db.execute(query, (*values, *span)).fetchone())
+    span, names = (near - schema.PERIOD, near + schema.PERIOD + 1), tuple(ids)
+    listed = f"IN ({', '.join(f'?{n + 1}' for n in range(len(names)))})"
+    query = f"SELECT id FROM {{}} WHERE job_id {listed} OR alias != '' AND alias {listed}"
+    where = f"of_facts = 0 AND {_on_hosts(ledger, hosts)} LIMIT 1"
+    return bool(names and _select(ledger, "1", where, span, _ids(ledger, query, names)))
 
 
 def idle_time(ledger: Ledger, among: Iterable[int], hosts: Iterable[str]) -> tuple[int, float]:
     """Return when a job's last work ended, or else it began, and its idle device-seconds since."""
-    query = f"""
-        WITH own AS (
-            SELECT * FROM job_usage WHERE job {_LISTED.format("?")}
-            AND (SELECT host FROM series WHERE id = series) {_LISTED.format("?")}),
-        since AS (SELECT max(max(worked_ms), min(first_ms)) AS ms FROM own)
-        SELECT ms, total(min(idle_s, max(0, held * (last_ms - ms) / 1e3 - unobserved_s)))
-        FROM since LEFT JOIN own ON last_ms > ms"""
-    values = json.dumps(list(among)), json.dumps(list(hosts))
-    since_ms, seconds = ledger.db.execute(query, values).fetchone()
-    return since_ms or 0, seconds
+    among, own = list(among), _on_hosts(ledger, hosts)
+    ends = _select(ledger, "max(worked_ms), min(first_ms)", f"{own} GROUP BY job", jobs=among)
+    if not ends:
+        return 0, 0.0
+    since_ms = max(max(worked for worked, _ in ends), min(first for _, first in ends))
+    select, where = "idle_s, unobserved_s, held, last_ms", f"{own} AND last_ms > {since_ms}"
+    rows = _select(ledger, select, where, (since_ms // 1000 - DAY, 2**40), among)
+    return since_ms, sum(
+        min(idle_s, max(0, held * (last_ms - since_ms) / 1e3 - unobserved_s))
+        for idle_s, unobserved_s, held, last_ms in rows
+    )
 
 
 def admit_name(ledger: Ledger, name: str, time: float, limit: float) -> bool:

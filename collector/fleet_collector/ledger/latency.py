@@ -102,8 +102,9 @@ def all_bounds(ledger: Ledger) -> dict[int, tuple[float, ...]]:
 
 def recorded_periods(ledger: Ledger, since: int, until: int, limit: int) -> list[int]:
     """Return the starts of the first periods in a range that have histograms."""
-    query = "SELECT DISTINCT period FROM latency WHERE period >= ? AND period < ? ORDER BY 1"
-    return [start for (start,) in ledger.db.execute(f"{query} LIMIT {limit}", (since, until))]
+    query = "SELECT DISTINCT period FROM {} WHERE period >= ? AND period < ? ORDER BY 1 LIMIT ?"
+    rows = ledger.archive.select("latency", since, until, query, (since, until, limit))
+    return sorted({start for (start,) in rows})[:limit]
 
 
 def pooled_accounts(ledger: Ledger) -> dict[int, Account]:
@@ -122,15 +123,20 @@ def sheets_by_period(entries: Iterable[Entry]) -> dict[int, Sheet]:
     return {start: histogram_sheet(each) for start, each in found.items()}
 
 
-def fold(ledger: Ledger) -> None:
-    """Empty the journal into the tables, inside a transaction."""
+def add(ledger: Ledger, entries: Iterable[Entry]) -> dict[tuple[int, int, int, int], int]:
+    """Add entries to the table, but not to its rollup. Return their sums."""
     query = "SELECT counts FROM latency WHERE (period, account, metric, bounds) = (?, ?, ?, ?)"
-    sums = _sums(journal(ledger))
+    sums = _sums(entries)
     for key, packed in sums.items():
         row = ledger.db.execute(query, key).fetchone()
         counts = _to_bytes(packed + (int.from_bytes(row[0], "little") if row else 0))
         ledger.db.execute("REPLACE INTO latency VALUES (?, ?, ?, ?, ?)", (*key, counts))
-    added = ((*key, _to_bytes(packed)) for key, packed in sums.items())
+    return sums
+
+
+def fold(ledger: Ledger) -> None:
+    """Empty the journal into the tables, inside a transaction."""
+    added = ((*key, _to_bytes(packed)) for key, packed in add(ledger, journal(ledger)).items())
     rollups.add(ledger, rollups.LATENCY, sheets_by_period(added))
     ledger.db.execute("DELETE FROM latency_journal")
 

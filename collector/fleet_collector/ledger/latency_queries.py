@@ -66,11 +66,12 @@ def with_same_workloads(ledger: Ledger, where: Where) -> list[int]:
 
 def _counts(ledger: Ledger, since: int, until: int, among: Sequence[int] | None) -> Sheet:
     found, loose = rollups.read(ledger, rollups.LATENCY, since, until)
-    query = "SELECT * FROM latency WHERE period >= ? AND period < ? AND metric != ?"
+    query = "SELECT * FROM {} WHERE period >= ? AND period < ? AND metric != ?"
     if among is not None:
         query += f" AND +account IN ({', '.join(map(str, among))})"
     for span in loose:
-        found.append(sheets.histogram_sheet(ledger.db.execute(query, (*span, LatencyMetric.TPOT))))
+        rows = ledger.archive.select("latency", *span, query, (*span, int(LatencyMetric.TPOT)))
+        found.append(sheets.histogram_sheet(rows))
     journal = ledger.once("journal", lambda: latency.sheets_by_period(latency.journal(ledger)))
     found += (sheet for start, sheet in journal.items() if since <= start < until)
     sheet = sheets.total(found, peak=False)

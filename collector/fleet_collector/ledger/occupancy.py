@@ -12,9 +12,10 @@ from fleet_cost.quantities import KeyT
 from fleet_cost.usage import Account
 
 _QUERY = """
-WITH kinds AS MATERIALIZED (SELECT CAST(key AS INTEGER) AS id, value AS kind FROM json_each(?))
-SELECT period, kind, total(busy_s + idle_s + unobserved_s), total(min(idle_s, busy_s * ?) - idle_s)
-FROM {} CROSS JOIN kinds ON account = id WHERE period IN (SELECT value FROM json_each(?))
+WITH kinds AS MATERIALIZED (SELECT value >> 32 AS id, value & 4294967295 AS kind FROM json_each(?1))
+SELECT period, kind, total(busy_s + idle_s + unobserved_s),
+    total(CASE WHEN idle_s > busy_s * ?2 THEN busy_s * ?2 - idle_s END)
+FROM {} CROSS JOIN kinds WHERE account = id AND period IN (SELECT value FROM json_each(?3))
 GROUP BY 1, 2"""
 
 
@@ -33,15 +34,18 @@ def device_seconds(
     kind_of = cache(kind_of)
     numbers: dict[KeyT, int] = {}
     query = "SELECT id FROM accounts" + ("" if by_host else " WHERE host = '' AND rack = ''")
-    pairs = {
-        account: numbers.setdefault(kind, len(numbers))
+    pairs = [
+        account << 32 | numbers.setdefault(kind, len(numbers))
         for (account,) in ledger.db.execute(query).fetchall()
         if (kind := kind_of(ledger.accounts[account])) is not None
-    }
+    ]
     kinds, settled = list(numbers), [period.start for period in wanted if not period.dirty]
     found: dict[int, dict[KeyT, tuple[float, float]]] = defaultdict(dict)
-    for start, number, billed, change in ledger.db.execute(
-        _QUERY.format("books" if by_host else "books_pooled"),
+    for start, number, billed, change in ledger.archive.select(
+        "books" if by_host else "books_pooled",
+        min(settled, default=0),
+        max(settled, default=0) + 1,
+        _QUERY,
         (json.dumps(pairs), headroom, json.dumps(settled)),
     ):
         found[start][kinds[number]] = billed, billed + change

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fleet_collector.ledger import facts
+from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.facts import WonFacts
 from fleet_collector.ledger.periods import Period, listed
 from fleet_collector.ledger.store import Ledger
@@ -16,20 +17,20 @@ from fleet_cost.columns import groups, integers
 from fleet_cost.facts import Peak
 from fleet_cost.usage import Account, Series
 
-_RAISE = """
+RAISE = """
 INSERT INTO peaks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET devices = max(devices, excluded.devices), seconds = max(seconds, excluded.seconds)
 WHERE excluded.devices > devices OR excluded.seconds > seconds"""
-_SUMS = """
-SELECT period, total(devices), max(seconds) FROM peaks
-WHERE period IN (SELECT value FROM json_each(?)) AND of_facts IN (0, ?)
-AND series IN (SELECT value FROM json_each(?)) GROUP BY 1"""
+_AMONG = """FROM {} WHERE period IN (SELECT value FROM json_each(?))
+AND series IN (SELECT value FROM json_each(?))"""
+_SETTLED = f"SELECT period, total(devices), max(seconds) {_AMONG} AND of_facts IN (0, 1) GROUP BY 1"
+_OF_AGENTS = f"SELECT period, series, devices, seconds {_AMONG} AND of_facts = 0"
 
 
 def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Peak]) -> None:
     """Take agents' peaks by period and series id, where they are higher than those held."""
     rows = [(start, False, series, *peak) for (start, series), peak in sorted(peaks.items())]
-    ledger.db.executemany(_RAISE, rows)
+    ledger.db.executemany(RAISE, rows)
 
 
 def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
@@ -76,22 +77,28 @@ class Peaks:
         where, value = ("host = ?", host) if host else ("workload = ? COLLATE NOCASE", workload)
         known = ledger.db.execute(f"SELECT id FROM series WHERE {where}", (value,)).fetchall()
         numbers = json.dumps([number for (number,) in known if is_wanted(ledger.series[number])])
-        found: dict[int, Peak] = {}
-        for settled, starts in self._starts.items():
-            rows = ledger.db.execute(_SUMS, (starts, settled, numbers))
-            found |= {start: Peak(devices, seconds) for start, devices, seconds in rows}
+        found = {row[0]: Peak(*row[1:]) for row in self._select(_SETTLED, numbers, dirty=False)}
+        # Late data for an archived period gives a series a second row.
+        agents: dict[tuple[int, int], Peak] = {}
+        for row in self._select(_OF_AGENTS, numbers, dirty=True):
+            agents[row[:2]] = Peak(*map(max, row[2:], agents.get(row[:2], row[2:])))
+        fresh = [(start, peak) for (start, _), peak in agents.items()]
         for series, by_period in self.unsettled.items():
-            for start, peak in by_period.items() if is_wanted(series) else ():
-                devices, seconds = found.get(start, (0, 0))
-                found[start] = Peak(devices + peak.devices, max(seconds, peak.sample_seconds))
+            fresh += by_period.items() if is_wanted(series) else ()
+        for start, peak in fresh:
+            devices, seconds = found.get(start, (0, 0))
+            found[start] = Peak(devices + peak.devices, max(seconds, peak.sample_seconds))
         return found
 
+    def _select(self, query: str, series: str, *, dirty: bool) -> list[Row]:
+        if not (starts := self._starts[dirty]):
+            return []
+        values = json.dumps(starts), series
+        return self._ledger.archive.select("peaks", starts[0], starts[-1] + 1, query, values)
+
     @cached_property
-    def _starts(self) -> dict[bool, str]:
-        return {
-            settled: json.dumps([p.start for p in self._periods if settled != bool(p.dirty)])
-            for settled in (True, False)
-        }
+    def _starts(self) -> list[list[int]]:
+        return [[p.start for p in self._periods if p.dirty == dirty] for dirty in (False, True)]
 
     @cached_property
     def _turns(self) -> list[tuple[int, int]]:

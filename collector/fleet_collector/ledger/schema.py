@@ -139,6 +139,15 @@ CREATE TABLE reopened_periods (period INTEGER PRIMARY KEY);
 CREATE TABLE pending_causes (period INTEGER PRIMARY KEY, kind TEXT, text TEXT);
 CREATE TABLE late_latency (period INTEGER, entries BLOB)"""
 
+# A period's digests are of its rows as they were copied, for each stage at which they are deleted.
+_ARCHIVE = """
+CREATE TABLE archive_files (
+    name TEXT PRIMARY KEY, day INTEGER, holds TEXT, version INTEGER, periods INTEGER, rows INTEGER,
+    last_job INTEGER, bytes INTEGER, sha256 TEXT);
+CREATE INDEX archive_files_by_day ON archive_files (holds, day);
+CREATE TABLE archived_periods (
+    period INTEGER PRIMARY KEY, stage INTEGER, detail_digest BLOB, rest_digest BLOB)"""
+
 _VERSION_2 = f"""
 CREATE INDEX streams_by_epoch ON streams (epoch);
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
@@ -194,6 +203,7 @@ DROP TABLE upgraded_days;
 
 {_NAME_PROVIDERS};
 {_CLOSED_MONTHS};
+{_ARCHIVE};
 
 CREATE TABLE batch_series (
     series INTEGER, batch INTEGER, PRIMARY KEY (series, batch)) WITHOUT ROWID;

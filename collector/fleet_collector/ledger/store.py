@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import msgspec
 
 from fleet_collector.ledger import files, schema
+from fleet_collector.ledger.archive.reading import Archive
 from fleet_collector.ledger.devices import Devices
 from fleet_collector.ledger.upgrade import lock_for_upgrade, upgrade
 from fleet_core import database
@@ -45,7 +46,11 @@ class Interned(Generic[LabelsT]):
         table: str,
         kind: type[LabelsT],
         cached: int = _MAX_CACHED_LABELS,
+        archived: Callable[[int], list[tuple[Any, ...]]] = lambda _: [],
     ) -> None:
+        """`archived` returns a row that has left the table, among others near it."""
+        self._archived = archived
+        self._nearby: dict[int, tuple[Any, ...]] = {}
         self._cached = cached
         self._db = db
         self._table = table
@@ -73,7 +78,10 @@ class Interned(Generic[LabelsT]):
     def __getitem__(self, number: int) -> LabelsT:
         if (labels := self._rows.get(number)) is None:
             query = f"SELECT * FROM {self._table} WHERE id = ?"
-            (labels,) = self._decoded(self._db.execute(query, (number,))).values()
+            row = self._db.execute(query, (number,)).fetchone()
+            if not row and number not in self._nearby:
+                self._nearby = {each[0]: each for each in self._archived(number)}
+            (labels,) = self._decoded([row or self._nearby[number]]).values()
         return labels
 
     def many(self, numbers: list[int]) -> list[LabelsT]:
@@ -124,12 +132,21 @@ class Interned(Generic[LabelsT]):
 class Ledger:
     """One connection to a ledger. The modules beside this one read and write through it."""
 
-    def __init__(self, db: sqlite3.Connection, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        clock: Callable[[], float],
+        state_dir: Path,
+        *,
+        writable: bool = False,
+    ) -> None:
+        """The archive is in `state_dir`. Only the ledger that lies there is `writable`."""
         self.db = db
+        self.archive = Archive(db, state_dir, writable=writable)
         self.clock = clock
         self.series = Interned(db, "series", Series)
         self.accounts = Interned(db, "accounts", Account)
-        self.jobs = Interned(db, "jobs", Job, _MAX_CACHED_JOBS)
+        self.jobs = Interned(db, "jobs", Job, _MAX_CACHED_JOBS, self.archive.jobs_near)
         self.devices = Devices(db)
         self.adoptions: dict[bytes, Adoption] = {}  # by digest; a cache for `invoices`
         self._remembered: dict[str, dict[Hashable, Any]] | None = None
@@ -153,7 +170,7 @@ class Ledger:
         db.execute("PRAGMA cache_size = -65536")
         # Each commit rewrites the same hot pages, which a later checkpoint copies only once.
         db.execute("PRAGMA wal_autocheckpoint = 12000")
-        return cls(db, clock)
+        return cls(db, clock, state_dir, writable=True)
 
     @classmethod
     def read(cls, state_dir: Path, clock: Callable[[], float] = time.time) -> Self:
@@ -161,7 +178,7 @@ class Ledger:
         with files.explained(path := state_dir / schema.FILE):
             if path.exists():
                 if _version(db := database.connect(path, read_only=True)) == len(schema.STEPS):
-                    return cls(db, clock)
+                    return cls(db, clock, state_dir)
                 db.close()
         return cls.copy(state_dir, clock)
 
@@ -176,7 +193,7 @@ class Ledger:
                     _version(stored)
                     stored.backup(db)
             upgrade(db, None)
-        return cls(db, clock)
+        return cls(db, clock, path.parent)
 
     def size(self) -> int:
         """Return the bytes in use."""
@@ -296,6 +313,11 @@ class Ledger:
             row = self.db.execute("SELECT json FROM terms WHERE id = ?", (number,)).fetchone()
             self._tariffs[number] = _tariffs_under(row[0] if row else b"{}")
         return self._tariffs[number]
+
+
+def let_others_write() -> None:
+    """Pause between transactions. SQLite has no queue: a waiting writer must find the lock free."""
+    time.sleep(0.03)
 
 
 @functools.lru_cache(_MAX_CACHED_TERMS)

@@ -95,9 +95,7 @@ def stored_rows(
         query = f"SELECT account, {', '.join(sums)} FROM {{}} WHERE {where} GROUP BY account"
     else:
         query = f"SELECT account, {', '.join(names)} FROM {{}} WHERE {where}"
-    found = sheets.columns_of(
-        ledger.db.execute(query.format(table), values).fetchall(), 1 + len(read)
-    )
+    found = sheets.columns_of(ledger.archive.select(table, *span, query, values), 1 + len(read))
     columns = np.zeros((WIDTH, found.shape[1]))
     columns[read] = found[1:]
-    return Sheet(found[0].astype(np.int64), columns)
+    return sheets.merged(Sheet(found[0].astype(np.int64), columns), peak=True)

@@ -90,8 +90,10 @@ def _summed(
 ) -> Iterator[tuple[int, Period, first_release.Rows]]:
     """Yield each period with its place in the run, and the sums that agents gave it."""
     found = defaultdict(list)
-    query = "SELECT * FROM usage WHERE period IN (SELECT value FROM json_each(?))"
-    stored = ledger.db.execute(query, (listed(periods),)).fetchall()
+    query = "SELECT * FROM {} WHERE period IN (SELECT value FROM json_each(?))"
+    span = periods[0].start, periods[-1].end
+    # Late data for an archived period gives a series a second row.
+    stored = sorted(ledger.archive.select("usage", *span, query, (listed(periods),)))
     for row, series in zip(stored, ledger.series.many([row[1] for row in stored]), strict=True):
         found[row[0]].append((series, Usage._make(row[2:])))
     for at, period in enumerate(periods):

@@ -105,10 +105,16 @@ class InfluxSettings(Section):
 
 
 class LedgerSettings(Section):
-    """What the ledger accepts."""
+    """What the ledger accepts, and when it archives."""
 
-    compact_above: Size = Field(2**30, description="Has no effect: days are never merged.")
-    keep_detail: Duration = Field(62 * DAY, ge=DAY, description="Has no effect either.")
+    compact_above: Size = Field(
+        256 * 2**20,
+        description="While `ledger.db` holds more than this, its oldest days move to the archive. "
+        "They keep their quarter hours there.",
+    )
+    keep_detail: Duration = Field(
+        3 * DAY, ge=DAY, description="A day is not archived until it has been over for this long."
+    )
     max_age: Duration = Field(30 * DAY, gt=0, description="An older sample is refused.")
     max_ahead: Duration = Field(
         10 * MINUTE,

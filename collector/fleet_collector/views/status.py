@@ -11,6 +11,7 @@ from fleet_collector.analysis import self_monitoring
 from fleet_collector.ledger import hosts, lineage, periods, queries
 from fleet_collector.ledger.alerts import store
 from fleet_collector.ledger.alerts.receivers import ReceiverStatus, read_status
+from fleet_collector.ledger.archive import layout
 from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -62,6 +63,15 @@ class FollowedServer(Struct):
     booked_until: float | None
 
 
+class ArchiveStatus(Struct):
+    """The Parquet files that hold old days."""
+
+    days: int
+    bytes: int
+    last_day: str
+    unreadable_files: int  # missing, or not of the size that they were written with
+
+
 class Status(Struct, kw_only=True):
     """The collector and its hosts."""
 
@@ -79,6 +89,7 @@ class Status(Struct, kw_only=True):
     alerts: dict[str, int]  # firing, by severity
     counters: dict[str, float]  # over the ledger's life
     ledger_bytes: int
+    archive: ArchiveStatus | None = None  # None until a day is archived
     prometheus: FollowedServer | None = None
     never_reported: list[str] = []  # hosts of hosts.csv
     last_backup: float | None = None
@@ -99,12 +110,18 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         )
         known, coverage = hosts.listing(ledger), _coverage(ledger)
         unseen = hosts.never_reported(ledger, settings.sites_served, now)
+        files = ledger.archive.files()
+    lost = ledger.archive.faults(files, read=False)
+    archived = [file.day for file in files if file.holds == "books"]
     with store.reading(settings.state_dir) as db:
         receivers = read_status(db, now)
     running = is_running(beat, now)
     problems = [*collector_problems(beat.health, now).values()] if beat and running else []
     problems += [f"Cannot notify {each.name}: {each.error}" for each in receivers if each.error]
     problems += filter(None, [lineage.rollback(ledger)])
+    if lost:
+        count = plural(len(lost), "archive file")
+        problems.append(f"{count} cannot be read; see fleetctl archive verify")
     states = Counter(host.state for host in known)
     severities = Counter(alert.severity for alert in current_alerts(settings.state_dir))
     late = [host for host in known if host.state in ("silent", "behind")]
@@ -136,6 +153,11 @@ def read_fleet_status(settings: CollectorSettings, ledger: Ledger) -> Status:
         alerts={severity: severities[severity] for severity in reversed(SEVERITIES)},
         counters={name: float(value) for name, value in counters.items()},
         ledger_bytes=int(gauges["ledger_bytes"]),
+        archive=ArchiveStatus(
+            len(archived), int(gauges["archive_bytes"]), layout.date(archived[-1]), len(lost)
+        )
+        if archived
+        else None,
         prometheus=FollowedServer(redact(server.url), ledger.get(hosts.FOLLOWED))
         if (server := settings.prometheus)
         else None,

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.live import FleetRates, Live, WorkloadRates, add_rates, load, read_live
-from fleet_collector.views.status import Status, read_fleet_status
+from fleet_collector.views.status import ArchiveStatus, Status, read_fleet_status
 from fleet_collector.web.questions import Document, Question
 from fleet_core import __version__
 from fleet_core.messages import refusal_counter, refusals
@@ -85,6 +85,10 @@ def _pipeline(status: Status) -> Iterator[Metric]:
     yield _gauges("certificate_end_timestamp_seconds", "When it ends", "certificate", ends)
     yield _gauges("alerts_firing", "Firing alerts", "severity", status.alerts)
     yield _gauge("ledger_bytes", "The ledger's size", status.ledger_bytes)
+    archive = status.archive or ArchiveStatus(0, 0, "", 0)
+    yield _gauge("archive_bytes", "The size of the files that hold old days", archive.bytes)
+    yield _gauge("archive_days", "Days that they hold", archive.days)
+    yield _gauge("archive_unreadable_files", "Missing or cut short", archive.unreadable_files)
     yield _gauge("last_backup_timestamp_seconds", "When it was taken", status.last_backup)
     if outbox := status.outbox:
         yield _gauge("outbox_points", "Points that wait for InfluxDB", outbox.points)

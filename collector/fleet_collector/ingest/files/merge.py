@@ -12,9 +12,8 @@ from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.files.inventory import check_names, device_names, take_inventory
 from fleet_collector.ingest.files.stretches import Stretch, stretches
 from fleet_collector.ingest.files.telemetry import Progress, Telemetry, quiet
-from fleet_collector.ledger import books
 from fleet_collector.ledger.schema import PERIOD
-from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_cost.columns import groups, integers
 from fleet_cost.facts import Fact
 from fleet_cost.folding import excess_names, without_job_name
@@ -51,7 +50,7 @@ def book_file(
     rows, done = sum(survey.rows for survey in telemetry.hosts.values()), 0
     for group in _transactions(merger.prepare()):
         if done:
-            books.let_others_write()
+            let_others_write()
         merger.commit(group)
         done += sum(len(stretch.facts) for stretch in group)
         progress("booking", done / rows)

@@ -1,0 +1,141 @@
+"""The one way to read a table whose old rows are in files."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from pathlib import Path
+
+from fleet_collector.ledger.archive import engine, layout
+from fleet_collector.ledger.archive.engine import Parameters, Row, Rows
+from fleet_collector.ledger.archive.layout import TABLES, ArchiveError, File
+from fleet_collector.ledger.archive.manifest import checked
+from fleet_core import database
+from fleet_core.units import DAY
+
+_FILES = """
+SELECT * FROM archive_files WHERE holds = ? AND day > ? AND day < ? AND last_job >= ?
+ORDER BY day"""
+_MOVED = "SELECT period FROM archived_periods WHERE period >= ? AND period < ? AND stage >= ?"
+_UNSETTLED = f"""
+SELECT * FROM archive_files WHERE holds != 'jobs' AND day IN (SELECT start / {DAY} * {DAY}
+    FROM periods CROSS JOIN archived_periods ON period = start WHERE dirty)"""
+_NEARBY_JOBS = 10_000
+_POOLING = 4  # accounts to a pooled one, as a guess at what a cache will take
+
+
+class Archive:
+    """The files that one connection's manifest lists."""
+
+    def __init__(self, db: sqlite3.Connection, state_dir: Path, *, writable: bool) -> None:
+        self._db = db
+        self.state_dir = state_dir.absolute()
+        self.writable = writable
+
+    def select(
+        self,
+        table: str,
+        since: float,
+        until: float,
+        query: str,
+        values: Parameters = (),
+        *,
+        from_job: int = 0,
+    ) -> list[Row]:
+        """Run a query on a table in SQLite and on its archived rows, and return both results.
+
+        The query has {} for the table, joins no other, and itself keeps to the periods that start
+        in the range. Rows of one key can be in both results, and then add up. Counts can be floats.
+        """
+        with database.transaction(self._db, write=False):
+            live = self._db.execute(query.replace("{}", table), values).fetchall()
+            return live + self.query(table, since, until, query, values, from_job=from_job)
+
+    def query(
+        self,
+        table: str,
+        since: float,
+        until: float,
+        query: str,
+        values: Parameters = (),
+        *,
+        from_job: int = 0,
+    ) -> list[Row]:
+        """Run a query as `select` does, but only on archived rows.
+
+        `from_job` passes over files that hold only jobs with lower ids.
+        """
+        with database.transaction(self._db, write=False):
+            own, *others = TABLES[table].files
+            files = self._files(own, since - DAY, until, from_job)
+            moved = self.moved(table, since, until) if files else []
+            days = {start // DAY * DAY for start in moved}.intersection(file.day for file in files)
+            if not days:
+                return []
+            files += [each for holds in others for each in self._files(holds, since - DAY, until)]
+            during = f"period BETWEEN {moved[0]} AND {moved[-1]}"
+            if len(moved) > 1:
+                during += f" AND period IN (SELECT value FROM json_each('{json.dumps(moved)}'))"
+            return self._run(table, [f for f in files if f.day in days], during, query, values)
+
+    def of_period(self, table: str, start: int) -> list[Row]:
+        """Return all of a period's rows."""
+        return self.select(table, start, start + 1, "SELECT * FROM {} WHERE period = ?", (start,))
+
+    def query_jobs(self, query: str, values: Parameters, from_job: int = 0) -> list[Row]:
+        """Run a query on the archived rows of the table `jobs`."""
+        files = self._files("jobs", -DAY, 2**62, from_job)
+        return self._run("jobs", files, "true", query, values) if files else []
+
+    def jobs_near(self, number: int) -> list[Row]:
+        """Return an archived row of `jobs`, with those that are likely to be wanted next."""
+        query = "SELECT * FROM {} WHERE id BETWEEN ? AND ?"
+        return self.query_jobs(query, (number - _NEARBY_JOBS, number + _NEARBY_JOBS), number)
+
+    def moved(self, table: str, since: float, until: float) -> list[int]:
+        """Return the starts of the periods in a range whose rows of a table have left SQLite."""
+        return [start for (start,) in self._db.execute(_MOVED, (since, until, TABLES[table].stage))]
+
+    def files(self) -> list[File]:
+        """Return the manifest."""
+        rows = self._db.execute("SELECT * FROM archive_files ORDER BY day, name")
+        return list(map(File._make, rows))
+
+    def path(self, file: File) -> Path:
+        """Return where a file should be."""
+        return self.state_dir / layout.FILES / file.name
+
+    def faults(self, files: list[File], *, read: bool) -> list[str]:
+        """Describe each of some files that `checked` refuses."""
+        found = []
+        for file in files:
+            try:
+                checked(self.state_dir, file, read=read)
+            except ArchiveError as error:
+                found.append(str(error))
+        return found
+
+    def check_unsettled(self) -> None:
+        """Raise ArchiveError if a period waits to be settled, and its files cannot be read."""
+        for row in self._db.execute(_UNSETTLED).fetchall():
+            checked(self.state_dir, File._make(row))
+
+    def columns(self, table: str) -> dict[str, str]:
+        """Return the SQLite type of each of a table's archived columns, by name."""
+        found = {row[1]: row[2] for row in self._db.execute(f"PRAGMA table_info({table})")}
+        return found | {"digest": "BLOB", "facts": "BLOB"} if table == "facts" else found
+
+    def _files(self, holds: str, after: float, until: float, from_job: int = 0) -> list[File]:
+        return list(map(File._make, self._db.execute(_FILES, (holds, after, until, from_job))))
+
+    def _run(
+        self, table: str, files: list[File], during: str, query: str, values: Parameters
+    ) -> list[Row]:
+        paths = defaultdict(list)
+        for file in files:
+            paths[file.holds].append(checked(self.state_dir, file))
+        size = sum(file.rows for file in files if file.holds == files[0].holds)
+        size //= _POOLING if table == "books_pooled" else 1
+        rows = Rows(
+            layout.rows_of(table, paths, during), layout.rows_of(table, paths), during, size
+        )
+        return engine.reader().run(rows, list(self.columns(table)), query, values)

@@ -1,0 +1,194 @@
+"""Kills, lost files and races never give a wrong total."""
+
+import itertools
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+
+import duckdb
+import pytest
+from pytest import approx
+
+from fleet_collector.app import backups
+from fleet_collector.app.imports import Importer
+from fleet_collector.ledger import queries
+from fleet_collector.ledger.archive import layout, moving
+from fleet_collector.ledger.archive.layout import ArchiveError
+from fleet_collector.ledger.store import Ledger
+from fleet_collector.views.status import read_fleet_status
+from fleet_core.errors import InputError
+from tests.collector.archive.support import HEADER, files, hour_of, live_rows
+from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books
+from tests.support.processes import fleetctl
+
+EVERYTHING = moving.Policy(2**32, 0)
+
+
+def cost(ledger):
+    """Of a range that only quarter hours can give."""
+    return queries.totals(ledger, T0 + 900, T0 + DAY - 900, ["host"])["a",].cost
+
+
+def published_cost(state):
+    paths = list(map(str, state.glob("archive/books/*/*")))
+    return duckdb.execute("SELECT sum(cost) FROM read_parquet(?)", [paths]).fetchone()[0]
+
+
+@pytest.fixture(scope="module")
+def archived(tmp_path_factory):
+    with Books(tmp_path_factory.mktemp("archived"), prices=ONE_DOLLAR) as books:
+        books.send(hour_of("a"))
+        books.archive()
+    return books.settings.state_dir
+
+
+@pytest.fixture
+def books(archived, open_books, tmp_path):
+    shutil.copytree(archived, tmp_path / "books/state")
+    return open_books(prices=ONE_DOLLAR)
+
+
+def archive_until_killed(state, steps):
+    """Send this process SIGKILL before one of its commits, renames or deletions of a folder."""
+    left = itertools.count(steps, -1)
+
+    def step(event, *_):
+        if event in ("WROTE", "os.rename", "shutil.rmtree") and not next(left):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_statement(text):
+        nonlocal changes
+        if text == "COMMIT" and changes != (changes := ledger.db.total_changes):
+            step("WROTE")
+
+    with Ledger.open(state, lambda: 2**32) as ledger:
+        changes = 0
+        ledger.db.set_trace_callback(on_statement)
+        sys.addaudithook(step)
+        moving.run(ledger, EVERYTHING)
+
+
+def test_a_kill_at_any_step_loses_and_doubles_nothing(open_books, tmp_path):
+    books = open_books(prices=ONE_DOLLAR)
+    row = "{},a,0,H100-SXM,50,,\n".format
+    books.take(HEADER + row(T0 + 900), interval=900)
+    books.archive()
+    books.send(hour_of("b", T0 + HOUR, length=900))  # so that it is brought back and replaced
+    books.settle()
+    books.pipeline.close()
+    for steps in itertools.count():
+        state = shutil.copytree(books.settings.state_dir, tmp_path / f"killed{steps}")
+        child = multiprocessing.get_context("forkserver").Process(
+            target=archive_until_killed, args=(state, steps)
+        )
+        child.start()
+        child.join(100)
+        with Ledger.open(state, lambda: 2**32) as ledger:
+            ledger.skip_syncing()
+            assert cost(ledger) == approx(0.25)
+            assert published_cost(state) in (approx(0.25), approx(0.75))
+            assert moving.has_work(ledger, EVERYTHING) == bool(child.exitcode)
+            moving.run(ledger, EVERYTHING)
+            assert (cost(ledger), published_cost(state)) == approx((0.25, 0.75))
+            assert not ledger.db.execute("SELECT * FROM books").fetchall()
+        if child.exitcode != -signal.SIGKILL:
+            break
+    assert (child.exitcode, steps >= 10) == (0, True)
+    books.open()
+
+
+def test_data_that_comes_while_a_day_is_copied_is_not_deleted(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    books.send(hour_of("a", length=1200))
+    books.settle()
+    late = [hour_of("a", T0 + 1200, length=600)]
+
+    def clock():  # which is next read once the files are listed
+        if late and books.ledger.archive.files():
+            books.send(late.pop())
+        return 2**32
+
+    with Ledger.open(books.settings.state_dir, clock) as ledger:
+        moving.run(ledger, EVERYTHING)
+    assert not late
+    books.settle()
+    assert cost(books.ledger) == approx(0.5)
+
+
+def test_a_reader_keeps_its_files_until_an_hour_after_they_are_replaced(books):
+    with Ledger.read(books.settings.state_dir) as reader, reader.reading():
+        old = [reader.archive.path(file) for file in reader.archive.files()]
+        for path in old:
+            os.utime(path, (T0, T0))
+        books.send(hour_of("a", T0 + HOUR))
+        books.archive()
+        assert (cost(reader), cost(books.ledger)) == approx((1.5, 3.5))
+    for path in files(books):
+        os.utime(path, (T0, T0))
+    books.archive()
+    assert [path.name for path in files(books)] == [f.name for f in books.ledger.archive.files()]
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 3] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(("harm", "word"), [(os.unlink, "missing"), (flip_a_bit, "damaged")])
+def test_a_lost_file_is_an_error_until_it_is_copied_back(books, tmp_path, harm, word):
+    state = books.settings.state_dir
+    backups.back_up(state, backup := tmp_path / "backup")
+    harm(path := files(books, "*.books.*")[0])
+    said = f"{path.name}: this archive file is {word}"
+    with pytest.raises(ArchiveError, match=said):
+        books.report(since="2026-03-02T00:15", by=["host"])
+    with pytest.raises(InputError, match=said):
+        backups.back_up(state, tmp_path / "another")
+    assert said in fleetctl("archive", "verify", "-c", books.config, status=2).stdout
+    status = read_fleet_status(books.settings, books.ledger)
+    assert status.archive.unreadable_files == len(status.problems) == (word == "missing")
+
+    # Late data is taken, and other days are settled on both sides of it.
+    books.send(hour_of("c", T0 - DAY), hour_of("b"), hour_of("d", T0 + DAY))
+    books.settle()
+    assert said in books.pipeline.ledger_error
+    assert {row[0] // DAY * DAY for row in live_rows(books)["books"]} == {T0 - DAY, T0 + DAY}
+    shutil.copy(backup / layout.FILES / path.name, path)
+    books.settle()
+    assert (books.pipeline.ledger_error, books.total()["cost"]) == ("", approx(8))
+
+
+def test_a_file_of_a_later_format_is_refused(books):
+    books.ledger.db.execute("UPDATE archive_files SET version = 2")
+    with pytest.raises(ArchiveError, match="archive format 2 is newer"):
+        cost(books.ledger)
+
+
+def test_a_backup_holds_the_archive_and_a_restore_puts_it_back(books, tmp_path):
+    state = books.settings.state_dir
+    backups.back_up(state, backup := tmp_path / "backup")
+    assert (backup / "SHA256SUMS").read_text().count("  archive/files/") == len(files(books))
+    books.pipeline.close()
+    aside = backups.restore(backup, state, replace=True)
+    books.open()
+    assert (cost(books.ledger), published_cost(state)) == approx((1.5, 2))
+    with Ledger.read(aside) as earlier:
+        assert cost(earlier) == approx(1.5)
+    flip_a_bit(next(backup.glob("archive/files/*.usage.*")))
+    with pytest.raises(InputError, match="is damaged; use another backup"):
+        backups.verify(backup)
+
+
+def test_a_day_whose_only_import_is_undone_leaves_the_archive(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    batch = books.take(f"{HEADER}{T0},a,0,H100-SXM,50,,\n", interval=900).batch
+    books.archive()
+    listed = books.ledger.archive.files()
+    assert Importer(books.settings, dry_run=True).undo(batch).cost_change == approx(-0.25)
+    assert books.ledger.archive.files() == listed
+    Importer(books.settings).undo(batch)
+    assert not any((*live_rows(books).values(), books.ledger.archive.files()))
+    assert not list(books.settings.state_dir.glob("archive/books/*"))
