@@ -132,7 +132,9 @@ def measure(case: Case, rows: int) -> tuple[Result, Result]:
 
 def main(scale: str = "1", *names: str) -> None:
     """Print each case, and whether its target is met."""
-    print(f"{'':37}{'rows':>10} {'rows/CPU-s':>11} {'first':>8} {'ratio':>6} {'target':>6} {'MiB':>5}")
+    print(
+        f"{'':37}{'rows':>10} {'rows/CPU-s':>11} {'first':>8} {'ratio':>6} {'target':>6} {'MiB':>5}"
+    )
     peaks = {}
     for name, case in CASES.items():
         if names and not any(part in name for part in names):

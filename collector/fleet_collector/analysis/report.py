@@ -390,4 +390,8 @@ class _Builder:
             first, last = (format_time(edge, self._request.zone) for edge in self._extent)
             yield f"Nothing was booked in this range. There is data from {first} to {last}."
         else:
-            yield "Nothing has been booked yet. Try fleetctl up, fleetctl import or fleetctl demo."
+            yield (
+                "Nothing has been booked yet. Start with fleetctl import or fleetctl up. "
+                "For a simulated fleet, run fleetctl demo --keep demo and add --config "
+                "demo/collector.toml."
+            )
