@@ -94,7 +94,7 @@ def fold_labels(labels: Mapping[str, str]) -> Labels:
     A value that is too long reads `other`, as do those of the keys after the first MAX_LABELS.
     What cannot be a key is left out.
     """
-    keyed = {key: value.strip() for text, value in labels.items() if (key := _usable_key(text))}
+    keyed = {key: value.strip() for text, value in labels.items() if (key := usable_key(text))}
     pairs = sorted(pair for pair in keyed.items() if pair[1])[: MAX_LABELS + _MAX_FOLDED]
     return tuple(
         (key, value if number < MAX_LABELS and len(value) <= MAX_VALUE_LENGTH else OTHER)
@@ -103,7 +103,8 @@ def fold_labels(labels: Mapping[str, str]) -> Labels:
 
 
 @functools.lru_cache(256)
-def _usable_key(text: str) -> str | None:
+def usable_key(text: str) -> str | None:
+    """Return the key of a label, or None if no label can have it."""
     try:
         return label_key(text)
     except InputError:

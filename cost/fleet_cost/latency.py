@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 # Counts by bucket bounds, as in fleet_core.messages.Histogram. Engines differ in their bounds.
-Histograms = Mapping[tuple[float, ...], Sequence[int]]
+Histograms = Mapping[tuple[float, ...], Sequence[float]]
 
 
 def quantile(histograms: Histograms, fraction: float) -> float | None:

@@ -27,6 +27,7 @@ from fleetctl.doctor.checks import (
     from_message,
 )
 from fleetctl.doctor.prometheus import check_prometheus
+from fleetctl.doctor.sites import check_sites
 
 _START = "start it with `systemctl start fleetctl-collector`; if it runs, see its log"
 _EDIT = "correct the file"
@@ -56,6 +57,7 @@ async def check_collector(settings: CollectorSettings, timeout: float) -> list[C
             else ()
         ),
         *await check_prometheus(settings, timeout),
+        *await check_sites(settings, timeout),
         await _influx(settings.influxdb, timeout),
     ]
 

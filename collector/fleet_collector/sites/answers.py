@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fleet_collector import callers
 from fleet_collector.analysis.figures import Sums
 from fleet_collector.analysis.request import Request
-from fleet_collector.analysis.sources import SPEND_FIELDS, Entry, LedgerSource
+from fleet_collector.analysis.sources import SPEND_FIELDS, Entry, LedgerSource, keeping
 from fleet_collector.analysis.team_limits import tenancy
 from fleet_collector.ledger import coverage, labels
 from fleet_collector.ledger.closings import Closing
@@ -179,7 +179,8 @@ class _Reader:
 
     def _source(self, by: Names) -> LedgerSource:
         if by not in self._sources:
-            self._sources[by] = LedgerSource(self._ledger, self._tables, (*by, *self._where))
+            names = (*by, *self._where, "simulated")
+            self._sources[by] = LedgerSource(self._ledger, self._tables, names, keeping(names))
         return self._sources[by]
 
     def _omitted(self, since: int, until: int) -> set[str]:
@@ -205,7 +206,8 @@ class _Reader:
 
     def _corrections(self, by: Names, since: int, until: int) -> Iterator[Correction]:
         passes = selector(self._filters)
-        for closing, cause, entries in self._source(by).adjustments(since, until):
+        source = self._source((*by, "host") if self._without else by)
+        for closing, cause, entries in source.adjustments(since, until):
             assert closing
             omitted = self._omitted(closing.since, closing.until)
             if kept := [e for e in entries if passes(e[0]) and e[0].host.casefold() not in omitted]:

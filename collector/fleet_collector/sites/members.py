@@ -123,6 +123,8 @@ def count_once(
     for member in members:
         if reason := _reason_to_leave_out(member, counted, request, currency):
             member.state, member.cause = reason
+            if member.state == "refused" and callers.current().limited:  # it may name other teams
+                member.cause = "its token does not allow this"
             continue
         doubled = list(billed.doubled(member.holds.hosts))
         lasting = [each for each in doubled if each.spans.size > HANDOVER_SECONDS]

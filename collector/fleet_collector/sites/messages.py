@@ -15,9 +15,10 @@ OUTLINE_PATH = "/api/v1/ledger"
 SUMS_PATH = "/api/v1/sums"
 
 MAX_RANGES = 4000  # in one request
+_LAST_TIME = 15 * 10**10  # after any range that --until takes, and before the calendar's end
 
-Time = Annotated[int, Meta(ge=0, le=10**11)]
-Moment = Annotated[float, Meta(ge=0, le=10**11)]
+Time = Annotated[int, Meta(ge=0, le=_LAST_TIME)]
+Moment = Annotated[float, Meta(ge=0, le=_LAST_TIME)]
 Amount = Annotated[float, Meta(ge=-1e24, le=1e24)]
 Span = tuple[Time, Time]
 Names = tuple[str, ...]
@@ -109,7 +110,7 @@ class Buckets(Struct, array_like=True):
     """A latency histogram. The last count is of what lies above the last bound."""
 
     bounds: tuple[Annotated[float, Meta(ge=0, le=1e12)], ...]
-    counts: tuple[Annotated[int, Meta(ge=0, le=2**63 - 1)], ...]
+    counts: tuple[Annotated[float, Meta(ge=0, le=1e24)], ...]
 
     def __post_init__(self) -> None:
         if len(self.counts) != len(self.bounds) + 1 or any(

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fleet_collector.analysis.report import CollectorPart, Report, build_report
+from fleet_collector.analysis.report import CollectorPart, Report, build_report, dimensions_read
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import Entry
 from fleet_collector.ledger.queries import selector
@@ -21,9 +21,6 @@ from fleet_cost.tables import Tables
 from fleet_cost.terms import Site, Terms
 from fleet_rules.alerts import Alert, by_stake
 
-# The report's coverage, forecast and notes read these, whatever it is grouped by.
-_ALWAYS = ("team", "accelerator", "site", "plan")
-
 
 class OpenedSites(Opened):
     """What every format is made from, where there is no one ledger."""
@@ -33,7 +30,7 @@ class OpenedSites(Opened):
 
     def narrow(self, request: Request, **options: Any) -> SitesSource:
         """Return a source that reads what one request needs. The options are SitesSource's."""
-        return SitesSource(self.answers, _needed(request, self.tables), **options)
+        return SitesSource(self.answers, dimensions_read(request, self.tables), **options)
 
     def report(self) -> Report:
         """Return the report, with findings."""
@@ -88,15 +85,10 @@ def open_sites(
         tables = dataclasses.replace(tables, budgets={}, label_budgets={})
     sites = {name: Site(price_per_kwh=0) for name in answers.tariffed}
     tables = dataclasses.replace(tables, terms=Terms(currency=answers.currency, sites=sites))
-    kept = answers.dimensions if also is None else (*_needed(request, tables), *also)
+    kept = answers.dimensions if also is None else (*dimensions_read(request, tables), *also)
     opened = OpenedSites(settings, tables, request, SitesSource(answers, kept), None)
     opened.answers, opened.parts = answers, parts
     return opened
-
-
-def _needed(request: Request, tables: Tables) -> tuple[str, ...]:
-    budgeted = (name for scope in tables.label_budgets for name, _ in scope)
-    return (*_ALWAYS, *request.by, *request.where, *request.pools, *budgeted)
 
 
 def _namesakes(request: Request, entries: list[Entry]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.sites.members import Member, Read
 from fleet_collector.sites.messages import Kind, MonthClosed, Names, Reading, SumsTable
 from fleet_core.errors import InputError
-from fleet_core.labels import BUILT_IN, CALENDAR, COLLECTOR
+from fleet_core.labels import BUILT_IN, COLLECTOR, usable_key
 from fleet_core.text import some
 from fleet_core.units import DAY
 from fleet_cost.usage import Account
@@ -35,8 +35,9 @@ class Answers:
         self.members, self.currency, self.now = members, currency, now
         self.wanted: dict[Read, None] = {}
         outlines = [member.holds for member in members]
-        labels = {name for each in outlines for name in each.dimensions} | {COLLECTOR}
-        self.dimensions = [*BUILT_IN, *sorted(labels - {*BUILT_IN, *CALENDAR, *Account._fields})]
+        # The others would refuse a question with a name that only one collector can spell.
+        labels = {name for each in outlines for name in each.dimensions if usable_key(name) == name}
+        self.dimensions = [*BUILT_IN, *sorted({*labels, COLLECTOR})]
         self.merged_days = {day for each in outlines for day in each.merged_days}
         self.tariffed = {site for each in outlines for site in each.tariffed}
         extents = [each.extent for each in outlines if each.extent]
@@ -165,7 +166,7 @@ class SitesSource:
     ) -> dict[Key, Latency]:
         """Return merged histograms. The collectors have applied the report's filters."""
         names = _asked(by)
-        found: dict[Key, list[dict[tuple[float, ...], Sequence[int]]]] = defaultdict(
+        found: dict[Key, list[dict[tuple[float, ...], Sequence[float]]]] = defaultdict(
             lambda: [{}, {}]
         )
         answers = self._answers.read("latency", names, since, until) if self._latency else []

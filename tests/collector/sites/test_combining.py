@@ -163,6 +163,7 @@ def test_a_token_for_one_team_does_not_pass_for_the_whole_site(fleet, monkeypatc
     listed = fleet.listed("fra", fleet.stations[1].url, 'token_env = "FRA_TOKEN"')
     hub = fleet.hub(fleet.served(ams) + listed)
     assert "its token sees only search" in ask(hub).notes[0]
+    assert "search" not in ask(hub, caller=Caller("", "viewer", ("ads",))).notes[0]
     own = ask(hub, team=("Search",))
     assert (own.total["cost"], own.partial) == (4, False)
     assert states(ask(hub, team=("search",), spread_unassigned=True))["fra"] == "refused"

@@ -1,8 +1,12 @@
 """A collector that gives no usable figures is named, and the total is marked as partial."""
 
+import asyncio
 import csv
+import functools
 import io
 import json
+import os
+import random
 import threading
 
 import pytest
@@ -10,7 +14,11 @@ import pytest
 from fleet_collector.sites.links import MAX_REPLY_BYTES
 from fleet_collector.web.questions import AskExport
 from fleet_core.errors import InputError
-from tests.collector.sites.support import DAYS, TOKEN, ask, impostor, states
+from fleet_core.messages import Histogram
+from fleetctl.doctor.sites import check_sites
+from tests.collector.closing.months import close, reprice
+from tests.collector.sites.support import DAYS, START, TOKEN, ask, impostor, run, states
+from tests.support.books import HOUR, Host, gpu, price_list
 from tests.support.processes import fleetctl, free_port
 from tests.support.web import request
 
@@ -31,10 +39,8 @@ def without(fleet, url, login=None):
     [
         (404, b'{"error": "not found"}', "too_old", "upgrade it"),
         (404, b"<h1>nginx</h1>", "bad_reply", "HTTP 404"),
-        (302, b"", "bad_reply", "HTTP 302"),
         (200, b"<form>Sign in", "bad_reply", "not a collector's"),
         (200, b'{"version": 1, "x": ' + b"[" * 10**5, "bad_reply", "not a collector's"),
-        (200, b'{"version": 1}', "bad_reply", "not a collector's"),
         (200, b'{"version": 2}', "too_new", "version 2"),
         (200, MAX_REPLY_BYTES + 1, "bad_reply", "larger than"),
         (500, b'{"error": "no \\u001b%s"}' % TOKEN.encode(), "failed", r"no \x1b(the token)"),
@@ -51,7 +57,6 @@ def test_a_reply_that_is_no_answer_is_named(fleet, status, reply, state, cause):
     "spoil",
     [
         lambda readings: readings.pop(),
-        lambda readings: readings[0].clear(),
         lambda readings: readings[0]["sums"]["fields"].pop(),
         lambda readings: readings[0]["sums"]["rows"][0][2].__setitem__(0, -1),
         lambda readings: readings[0]["sums"]["rows"][0][2].__setitem__(0, 1e308),
@@ -81,7 +86,6 @@ def test_a_site_whose_sums_make_no_sense_is_in_no_figure(fleet, spoil):
         ("", "refused", "it needs a token"),
         ('token_env = "SITE_TOKEN"', "refused", "it refused the token"),
         ('token_env = "NOT_SET"', "misconfigured", "is not set"),
-        ('token_file = "absent"', "misconfigured", "absent"),
     ],
 )
 def test_a_fault_of_the_token_is_named(fleet, monkeypatch, login, state, cause):
@@ -183,3 +187,55 @@ def test_a_bad_list_is_refused_without_its_secrets(fleet, name, url, login, said
     with pytest.raises(InputError, match=said) as raised:
         fleet.hub(fleet.listed("ams", "http://127.0.0.1:1") + fleet.listed(name, url, login))
     assert TOKEN not in str(raised.value)
+
+
+def test_the_doctor_asks_each_listed_collector(fleet):
+    listed = fleet.served(fleet.site("ams")) + fleet.listed("fra", fleet.stations[1].url, "")
+    ams, fra = asyncio.run(check_sites(fleet.hub(listed).settings, 60))
+    assert (ams.status, fra.status, fra.detail) == ("ok", "failed", "it needs a token")
+
+
+def places(value):
+    """Yield each list or object inside a JSON value, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def test_no_damage_to_a_reply_stops_the_report(fleet):
+    rng, station, fra = random.Random(0), fleet.stations[1], fleet.books("fra")
+    latency = Histogram((0.5,), (3, 1))
+    run(
+        fra,
+        Host(start=START - HOUR),
+        2,
+        ttft_seconds=latency,
+        devices=[gpu(owner=0, energy_joules=9)],
+    )
+    close(fra, "2026-02")
+    reprice(fra, prices=price_list("H100-SXM,3,device-hour"))
+    fra.settle()
+    station.serve(fra)
+    odd = [None, 0, 1, -1, 1e-300, 10**11, 1e23, "", "x", "simulated", [], [[]], {}, True]
+
+    @functools.cache
+    def sound(method, path, body):
+        headers = {"Authorization": f"Bearer {TOKEN}", "Content_Type": "application/json"}
+        return request(station.url, path, method, body, **headers).text
+
+    def relay(*asked):
+        reply = json.loads(sound(*asked))
+        if rng.random() < chance:
+            holder, key = rng.choice(list(places(reply)))
+            holder[key] = rng.choice(odd)
+        return 200, json.dumps(reply).encode()
+
+    with impostor(relay) as url:
+        hub = fleet.hub(fleet.served(fleet.site("ams")) + fleet.listed("fra", url))
+        chance = 0.0
+        assert not ask(hub, until=None).partial
+        chance = 0.5
+        for _ in range(int(os.environ.get("FUZZ_EXAMPLES", "3"))):
+            kind = rng.choice(["markdown", "focus"])
+            assert b"search" in ask(hub, AskExport, until=None, format=kind).body

@@ -138,6 +138,7 @@ def test_a_split_fleet_reports_the_same_as_one_collector(fleet, seed):
             kept = tuple(each for each in asked["where"] if each != "team=unassigned")
             asked |= {"caller": Caller("ann", "viewer", ("search",)), "where": kept}
         many, one = ask(hub, **asked), ask(whole, source="ledger", **asked)
+        assert not many.partial, many.notes
         assert not [*differences(figures(many), figures(one))], asked
     many, one = ask(hub, since="2026-03-02"), ask(whole, since="2026-03-02", source="ledger")
     assert not [*differences(figures(many), figures(one))]
