@@ -35,8 +35,7 @@ from fleet_cost.terms import Terms
 from fleet_cost.usage import AMOUNT_FIELDS, NOTHING, Account, Amounts, merge, subtract
 from fleet_cost.usage_columns import PeriodRows
 
-_REPLACE = f"REPLACE INTO books VALUES ({schema.placeholders(2 + len(AMOUNT_FIELDS))})"
-_ADD_POOLED = schema.adding("books_pooled", 2, AMOUNT_FIELDS)
+_ADD_POOLED = f"INSERT INTO books_pooled VALUES {{}} {schema.else_adding(AMOUNT_FIELDS)}"
 _ADD_UNSENT = schema.adding("unsent", 3, AMOUNT_FIELDS)
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
 _LISTED = "period IN (SELECT value FROM json_each(?))"
@@ -258,12 +257,12 @@ def _write(ledger: Ledger, new: Entries, difference: Difference) -> tuple[Entrie
     """Change the books and their rollups. Return the signed changes, by host and pooled."""
     db, gone = ledger.db, difference.gone
     rows = Entries(difference.period, difference.account, difference.new)
-    db.executemany(_REPLACE, rows[~gone].rows())
+    rows[~gone].write(ledger, "REPLACE INTO books VALUES {}")
     keys = zip(rows.period[gone].tolist(), rows.account[gone].tolist(), strict=True)
     db.executemany("DELETE FROM books WHERE period = ? AND account = ?", keys)
     changed = difference.changes()
     pooled = changed.pooled(ledger)
-    db.executemany(_ADD_POOLED, pooled.rows())
+    pooled.write(ledger, _ADD_POOLED)
     rollups.add(ledger, rollups.BY_HOST, changed.sheets())
     rollups.add(ledger, rollups.POOLED, pooled.sheets())
     if len(fallen := difference[difference.new[:, -1] < difference.old[:, -1]]):

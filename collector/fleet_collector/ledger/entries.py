@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from fleet_collector.ledger import schema
 from fleet_collector.ledger.sheets import Sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.columns import Columns, Flags, Floats, Ints, add_by, groups, integers
 from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
 from fleet_cost.usage_columns import PeriodRows, as_rows
+
+_ROWS_AT_ONCE = 20
 
 
 class Entries(Columns):
@@ -37,6 +40,20 @@ class Entries(Columns):
         """Yield rows for a table of books."""
         columns = self.period.tolist(), self.account.tolist(), *self.amounts.T.tolist()
         return zip(*columns, strict=True)
+
+    def write(self, ledger: Ledger, statement: str) -> None:
+        """Run a statement for these rows. It has `{}` in place of its VALUES."""
+        matrix, bulk = np.column_stack((self.period, self.account, self.amounts)), 0
+        if len(self) >= 10 * _ROWS_AT_ONCE:
+            # Binding takes most of the time, and about half of the columns are zero throughout.
+            used, bulk = matrix.any(0), len(self) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+            row = f"({', '.join('?' if each else '0' for each in used)})"
+            values = matrix[:bulk].compress(used, 1).reshape(bulk // _ROWS_AT_ONCE, -1)
+            ledger.db.executemany(
+                statement.format(", ".join([row] * _ROWS_AT_ONCE)), values.tolist()
+            )
+        row = f"({schema.placeholders(matrix.shape[1])})"
+        ledger.db.executemany(statement.format(row), matrix[bulk:].tolist())
 
     def books(self, ledger: Ledger, start: int) -> dict[Account, Amounts]:
         """Return those of one period."""

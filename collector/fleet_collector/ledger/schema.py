@@ -254,9 +254,13 @@ def placeholders(count: int) -> str:
 
 def adding(table: str, keys: int, fields: tuple[str, ...]) -> str:
     """Return the statement that adds a row of amounts, after `keys` key columns, to a table."""
+    return f"INSERT INTO {table} VALUES ({placeholders(keys + len(fields))}) {else_adding(fields)}"
+
+
+def else_adding(fields: tuple[str, ...]) -> str:
+    """Return the end of an INSERT that adds amounts to any row that is there."""
     sums = ", ".join(f"{field} = {field} + excluded.{field}" for field in fields[:-1])
     return (
-        f"INSERT INTO {table} VALUES ({placeholders(keys + len(fields))}) "
         f"ON CONFLICT DO UPDATE SET {sums}, {fields[-1]} = max({fields[-1]}, excluded.{fields[-1]})"
     )
 

@@ -1,7 +1,7 @@
 """What hosts did in the past: by the quarter hour from the books, or from imports' own facts."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -33,13 +33,18 @@ def for_means(rule: Rule[Any], seconds: float = PERIOD) -> Rule[Any]:
     return rule.model_copy(update={"for_": max(0.0, rule.for_ - seconds)})
 
 
-def quarter_hours(ledger: Ledger, since: float, until: float) -> Iterator[Step]:
-    """Yield each period's books, whatever their source, at the rates that were booked."""
+def quarter_hours(
+    ledger: Ledger, since: float, until: float, only: Set[str] | None = None
+) -> Iterator[Step]:
+    """Yield each period's books, whatever their source, at the rates that were booked.
+
+    With `only` some hosts, the others' periods still get a step.
+    """
     extents = coverage.extents(ledger, since, until)
     for period in periods.within(ledger, periods.floor(since), until):
         tariffs, hosts = ledger.tariffs(period.terms), defaultdict(list)
-        for account, amounts in books.current(ledger, period).items():
-            if account.host:
+        for account, amounts in books.current(ledger, period).items() if only != set() else ():
+            if account.host and (only is None or account.host in only):
                 hosts[account.host].append(_booked(tariffs, period.start, account, amounts))
         step = []
         for host, slices in hosts.items():
@@ -50,7 +55,9 @@ def quarter_hours(ledger: Ledger, since: float, until: float) -> Iterator[Step]:
                 step.append(HostUsage(max(start, first), min(end, last), slices))
             else:
                 step.append(HostUsage(start, end, slices))
-        if step:
+        if only is not None and period.latest > period.start:
+            yield period.latest, step
+        elif step:
             yield max(map(_END, step)), step
 
 

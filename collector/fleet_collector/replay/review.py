@@ -11,15 +11,18 @@ from msgspec.structs import replace
 from fleet_collector.alerting import slow
 from fleet_collector.alerting.findings import findings
 from fleet_collector.alerting.rules import checked_rules
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay import past
 from fleet_collector.replay.excursions import excursions
 from fleet_collector.replay.player import Replay
+from fleet_collector.replay.screening import hosts_to_replay
 from fleet_collector.settings import CollectorSettings
 from fleet_cost.tables import Tables
 from fleet_rules.alerts import Alert
+from fleet_rules.kinds.low_utilization import LowUtilization
 from fleet_rules.machine import Episode
 from fleet_rules.rule import SlowRule, WindowRule
 from fleet_rules.ruleset import RuleSet
@@ -50,7 +53,10 @@ def review(
     minutes, end = [], until
     with ledger.reading():
         fine = excursions(loaded, tables, ledger, since, until, retire_after)
-        for end, hosts in past.quarter_hours(ledger, start, until):
+        idling = [rule for rule in rules if isinstance(rule, LowUtilization)]
+        booked = periods.within(ledger, periods.floor(start), until)
+        only = hosts_to_replay(ledger, tables.catalogue, idling, booked)
+        for end, hosts in past.quarter_hours(ledger, start, until, only):
             replay.retire(end - retire_after)
             replay.step(end, hosts)
             racks = replay.engine.fleet.racks.values()

@@ -17,7 +17,7 @@ Cause = Literal["nothing_running", "memory_held", "low_traffic", "bursty", "kv_c
 
 _MIN_OBSERVED = 0.5  # of the device time; below it, utilization is unknown
 _KV_CACHE_FULL = 0.9
-_PINNED = 0.95
+PINNED = 0.95
 _BURST = 3  # peak over mean
 
 
@@ -64,12 +64,12 @@ class LowUtilization(WindowRule):
 
     def _may_still_hang(self, firing: Alert, totals: Totals, utilization: float) -> bool:
         """Power that is no longer known, or has only crept over the line, is no recovery."""
-        if firing.details["cause"] != "hang" or utilization < _PINNED or totals.work > 0:
+        if firing.details["cause"] != "hang" or utilization < PINNED or totals.work > 0:
             return False
         return (_ratio(totals.joules, totals.limit_joules) or 0) < self.hang_power + self.hysteresis
 
     def _hangs(self, totals: Totals, utilization: float) -> bool:
-        if utilization < _PINNED or totals.work > 0:
+        if utilization < PINNED or totals.work > 0:
             return False
         if (power := _ratio(totals.joules, totals.limit_joules)) is not None:
             return power < self.hang_power

@@ -16,6 +16,7 @@ Bytes = NDArray[np.uint8]
 WIDEST = 128  # bytes of a cell that are read at once. So many lie before and after all cells.
 _MARGIN = b"\xff" * WIDEST  # UTF-8 never has this byte
 _MOST_INDENT = 32
+_MOST_EMPTY_CELLS = 32  # at the end of a line
 _LONGEST_LINE = 100_000
 _MAX_REMEMBERED = 200_000
 
@@ -46,6 +47,10 @@ class Cells(NamedTuple):
         """Return a row of bytes for each place."""
         windows = np.ndarray((len(self.data) - width + 1,), f"V{width}", self.data, strides=(1,))
         return windows[places].view(np.uint8).reshape(-1, width)
+
+    def byte_at(self, places: Ints) -> Bytes:
+        """Return one byte for each place."""
+        return np.frombuffer(self.data, np.uint8).take(places)
 
     def words(self) -> NDArray[np.uint64]:
         """Return a row for each cell that tells its first WIDEST bytes from any others."""
@@ -94,7 +99,7 @@ class Block:
             return None
         starts, ends = found
         first = Cells(data, starts[0], ends[0])
-        worded = first.bytes_at(first.starts, 1)[:, 0] - np.uint8(ord("0")) > 9
+        worded = first.byte_at(first.starts) - np.uint8(ord("0")) > 9
         if worded.any() and not Lookup(sheet.starts_data).of([first]).all():
             return None
         cells = {name: Cells(data, starts[at], ends[at]) for name, at in header.places.items()}
@@ -114,20 +119,21 @@ def _cells_in(data: bytes, delimiter: str, width: int) -> tuple[Ints, Ints] | No
     newlines = byte == ord("\n")
     marks, count = np.flatnonzero(newlines | (byte == ord(delimiter))), np.count_nonzero(newlines)
     columns, uneven = divmod(len(marks), count)
-    if uneven or columns < width or not newlines[marks[columns - 1 :: columns]].all():
+    if uneven or not width <= columns <= width + _MOST_EMPTY_CELLS:
+        return None
+    if not newlines[marks[columns - 1 :: columns]].all():
         return None
     ends = marks.reshape(count, columns).T.copy()
     starts = np.empty_like(ends)
     starts[0, 0], starts[0, 1:], starts[1:] = WIDEST, ends[-1, :-1] + 1, ends[:-1] + 1
     if (ends[-1] - starts[0]).max() > _LONGEST_LINE:
         return None
-    for column in starts if b" " in data else ():
-        for _ in range(_MOST_INDENT):
-            if not (spaces := byte[column] == ord(" ")).any():
-                break
-            column += spaces
-        else:
+    for indent in range(_MOST_INDENT + 1) if b" " in data else ():
+        if not (spaces := byte.take(starts) == ord(" ")).any():
+            break
+        if indent == _MOST_INDENT:
             return None
+        starts += spaces
     if b'"' in data:
         quoted = (byte[starts] == ord('"')) & (byte[ends - 1] == ord('"')) & (ends - starts > 1)
         if 2 * np.count_nonzero(quoted) != data.count(b'"'):

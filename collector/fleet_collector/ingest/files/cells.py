@@ -105,14 +105,15 @@ class Numbers:
 
     def _without_unit(self, cells: Cells) -> tuple[Ints, Floats | float]:
         """Return where cells end without the first unit among them, and what each is worth."""
-        first, last = (cells.bytes_at(at, 1)[:, 0] for at in (cells.starts, cells.ends - 1))
-        worded = (first - np.uint8(ord("0")) < 10) & (last - np.uint8(ord("0")) > 9)
-        worded &= cells.ends > cells.starts
+        if (worded := cells.byte_at(cells.ends - 1) - np.uint8(ord("0")) > 9).any():
+            worded &= cells.byte_at(cells.starts) - np.uint8(ord("0")) < 10
+            worded &= cells.ends > cells.starts
         if not (worded.any() and (found := _UNIT.fullmatch(cells.text(int(worded.argmax()))))):
             return cells.ends, self._probe("1")
         unit, size = found[1], len(found[1])
-        has = cells.bytes_at(cells.ends - size, size).view(f"S{size}").ravel() == unit.encode()
-        has &= cells.ends - cells.starts > size
+        has = cells.ends - cells.starts > size
+        for back, byte in enumerate(reversed(unit.encode()), 1):
+            has &= cells.byte_at(cells.ends - back) == byte
         return cells.ends - size * has, np.where(has, self._probe(f"1{unit}"), self._probe("1"))
 
     def _read_or_unknown(self, cell: str) -> float:
