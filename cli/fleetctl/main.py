@@ -140,8 +140,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # names are UTF-8 even in an ASCII locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Otherwise numpy starts a thread for each core, and each spins for a while.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:]
     try:
         if arguments and arguments[0] in COMMANDS:

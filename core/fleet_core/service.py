@@ -37,6 +37,14 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
+def reuse_large_blocks() -> None:
+    """Have malloc keep freed arrays for the next ones, which saves a page fault for each 4 KiB.
+
+    glibc gives large blocks back to the kernel at once, but only those above the largest so far.
+    """
+    bytes(30 * 2**20)
+
+
 @contextlib.contextmanager
 def lock_state(folder: Path, name: str) -> Iterator[None]:
     """Create a state folder and keep a second process of the same `name` out of it."""

@@ -48,8 +48,8 @@ def run_starts(*keys: NDArray[Any]) -> Flags:
 
 def by_key(key: Ints) -> Ints:
     """Return the order of rows by a key, which keeps that of rows with the same one."""
-    if len(key) and np.ptp(key) < 2**16:  # numpy sorts these in linear time
-        return np.argsort((key - key.min()).astype(np.uint16), kind="stable")
+    if len(key) > 1000 and (span := np.ptp(key)) < 2**16:  # numpy sorts these in linear time
+        key = (key - key.min()).astype(np.min_scalar_type(span))
     return np.argsort(key, kind="stable")
 
 
@@ -72,6 +72,8 @@ def groups(*keys: Ints) -> tuple[Ints, Ints]:
 
 def repeated(counts: Ints) -> tuple[Ints, Ints]:
     """Repeat each row some number of times. Return each copy's row, and which copy of it it is."""
+    if (counts == 1).all():
+        return np.arange(len(counts)), counts - 1
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
 

@@ -99,7 +99,7 @@ def import_(
                 lines = file_lines(summary, config)
         _print(summary, lines, output)
         return
-    from fleet_collector.app.prometheus_import import import_prometheus  # numpy is slow to import
+    from fleet_collector.app.prometheus_import import import_prometheus
 
     server = remote.server_from(
         prometheus, settings.prometheus, mapping,

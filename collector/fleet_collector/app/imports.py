@@ -71,6 +71,7 @@ class Importer:
     ) -> None:
         self.settings, self.progress, self.dry_run = settings, progress, dry_run
         service.collect_garbage_rarely()
+        service.reuse_large_blocks()
         self.tables = settings.tables()
         # A fault in the rules must stop it before it changes anything.
         load_rules(settings.rules, settings.rules_encoding)

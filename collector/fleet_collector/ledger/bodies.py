@@ -38,17 +38,19 @@ def pack(facts: FactColumns) -> tuple[bytes, NDArray[np.void]]:
 
 
 def _narrowest(values: NDArray[Any], default: float) -> tuple[int, NDArray[Any]]:
-    unknown = np.isnan(values)
-    if (unknown if np.isnan(default) else values == default).all():
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    gaps = np.isnan(values.min())
+    if np.isnan(high) if np.isnan(default) else low == high == default and not gaps:
         return 0, values
-    known = values[~unknown] if unknown.any() else values
-    low, high = known.min(initial=0), known.max(initial=0)
+    known = values[~np.isnan(values)] if gaps else values
     for code, (kind, divisor) in enumerate(_CODES[3:], 3):
         top = 256 ** int(kind[2]) - 1
-        fits = low >= 0 and high * divisor + 1 < top
-        # Most columns that a divisor does not suit show it in their first values.
-        if fits and all((np.rint(v * divisor) / divisor == v).all() for v in (known[:32], known)):
-            return code, np.where(unknown, top, np.rint(values * divisor))
+        if low >= 0 and high * divisor + 1 < top:
+            if values.dtype.kind == "i":
+                return code, values
+            # Most columns that a divisor does not suit show it in their first values.
+            if all((np.rint(v * divisor) / divisor == v).all() for v in (known[:32], known)):
+                return code, np.fmin(np.rint(values * divisor), top)
     short = high < 2**100 and all((v.astype("f4") == v).all() for v in (known[:32], known))
     return 2 if short else 1, values
 

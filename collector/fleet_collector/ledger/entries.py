@@ -47,7 +47,7 @@ class Entries(Columns):
         if len(self) >= 10 * _ROWS_AT_ONCE:
             # Binding takes most of the time, and about half of the columns are zero throughout.
             used, bulk = matrix.any(0), len(self) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
-            row = f"({', '.join('?' if each else '0' for each in used)})"
+            row = f"({', '.join('?' if each else '0' for each in np.ravel(used))})"
             values = matrix[:bulk].compress(used, 1).reshape(bulk // _ROWS_AT_ONCE, -1)
             ledger.db.executemany(
                 statement.format(", ".join([row] * _ROWS_AT_ONCE)), values.tolist()

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from fleet_collector.ledger import bodies
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
 from fleet_collector.ledger.periods import Period, listed, touched
-from fleet_collector.ledger.schema import AGENTS
+from fleet_collector.ledger.schema import AGENTS, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
-from fleet_cost.columns import Ints, groups, integers, run_starts
+from fleet_cost.columns import Ints, by_key, groups, integers, run_starts
 from fleet_cost.fact_columns import FactColumns
 from fleet_cost.facts import Fact, coarsened, cut, outside
 from fleet_cost.usage import Series
@@ -103,12 +103,12 @@ def store(
     if only is not None:
         rows, period = rows[period == only], period[period == only]
     host = ranks[number[rows]]
-    order = np.argsort((period - period.min()) * len(hosts) + host, kind="stable")
+    order = by_key(period // PERIOD * len(hosts) + host)
     rows, period, host = rows[order], period[order], host[order]
     firsts = np.flatnonzero(run_starts(period, host))
 
     header, records = bodies.pack(facts)
-    data, edges = records[rows].tobytes(), np.append(firsts, len(rows)) * records.itemsize
+    data, edges = records.take(rows).view("u1").data, np.append(firsts, len(rows)) * records.itemsize
     packed = [header + data[start:end] for start, end in pairwise(edges.tolist())]
     digests = [hashlib.sha256(body).digest()[:16] for body in packed]
     distinct = dict(zip(digests, packed, strict=True))

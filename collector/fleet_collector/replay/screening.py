@@ -97,7 +97,7 @@ def hosts_to_replay(
         # Only their capacity moves the clock through a silence.
         fleet.needed.update(work.workload[np.isin(work.start, silent)].tolist())
         first, group = groups(work.workload, work.start)
-        sums = (np.bincount(group, each, len(first)) for each in astuple(work)[2:])
+        sums = [np.bincount(group, each).astype(float) for each in astuple(work)[2:]]
         work = _Work(work.workload[first], work.start[first], *sums)
         for rule in rules if len(work) else ():
             rows = np.flatnonzero(work.start >= day)
@@ -134,7 +134,7 @@ def _may_fire(rule: LowUtilization, work: _Work, rows: Ints) -> Ints:
         before = np.append(0, amounts.cumsum())
         spans = np.column_stack((earliest, np.minimum(latest, ends) + 1)).ravel()
         negative = before[ends + 1] < np.maximum.reduceat(before, spans)[::2]
-        return ends[negative & (latest > earliest)]
+        return ends[np.flatnonzero(negative & (latest > earliest))]
 
     found = rows[:0]
     if set(rule.causes) - {"hang"}:
