@@ -15,12 +15,12 @@ from tests.support.walkthrough import Reader, matches
 
 
 def fleet(times):
-    """Yield the series of a busy model server, a forgotten notebook and four free GPUs."""
-    load = numpy.rint(65 + 20 * numpy.sin(2 * numpy.pi * (times % DAY) / DAY))
+    """Yield the series of a busy model server, a forgotten notebook and two free GPUs."""
+    load = numpy.rint(60 + 20 * numpy.sin(2 * numpy.pi * (times % DAY) / DAY))
     chat, notebook = held_by("chat-7d9f8b6c5d-x2x4z", "search"), held_by("notebook-0", "lab")
     for gpu in range(8):
         yield from dcgm(times, load, host="gpu-01", gpu=gpu, watts=70 + 6 * load, **chat)
-        holder = notebook if gpu < 4 else held_by("")
+        holder = notebook if gpu < 6 else held_by("")
         yield from dcgm(times, 0, host="gpu-02", gpu=gpu, watts=70, **holder)
     pod = {"pod": chat["exported_pod"], "namespace": "search"}
     yield from vllm(times, numpy.cumsum(load * 4000), model="llama-3-70b", **pod)
