@@ -132,12 +132,6 @@ class MqttLink:
                 self._client = None
 
     def _new_client(self, listener: Listener) -> Client:
-        class Direct(asyncio.Queue[aiomqtt.Message]):
-            """Stands in for aiomqtt's unbounded queue, so that a busy listener slows the socket."""
-
-            def put_nowait(self, item: aiomqtt.Message) -> None:
-                listener.on_message(item.topic.value, item.payload)
-
         broker, context = self._broker, None
         if broker.tls:
             # Read at each connection, so that a renewed certificate needs no restart.
@@ -155,7 +149,7 @@ class MqttLink:
             tls_context=context,
             keepalive=_KEEPALIVE_SECONDS,
             timeout=_DEADLINE_SECONDS,
-            queue_type=Direct,
+            deliver=listener.on_message,
             rest=self._rest,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
