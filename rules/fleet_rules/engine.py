@@ -8,6 +8,7 @@ from fleet_core.units import MINUTE
 from fleet_rules.fleet import Budgets, Fleet
 from fleet_rules.kinds.agent_silent import Absence
 from fleet_rules.kinds.certificate_ending import Validity
+from fleet_rules.kinds.latency_target import LatencyTarget
 from fleet_rules.machine import Episode, Machine
 from fleet_rules.rule import Computed, Rule, Subject, WindowRule
 from fleet_rules.ruleset import RuleSet
@@ -34,7 +35,7 @@ class Engine:
         self.machine = Machine(currency, on_error)
         self.rules: dict[str, list[Rule[Any]]] = defaultdict(list)  # by scope
         self.device_share = 1.0
-        self.timing = False  # whether any rule reads latencies
+        self.timed: set[str] = set()  # the latencies that any rule reads
         # Since when the collector could have heard every host; None while it cannot.
         self.listening_since: float | None = None
         self.certificates: Mapping[str, float] = {}  # when the collector's own end, by name
@@ -47,7 +48,7 @@ class Engine:
         for rule in ruleset.rules:
             self.rules[rule.scope].append(rule)
         self.device_share = ruleset.options.device_share
-        self.timing = any(rule.kind == "latency_target" for rule in ruleset.rules)
+        self.timed = {rule.metric for rule in ruleset.rules if isinstance(rule, LatencyTarget)}
         self.machine.adopt(ruleset.rules, episodes, now)
         lengths = [rule.window for rule in ruleset.rules if isinstance(rule, WindowRule)]
         self.fleet.set_windows(lengths)

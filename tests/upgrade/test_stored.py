@@ -112,7 +112,7 @@ def test_a_spool_is_delivered(stored, tmp_path, mosquitto):
     def delivered():
         with Ledger.read(tmp_path / "state") as ledger:
             held = {stream.epoch: stream.ranges for stream in streams.load(ledger, "spooled")}
-        return held.get(epoch) == [(low, high)]
+        return held.get(epoch) == ((low, high),)
 
     with (
         Process([*FLEETCTL, "collector", "run", "-c", config], tmp_path / "collector.log"),

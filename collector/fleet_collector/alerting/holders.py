@@ -16,6 +16,8 @@ _LABELS = ("site", "rack", "host", "team", "workload", "model", "accelerator", "
 
 def idle_holders(rule: HeldIdle, ledger: Ledger, now: float) -> list[Computed[IdleHolders]]:
     """Return the holders that have been idle for a rule's window, by workload."""
+    if not jobs.any_known(ledger):
+        return []
     if not (listed := [host for host in hosts.listing(ledger) if host.state != "retired"]):
         return []
     # What a silent host last said stands until it says more.

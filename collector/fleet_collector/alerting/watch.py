@@ -202,12 +202,11 @@ class Watch:
         kv_cache = queue = None
         if counters:
             kv_cache, queue = counters.kv_cache_fraction, counters.queue_depth
-            if self._engine.timing:
-                latencies = part.workload.latencies
-                if counters.ttft_seconds and series.role != "decode":
-                    _merge(latencies, "ttft", counters.ttft_seconds)
-                if counters.itl_seconds and series.role != "prefill":
-                    _merge(latencies, "itl", counters.itl_seconds)
+            timed, latencies = self._engine.timed, part.workload.latencies
+            if "ttft" in timed and counters.ttft_seconds and series.role != "decode":
+                _merge(latencies, "ttft", counters.ttft_seconds)
+            if "itl" in timed and counters.itl_seconds and series.role != "prefill":
+                _merge(latencies, "itl", counters.itl_seconds)
         activity = _sm_activity(devices) if devices and devices[0].sm_activity is not None else None
         totals = (  # as in fleet_rules.windows.Totals, which is too slow to build for each sample
             elapsed,

@@ -140,6 +140,11 @@ def summed(
         yield row[0], ledger.series[row[1]], JobUse(usage, row[2], *row[end + 1 :])
 
 
+def any_known(ledger: Ledger) -> bool:
+    """Tell whether any source has ever named a job."""
+    return bool(ledger.db.execute("SELECT 1 FROM jobs LIMIT 1").fetchall())
+
+
 def named(ledger: Ledger, text: str) -> list[int]:
     """Return the ids in the ledger of the jobs with an id, a pod's name, or an array's id."""
     namespace, _, name = text.rpartition("/")

@@ -14,7 +14,7 @@ import msgspec
 from fleet_collector.ledger import closings, periods, rollups
 from fleet_collector.ledger.sheets import Sheet, histogram_sheet
 from fleet_collector.ledger.store import Ledger
-from fleet_core.messages import Histogram
+from fleet_core.messages import Workload
 from fleet_cost.usage import Account
 
 
@@ -27,6 +27,14 @@ class LatencyMetric(IntEnum):
     FRONTEND_ITL = 3
     TPOT = 4  # each request's mean time per output token, which only advice reads
 
+
+# What an engine's histograms of TTFT, ITL and TPOT are kept as, by its role. None is not kept.
+_METRICS_BY_ROLE: dict[str, tuple[int | None, ...]] = {
+    "": (LatencyMetric.TTFT.value, LatencyMetric.ITL.value, LatencyMetric.TPOT.value),
+    "prefill": (LatencyMetric.TTFT.value, None, None),
+    "decode": (None, LatencyMetric.ITL.value, LatencyMetric.TPOT.value),
+    "frontend": (LatencyMetric.FRONTEND_TTFT.value, LatencyMetric.FRONTEND_ITL.value, None),
+}
 
 # Period, account id, metric, bounds id, packed counts.
 Entry = tuple[int, int, int, int, bytes]
@@ -54,20 +62,24 @@ class Recorder:
         self._accounts: dict[Account, int] = {}
         self._entries: list[Entry] = []
 
-    def add(self, time: float, account: Account, metric: int, histogram: Histogram) -> None:
-        """Record observations that ended at `time`."""
-        if (number := self._accounts.get(account)) is None:
-            pooled = account.pooled()._replace(plan="")
-            number = self._accounts[account] = self._ledger.accounts.id(pooled)
-        bounds, layout = self._bounds.get(histogram.bounds) or self._learn(histogram.bounds)
-        if counts := layout.pack(*histogram.counts).rstrip(b"\0"):
-            self._entries.append((periods.floor(time), number, metric, bounds, counts))
+    def add(self, time: float, account: Account, workload: Workload) -> None:
+        """Record a workload's observations, which ended at `time`."""
+        histograms = workload.ttft_seconds, workload.itl_seconds, workload.tpot_seconds
+        start, number = periods.floor(time), self._accounts.get(account)
+        for metric, histogram in zip(_METRICS_BY_ROLE[workload.role], histograms, strict=False):
+            if histogram is None or metric is None:
+                continue
+            if number is None:
+                pooled = account.pooled()._replace(plan="")
+                number = self._accounts[account] = self._ledger.accounts.id(pooled)
+            bounds, layout = self._bounds.get(histogram.bounds) or self._learn(histogram.bounds)
+            if counts := layout.pack(*histogram.counts).rstrip(b"\0"):
+                self._entries.append((start, number, metric, bounds, counts))
 
     def flush(self) -> None:
         """Append what was gathered to the journal. What is late for a closed month waits apart."""
-        for month in (
-            closings.in_force(self._ledger, min(self._entries)[0]) if self._entries else ()
-        ):
+        starts = {entry[0] for entry in self._entries}
+        for month in closings.in_force(self._ledger, min(starts)) if starts else ():
             if late := [e for e in self._entries if month.since <= e[0] < month.until]:
                 row = (month.since, msgspec.msgpack.encode(late))
                 self._ledger.db.execute("INSERT INTO late_latency VALUES (?, ?)", row)

@@ -123,6 +123,13 @@ UPDATE accounts SET labels = ifnull((
     SELECT iif(provider = '', '[]', json_array(json_array('provider', provider))) FROM sites
     WHERE name = site COLLATE NOCASE OR name = '' ORDER BY name DESC LIMIT 1), '[]')"""
 
+# Version 1 included both ends in a stream's ranges of sequences.
+_HALF_OPEN_SEQUENCES = """
+UPDATE streams SET state = CAST(json_set(CAST(state AS TEXT), '$[9]', json((
+    SELECT json_group_array(
+        json_array(json_extract(value, '$[0]'), json_extract(value, '$[1]') + 1))
+    FROM json_each(CAST(state AS TEXT), '$[9]')))) AS BLOB)"""
+
 _CLOSED_MONTHS = f"""
 CREATE TABLE closings (
     id INTEGER PRIMARY KEY, month TEXT, tz TEXT, since INTEGER, until INTEGER, currency TEXT,
@@ -150,6 +157,7 @@ CREATE TABLE archived_periods (
 
 _VERSION_2 = f"""
 CREATE INDEX streams_by_epoch ON streams (epoch);
+{_HALF_OPEN_SEQUENCES};
 ALTER TABLE series ADD COLUMN simulated INTEGER DEFAULT 0;
 ALTER TABLE series ADD COLUMN labels TEXT DEFAULT '[]';
 ALTER TABLE series ADD COLUMN workload_labels TEXT DEFAULT '[]';

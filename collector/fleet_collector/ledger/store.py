@@ -170,6 +170,8 @@ class Ledger:
         db.execute("PRAGMA cache_size = -65536")
         # Each commit rewrites the same hot pages, which a later checkpoint copies only once.
         db.execute("PRAGMA wal_autocheckpoint = 12000")
+        # Debian's SQLite would write each point that leaves the outbox a second time, as zeros.
+        db.execute("PRAGMA secure_delete = FAST")
         return cls(db, clock, state_dir, writable=True)
 
     @classmethod

@@ -40,7 +40,7 @@ class Stream(Struct, array_like=True):
     interval: float = 0.0
     backlog: int = 0
     heard: float = 0.0
-    ranges: list[tuple[int, int]] = []  # of the sequences that need not be sent again
+    seen: Ranges = msgspec.field(default_factory=Ranges)  # the sequences that need not come again
     run: Run | None = None
     shift_ms: int = 0  # how far its newest sample was moved from the host's clock
     # Uptime that a backlog may yet fill: from, until, and what to add to it to get the time.
@@ -56,7 +56,12 @@ class Stream(Struct, array_like=True):
     @property
     def last_seq(self) -> int:
         """The highest sequence seen."""
-        return self.ranges[-1][1] if self.ranges else 0
+        return self.seen[-1][1] - 1 if self.seen else 0
+
+    @property
+    def ranges(self) -> tuple[tuple[int, int], ...]:
+        """`seen` as an Ack gives it, with both ends included."""
+        return tuple([(low, end - 1) for low, end in self.seen])
 
     @property
     def patience(self) -> float:
@@ -73,24 +78,18 @@ class Stream(Struct, array_like=True):
 
     def holds(self, seq: int) -> bool:
         """Tell whether a sequence was seen before."""
-        return bool(self.ranges) and seq <= self.ranges[-1][1] and self._seen().holds(seq)
+        return seq <= self.last_seq and self.seen.holds(seq)
 
     def mark(self, seq: int, oldest: int) -> None:
         """Record a sequence, and close the holes that the agent can no longer fill."""
-        ranges = self.ranges
-        if len(ranges) == 1 and ranges[0] == (1, seq - 1):
-            ranges[0] = (1, seq)
-            return
-        seen = Ranges.union([*self._seen(), (seq, seq + 1), (1, oldest)])
-        self.ranges = [(low, end - 1) for low, end in seen]
-
-    def _seen(self) -> Ranges:
-        """Return `ranges`, whose ends are included as they are on the wire, as a set."""
-        return Ranges((low, high + 1) for low, high in self.ranges)
+        if self.seen == [(1, seq)]:
+            self.seen[0] = (1, seq + 1)
+        else:
+            self.seen = Ranges.union([*self.seen, (seq, seq + 1), (1, oldest)])
 
 
 _encode = msgspec.json.Encoder().encode
-decode = msgspec.json.Decoder(Stream).decode
+decode = msgspec.json.Decoder(Stream, dec_hook=lambda _, pairs: Ranges(map(tuple, pairs))).decode
 
 
 def load(ledger: Ledger, host: str) -> list[Stream]:
@@ -102,7 +101,8 @@ def load(ledger: Ledger, host: str) -> list[Stream]:
 def save(ledger: Ledger, streams: list[tuple[str, Stream]]) -> None:
     """Store streams, each with its host's name."""
     ledger.db.executemany(
-        "REPLACE INTO streams VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO streams VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET heard = ?3, interval = ?4, state = ?5",
         [(host, each.epoch, each.heard, each.interval, _encode(each)) for host, each in streams],
     )
 

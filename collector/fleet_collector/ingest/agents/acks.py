@@ -93,7 +93,7 @@ class Acknowledger:
         ack = Ack(
             v=VERSION,
             epoch=epoch,
-            ranges=tuple(owed.stream.ranges) if owed.stream else (),
+            ranges=owed.stream.ranges if owed.stream else (),
             refused=tuple(owed.refused),
             window=window,
             now_ms=int(now * 1000),

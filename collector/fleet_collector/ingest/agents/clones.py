@@ -66,12 +66,10 @@ def safe_to_delete(host: HostState, stream: Stream, now: float) -> Stream:
     """Return what may be acknowledged. Clones hear each other's answers, so all must hold it."""
     if not host.forked:
         return stream
-    epoch, ranges = stream.agent_epoch, stream.ranges
+    epoch, seen = stream.agent_epoch, stream.seen
     clones = [each for each in host.streams.values() if each.agent_epoch == epoch]
     split = min((each.device_since for each in clones if each.epoch != epoch), default=1)
     for clone in clones:
         if clone is not stream and abs(now - clone.heard) < clone.patience:
-            held = [(1, split - 1), *((max(split, low), high) for low, high in clone.ranges)]
-            pairs = ((max(a, c), min(b, d)) for a, b in ranges for c, d in held)
-            ranges = [(low, high) for low, high in pairs if low <= high]
-    return Stream(epoch, "", 0, ranges=ranges)
+            seen = seen.minus(seen.clip(split, stream.last_seq + 1).minus(clone.seen))
+    return Stream(epoch, "", 0, seen=seen)

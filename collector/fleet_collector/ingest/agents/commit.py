@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 from fleet_collector.ingest.agents.roster import HostState
 from fleet_collector.ingest.agents.slicing import SamplePart, series_of, slice_sample
-from fleet_collector.ingest.booking import Booked, Booking
+from fleet_collector.ingest.booking import Booking
 from fleet_collector.ingest.readings import Reading, Slice
 from fleet_collector.ledger import coverage, jobs, streams
-from fleet_collector.ledger.facts import Labelled
-from fleet_collector.ledger.latency import LatencyMetric, Recorder
+from fleet_collector.ledger.latency import Recorder
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import Run, Stream
 from fleet_collector.settings import LedgerSettings
@@ -20,7 +19,7 @@ from fleet_core.units import HOUR
 from fleet_cost.facts import Fact
 from fleet_cost.folding import without_job_name
 from fleet_cost.jobs import Job
-from fleet_cost.usage import Account, Series, Usage
+from fleet_cost.usage import Series, Usage
 
 
 class Commit:
@@ -47,7 +46,7 @@ class Commit:
 
     def book(self, origin: Origin, host: HostState, stream: Stream, sample: Sample) -> None:
         """Book the time in a sample that is new. A refusal is raised before anything is booked."""
-        ledger, booking = self._ledger, self._booking
+        ledger = self._ledger
         host.check_lead(stream, sample, self._now)
         devices = host.device_ids(origin.site, sample)
         parts = slice_sample(origin, sample, devices, ledger.spelling)
@@ -56,14 +55,10 @@ class Commit:
                 parts[at] = part = self._held(part, part.workload, part.workload.holder, sample)
             if ledger.series.find(part.series) is None:
                 parts[at] = part._replace(series=self._admit(host, part.series, sample))
+                host.placed_by = None  # a folded series may have lost the host's labels
 
-        labelled = [part[:2] for part in parts]
-        run = stream.run
-        if run and run.end_ms == sample.start_ms and run.devices == devices:
-            run.end_ms = sample.end_ms
-            booked = booking.book(host.name, labelled, new=True)
-        else:
-            booked = self._book_with_care(origin, host, stream, sample, devices, labelled)
+        new = self._run_on(origin, host, stream, sample, devices)
+        booked = self._booking.book(host.name, [part[:2] for part in parts], new=new)
         if booked.lost_s:
             text = "samples repeat time that is booked already, which counts once"
             fix = "check its clock, and that one agent reads its devices"
@@ -71,8 +66,12 @@ class Commit:
         self._advance(origin, host, stream, sample)
         slices = self._slices(sample, parts, booked.usages, timed=not booked.lost_s)
         if slices or not booked.lost_s:
-            place = self._tariffs.of(series_of(origin, sample), sample.start_ms / 1000).account
-            self.readings.append(Reading(origin, place, sample, slices))
+            # A slice's tariff is for one time and one set of the host's labels, as its place is.
+            if not slices or slices[0].tariff is not host.placed_by:
+                series, time = series_of(origin, sample), sample.start_ms / 1000
+                host.place = self._tariffs.of(series, time).account
+                host.placed_by = slices[0].tariff if slices else None
+            self.readings.append(Reading(origin, host.place, sample, slices))
 
     def flush(self) -> None:
         """Write everything that was gathered."""
@@ -127,16 +126,13 @@ class Commit:
         stream.mark(sample.seq, sample.oldest)
         self._changed[host.name, stream.epoch] = (host, stream)
 
-    def _book_with_care(
-        self,
-        origin: Origin,
-        host: HostState,
-        stream: Stream,
-        sample: Sample,
-        devices: list[int],
-        labelled: Labelled,
-    ) -> Booked:
-        """Book a sample that does not simply follow the last, and start a run if it is newest."""
+    def _run_on(
+        self, origin: Origin, host: HostState, stream: Stream, sample: Sample, devices: list[int]
+    ) -> bool:
+        """Extend a stream's run, or start one. Tell whether that takes all of a sample's time."""
+        if (run := stream.run) and run.end_ms == sample.start_ms and run.devices == devices:
+            run.end_ms = sample.end_ms
+            return True
         known = self._ledger.devices.of(host.name)
         twins = {twin for device in devices for twin in known.twins(known.names[device])}
         # Another host's agent may be reporting the same cards.
@@ -144,13 +140,11 @@ class Commit:
             for closed in each.close_runs():
                 self._changed[each.name, closed.epoch] = (each, closed)
         self._bill_gap(origin, host, sample, devices)
-        if not coverage.live_after(self._ledger, twins, sample.start_ms):
-            stream.run = Run(sample.start_ms, sample.end_ms, devices)
-            return self._booking.book(host.name, labelled, new=True)
-        booked = self._booking.book(host.name, labelled)
-        if not coverage.live_after(self._ledger, twins, sample.end_ms):
-            stream.run = Run(sample.end_ms, sample.end_ms, devices)
-        return booked
+        for start_ms in (sample.start_ms, sample.end_ms):
+            if not coverage.live_after(self._ledger, twins, start_ms):
+                stream.run = Run(start_ms, sample.end_ms, devices)
+                return start_ms == sample.start_ms
+        return False
 
     def _bill_gap(
         self, origin: Origin, host: HostState, sample: Sample, devices: list[int]
@@ -197,18 +191,9 @@ class Commit:
                 tariff = self._tariffs.of(series, start)
                 slices.append(Slice(series, tariff, usage, workload, devices))
                 if timed and workload and workload is not previous:
-                    self._record_latency((sample.end_ms - 1) / 1000, tariff.account, workload)
+                    self._latency.add((sample.end_ms - 1) / 1000, tariff.account, workload)
             previous = workload
         return slices
-
-    def _record_latency(self, time: float, account: Account, workload: Workload) -> None:
-        shift = LatencyMetric.FRONTEND_TTFT if workload.role == "frontend" else 0
-        if workload.ttft_seconds and workload.role != "decode":
-            self._latency.add(time, account, shift + LatencyMetric.TTFT, workload.ttft_seconds)
-        if workload.itl_seconds and workload.role != "prefill":
-            self._latency.add(time, account, shift + LatencyMetric.ITL, workload.itl_seconds)
-        if workload.tpot_seconds and workload.role in ("", "decode"):
-            self._latency.add(time, account, LatencyMetric.TPOT, workload.tpot_seconds)
 
 
 def _uptime_at_start(sample: Sample) -> float | None:

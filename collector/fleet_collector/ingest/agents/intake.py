@@ -54,6 +54,9 @@ class Intake:
         self._complaints = Throttle()
         self._booked: list[tuple[Origin, HostState, Stream, bool]] = []
         self._answers: list[tuple[Origin, str, Refusal | None]] = []
+        # The last commit's readings go one by one as messages come, which reuse their memory.
+        # Freed at once, it would go back to the system and be faulted in again by each commit.
+        self._spent: list[Reading] = []
         self.acks = Acknowledger()
 
     def commit(self, payloads: list[tuple[str, bytes]]) -> Committed:
@@ -100,6 +103,7 @@ class Intake:
                 states = partial(self._host, now=now)
                 commit = Commit(ledger, self._latency, states, self._limits, now)
                 for topic, payload in payloads:
+                    del self._spent[-1:]
                     origin, kind = topics.parse(topic) or (None, "")
                     if origin and refusal:
                         self._refuse(commit, origin, payload, refusal, now)
@@ -120,6 +124,7 @@ class Intake:
             self.acks.booked(origin, held, now, replayed=replayed)
         for origin, epoch, answer in self._answers:
             self.acks.answer(origin, epoch, now, answer)
+        self._spent = commit.readings.copy()
         return Committed(commit.readings, presences)
 
     def _host(self, name: str, now: float) -> HostState:
@@ -166,7 +171,7 @@ class Intake:
             commit.counts["duplicates"] += 1
             self._booked.append((sender, host, stream, True))
             return
-        full = len(stream.ranges) > MAX_HOLES and sample.oldest <= stream.ranges[1][0]
+        full = len(stream.seen) > MAX_HOLES and sample.oldest <= stream.seen[1][0]
         if full and sample.seq > sample.oldest and not stream.holds(sample.seq - 1):
             raise RefusedError("too_many_holes", "replay older samples first", retry=True)
 
@@ -190,7 +195,7 @@ class Intake:
                 (sender, epoch, Refusal(sample.seq, "conflict", error.detail, True))
             )
         # An agent holds its backlog back until it has heard from us.
-        resuming = sample.backlog > 0 and stream.ranges[-1][0] == sample.seq
+        resuming = sample.backlog > 0 and stream.seen[-1][0] == sample.seq
         self._booked.append((sender, host, stream, replayed or resuming))
 
     def _correct(

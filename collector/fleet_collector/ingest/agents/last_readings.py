@@ -63,17 +63,17 @@ def _of_host(reading: Reading) -> HostReading:
 
 
 def _levels(device: Device, seconds: float) -> DeviceLevels:
-    watts = _part(device.energy_joules, seconds, 0) if device.power_watts is None else None
+    watts = _part(device.energy_joules, seconds, 1) if device.power_watts is None else None
     return DeviceLevels(
         device.index,
         _part(device.utilization, 1),
         _part(device.memory_used_bytes, device.memory_total_bytes),
-        _part(device.power_watts, 1, 0) if watts is None else watts,
+        _part(device.power_watts, 1, 1) if watts is None else watts,
         device.temperature_celsius,
         _part(device.power_throttled_seconds, seconds),
         _part(device.thermal_throttled_seconds, seconds),
     )
 
 
-def _part(amount: float | None, whole: float | None, digits: int = 3) -> float | None:
-    return None if amount is None or not whole else round(amount / whole, digits)
+def _part(amount: float | None, whole: float | None, steps: int = 1000) -> float | None:
+    return None if amount is None or not whole else round(amount / whole * steps) / steps

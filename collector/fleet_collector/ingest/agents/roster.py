@@ -13,7 +13,8 @@ from fleet_core.messages import RefusedError, Sample
 from fleet_core.problems import losses
 from fleet_core.units import HOUR
 from fleet_cost.folding import foldings
-from fleet_cost.usage import Series
+from fleet_cost.tariffs import Tariff
+from fleet_cost.usage import Account, Series
 
 log = get_logger(__name__)
 
@@ -37,6 +38,8 @@ class HostState:
         self.details, self._listed = stored or hosts.Details(), bool(stored)
         self.forked = any(FORK in epoch for epoch in self.streams)
         self.leader = max(self.streams.values(), key=lambda stream: stream.last_ms, default=None)
+        self.place = Account()  # its site, rack and team in its last sample, after hosts.csv
+        self.placed_by: Tariff | None = None
         self._loaded = now
         self._inventory: list[str] = []
         self._device_ids: list[int] = []
