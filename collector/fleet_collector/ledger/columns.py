@@ -1,7 +1,7 @@
 """Settled rows of many periods at once, as arrays of numbers."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 
@@ -19,6 +20,7 @@ _PEAK_UNIT = 2**40
 _PEAKS = f"""
 SELECT period, of_facts, group_concat(series), group_concat(CAST(devices * {_PEAK_UNIT} AS BIGINT))
 FROM {{}} WHERE period >= ? AND period < ? GROUP BY period, of_facts"""
+_LATENCY = "SELECT period, account, metric, bounds, counts FROM {}"
 _IN = "IN (SELECT value FROM json_each(?))"
 
 
@@ -29,7 +31,7 @@ def book_rows(
     starts = [period.start for period in periods if not period.dirty]
     sums = ", ".join(" + ".join(names) for names in fields)
     query = f"SELECT period, account, {sums} FROM {{}} WHERE period {_IN}"
-    rows = _select(ledger, table, query, starts)
+    rows = ledger.archive.select(table, *_span(starts), query, (json.dumps(starts),))
     return np.fromiter(chain.from_iterable(rows), float).reshape(-1, 2 + len(fields))
 
 
@@ -52,16 +54,18 @@ def peak_rows(
                 yield period, series, peaks / _PEAK_UNIT
 
 
-def latency_rows(
-    ledger: Ledger, starts: Collection[int], account: int
-) -> list[tuple[int, int, int, bytes]]:
-    """Return the period, metric, bounds id and packed counts of one account's histograms."""
-    query = f"SELECT period, metric, bounds, counts FROM {{}} WHERE period {_IN} AND account = ?"
-    return _select(ledger, "latency", query, starts, account)
+def latency_rows(ledger: Ledger, wanted: Mapping[int, Collection[int]]) -> list[Row]:
+    """Return rows of the table `latency`, given the starts of periods by the id of an account."""
+    query = f"{_LATENCY.format('latency')} WHERE period {_IN} AND account = ?"
+    rows: list[Row] = []
+    for account, starts in wanted.items():
+        rows += ledger.db.execute(query, (json.dumps(list(starts)), account))
+    # Files have no index, so they are read once for all accounts.
+    keys = [start // PERIOD << 32 | account for account in wanted for start in wanted[account]]
+    query = f"{_LATENCY} WHERE (CAST(period / {PERIOD} AS BIGINT) * {2**32} + account) {_IN}"
+    span = _span([start for starts in wanted.values() for start in starts])
+    return rows + ledger.archive.query("latency", *span, query, (json.dumps(keys),))
 
 
-def _select(
-    ledger: Ledger, table: str, query: str, starts: Collection[int], *values: int
-) -> list[Row]:
-    span = min(starts, default=0), max(starts, default=0) + 1
-    return ledger.archive.select(table, *span, query, (json.dumps(list(starts)), *values))
+def _span(starts: Collection[int]) -> tuple[int, int]:
+    return min(starts, default=0), max(starts, default=0) + 1

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice, pairwise
+from itertools import islice
 from statistics import median
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION, RESOLUTION, LatencyFit, Reading, Trend
 from fleet_cost.advice.load import INPUT_WEIGHT, INPUT_WEIGHTS
@@ -14,8 +12,6 @@ from fleet_cost.advice.profiles import Profile
 from fleet_cost.throughput.estimate import Bounded
 
 MIN_STEPS = 4
-_BINS = 10
-_STEPS_PER_BIN = 9
 # Half-widths in natural logarithms. They are judgements, and have met only simulated fleets.
 _ALWAYS = 0.04
 _ONE_STEP = 0.2
@@ -110,23 +106,16 @@ def _median(values: Iterable[float | None]) -> float | None:
 
 def learn_curve(profile: Profile) -> Curve | None:
     """Return load against utilization and latency, once there is an hour of it."""
-    loaded = np.flatnonzero(profile.steps.load > 0)
-    if len(loaded) < MIN_STEPS:
+    if (loaded := sum(map(len, profile.by_load))) < MIN_STEPS:
         return None
-    ranked = loaded[np.argsort(profile.steps.load[loaded], kind="stable")].tolist()
-    bins = min(_BINS, len(ranked) // 3)
-    samples = [
-        ranked[low : high : math.ceil((high - low) / _STEPS_PER_BIN)]
-        for low, high in pairwise(len(ranked) * index // bins for index in range(bins + 1))
-    ]
-    sampled = profile.steps[np.array([*chain(*samples)])]
+    sampled = profile.sample
     rows = (
         LoadPoint(step.load or 0, step.utilization, *latencies)
         for step, latencies in zip(sampled, profile.latencies(sampled.start.tolist()), strict=True)
     )
-    groups = [list(islice(rows, len(sample))) for sample in samples]
+    groups = [list(islice(rows, len(sample))) for sample in profile.samples]
     points = [LoadPoint._make(map(_median, zip(*group, strict=True))) for group in groups]
-    return Curve(points, len(ranked), groups)
+    return Curve(points, loaded, groups)
 
 
 def crossing(points: Sequence[LoadPoint], target: Target) -> float | None:

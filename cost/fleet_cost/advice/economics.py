@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
@@ -29,7 +30,7 @@ _MISSES = "it misses the latency target at today's peak, and is sized to do no b
 SCHEDULE_NOTE = "A schedule saves only if the hosts that it frees stop being billed."
 
 
-class Deployed(NamedTuple):
+class Deployed(Struct, frozen=True):
     """The on-demand devices that an option runs on. With no timetable they are today's."""
 
     chip: Accelerator
@@ -58,7 +59,7 @@ class Deployed(NamedTuple):
         return max(1 / fullest - 1, 0) if (fullest := self.fullest) else 0
 
 
-class Proposal(NamedTuple):
+class Proposal(Struct, frozen=True):
     """An option before it is judged."""
 
     kind: OptionKind
@@ -85,7 +86,7 @@ class Proposal(NamedTuple):
         """Return the same devices at another price."""
         factor, cost = price / (self.price or price), self.new_cost
         scaled = Bounded(cost.low * factor, cost.middle * factor, cost.high * factor)
-        return self._replace(price=price, new_cost=scaled)
+        return replace(self, price=price, new_cost=scaled)
 
 
 class Plan(NamedTuple):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from fleet_core.text import latency, plural
 from fleet_core.units import format_duration
 from fleet_cost.advice.bakeoffs import BakeoffRun
@@ -48,7 +50,7 @@ class RejectedError(Exception):
     """A candidate cannot do the job. The message says why."""
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True):
     """A candidate's capacity per chip over today's."""
 
     ratio: Bounded

@@ -119,10 +119,10 @@ def _estimated(
     if move := fleet.moves.get((here.identity, here.chip.name, chip.name)):
         found = evidence.from_move(move)
     if quote.listed and not found.doubt:
-        found = found._replace(doubt="it rests on others' results and on a list price")
+        found = replace(found, doubt="it rests on others' results and on a list price")
     if leaves_gpus(here, chip):
         low = found.ratio.low * _LOW_END_PER_REASON**suits.weight
-        found = Evidence(replace(found.ratio, low=low), *found[1:])
+        found = replace(found, ratio=replace(found.ratio, low=low))
     return Candidate(chip, quote, _rented(replica, quote), found, None)
 
 
@@ -184,13 +184,13 @@ def _scheduled(fixed: Plan, weekly: Plan) -> Iterator[Plan]:
 
 def _base(here: Situation, need: float) -> Timetable:
     # The GPUs that are kept provide the spare replicas.
-    return Timetable([here.peak._replace(need=need, spares=0)])
+    return Timetable([replace(here.peak, need=need, spares=0)])
 
 
 def _spikes(here: Situation, base: float) -> float:
     """Return the mean number of today's devices that carry what is above a base."""
     blocks = here.timetable.blocks
-    rest = [block._replace(need=max(block.need - base, 0), tight=False) for block in blocks]
+    rest = [replace(block, need=max(block.need - base, 0), tight=False) for block in blocks]
     return here.timetable.mean(right_sized(rest, 1.0, here.layout))
 
 

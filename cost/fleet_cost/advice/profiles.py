@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from statistics import median_low
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from fleet_cost.usage import Account
 
 # Periods in which the hosts are looked at one by one, which is dear in a large fleet.
 _SAMPLED = 7
+_BINS, _STEPS_PER_BIN = 10, 9
 # A workload scales itself if its size, or its span against its time present, differs this much.
 _COMES_AND_GOES = 1.25
 
@@ -134,6 +136,25 @@ class Profile:
     def devices(self) -> float:
         """Its size now. The last period alone may lack hosts that have yet to report."""
         return round(float(self.steps.devices[-3:].max()), 2)
+
+    @cached_property
+    def by_load(self) -> list[list[int]]:
+        """The indexes of its steps that had load, in groups of like load, the lightest first."""
+        loaded = np.flatnonzero(self.steps.load > 0)
+        ranked = loaded[np.argsort(self.steps.load[loaded], kind="stable")].tolist()
+        bins = max(min(_BINS, len(ranked) // 3), 1)
+        edges = pairwise(len(ranked) * index // bins for index in range(bins + 1))
+        return [ranked[low:high] for low, high in edges if low < high]
+
+    @cached_property
+    def samples(self) -> list[list[int]]:
+        """A few of each of those groups, spread evenly over it."""
+        return [group[:: math.ceil(len(group) / _STEPS_PER_BIN)] for group in self.by_load]
+
+    @cached_property
+    def sample(self) -> Steps:
+        """The steps of those samples, which are the ones whose latency is read."""
+        return self.steps[np.array([*chain(*self.samples)], int)]
 
     @cached_property
     def coverage(self) -> CountedShare | None:

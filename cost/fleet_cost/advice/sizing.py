@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from fleet_core.units import HOUR, WEEK
 from fleet_cost.advice.profiles import Profile
@@ -29,7 +30,7 @@ class Shape(NamedTuple):
     step: int
 
 
-class Block(NamedTuple):
+class Block(Struct, frozen=True, gc=False):
     """A stretch of time with one size, counted in today's devices."""
 
     share: float  # of all time
@@ -56,12 +57,11 @@ def devices_for(block: Block, ratio: float, shape: Shape) -> int:
 
     Each device is `ratio` times as capable as today's.
     """
-    (_, need, headroom, spares, _, tight), (replica, step) = block, shape
-    need /= ratio
+    need, headroom, (replica, step) = block.need / ratio, block.headroom, shape
     aim = need * (1 + headroom) / step
     # Today's margin is an accident of its own rounding, so the nearest size matches it well enough.
-    least = need * (1 + headroom / 2) / step if tight else aim
-    redundant = (max(need, replica) + spares * replica) / step
+    least = need * (1 + headroom / 2) / step if block.tight else aim
+    redundant = (max(need, replica) + block.spares * replica) / step
     return max(round(aim), math.ceil(max(least, redundant) - 1e-6)) * step
 
 

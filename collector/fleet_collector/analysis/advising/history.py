@@ -45,11 +45,13 @@ def read_profiles(ledger: Ledger, since: float, until: float) -> list[Profile]:
     history = History(
         {period.start: seconds for period, seconds in lengths.items()},
         *_read(ledger, "books_pooled", list(lengths), SUMS),
-        LatencyReader(ledger).at,
+        (latencies := LatencyReader(ledger)).at,
         hosts_at,
         partial(_peaks, ledger, list(lengths)),
     )
-    return build_profiles(history)
+    profiles = build_profiles(history)
+    latencies.fetch({Place.of(each.account): each.sample.start.tolist() for each in profiles})
+    return profiles
 
 
 def _read(

@@ -28,9 +28,9 @@ class LatencyReader:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._bounds = latency.all_bounds(ledger)
-        self._journal: dict[int, list[tuple[int, int, int, bytes]]] = defaultdict(list)
-        for start, account, metric, bounds, counts in latency.journal(ledger):
-            self._journal[account].append((start, metric, bounds, counts))
+        self._journal = list(latency.journal(ledger))
+        # Each histogram's metric, bounds and counts, by its account and its period's start.
+        self._rows: dict[int, dict[int, list[tuple[int, int, bytes]]]] = defaultdict(dict)
         self._accounts: dict[Place, list[int]] = defaultdict(list)
         for number, labels in latency.pooled_accounts(ledger).items():
             self._accounts[Place.of(labels)].append(number)
@@ -38,28 +38,42 @@ class LatencyReader:
         working = {each._replace(accelerator="") for each in self._accounts if each.accelerator}
         self._shared = {p[:3]: p for p in self._accounts if not p.accelerator and p not in working}
 
+    def fetch(self, wanted: Mapping[Place, Sequence[float]]) -> None:
+        """Read some periods of many places, which is faster than `at` reading each in turn."""
+        lacking: dict[int, list[int]] = defaultdict(list)
+        for place, starts in wanted.items():
+            for each in (place, self._endpoint(place)):
+                for account in self._accounts.get(each, ()):
+                    new = [start for start in map(int, starts) if start not in self._rows[account]]
+                    self._rows[account] |= {start: [] for start in new}
+                    lacking[account] += new
+        if fresh := {account: set(starts) for account, starts in lacking.items() if starts}:
+            unfolded = (row for row in self._journal if row[0] in fresh.get(row[1], ()))
+            for row in (*columns.latency_rows(self._ledger, fresh), *unfolded):
+                self._rows[row[1]][row[0]].append(row[2:])
+
     def at(self, place: Place, starts: Sequence[float]) -> Iterator[Latencies]:
         """Return the workers' p95s, or else those of an endpoint that holds no device."""
-        found = self._of(place, starts)
-        endpoint = place._replace(accelerator="")
-        if endpoint not in self._accounts:
-            endpoint = self._shared.get(endpoint[:3], endpoint)
+        self.fetch({place: starts})
+        found, endpoint = self._of(place, starts), self._endpoint(place)
         if endpoint in self._accounts and not (timed := (found > 0).any(0)).all():
             found = np.where(timed, found, self._of(endpoint, starts))
         ttft, tpot, itl = map(known, found)
         return zip(ttft, tpot, itl, strict=True)
 
+    def _endpoint(self, place: Place) -> Place:
+        own = place._replace(accelerator="")
+        return own if own in self._accounts else self._shared.get(own[:3], own)
+
     def _of(self, place: Place, starts: Sequence[float]) -> Column:
         """Return a row for each of Latencies, with a column for each start."""
-        index = {int(start): at for at, start in enumerate(starts)}
         packed: dict[int, dict[int, list[int]]] = defaultdict(
             lambda: defaultdict(lambda: [0] * len(starts))
         )
         for account in self._accounts.get(place, ()):
-            rows = columns.latency_rows(self._ledger, index, account)
-            rows += [row for row in self._journal.get(account, ()) if row[0] in index]
-            for start, metric, bounds, counts in rows:
-                packed[metric][bounds][index[start]] += int.from_bytes(counts, "little")
+            for at, start in enumerate(starts):
+                for metric, bounds, counts in self._rows[account][int(start)]:
+                    packed[metric][bounds][at] += int.from_bytes(counts, "little")
         found = np.full((len(_METRICS), len(starts)), np.nan)
         for row, metrics in zip(found, _METRICS, strict=True):
             for metric in filter(packed.__contains__, metrics):
