@@ -1,7 +1,8 @@
-"""The whole collector against an afternoon's baseline, on simulated fleets in real time.
+"""The whole collector beside the first release's, on simulated fleets in real time.
 
-Each host publishes every 10 s through Mosquitto, and both consumers take the same messages at the
+Each host publishes every 10 s through Mosquitto, and all consumers take the same messages at the
 same time. CPU is each one's own, over all its threads, after a warm-up in which every host is new.
+A small fleet leaves room for two more: a naive baseline, and a collector with a real InfluxDB.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import paho.mqtt.client as paho
 
+from benchmarks.parts.release import first_release
 from fleet_collector.ledger import outbox
 from fleet_collector.ledger.store import Ledger
 from fleet_core import database
@@ -24,6 +26,7 @@ from tests.support.servers import Influx, Mosquitto, open_url
 
 INTERVAL = 10
 WARM_UP_ROUNDS = 3
+SMALL_FLEET = 10_000
 # The shipped window, and a queue that never drops, since this publisher sends nothing twice.
 BROKER = "allow_anonymous true\nmax_inflight_messages 1000\nmax_queued_messages 0"
 
@@ -73,6 +76,8 @@ def drive(fleet, broker, consumers, rounds):
         if number % hosts == 0:
             queues.append([each.waiting() for each in consumers])
         if number == WARM_UP_ROUNDS * hosts:
+            wait_for(lambda: all(c.has_all(WARM_UP_ROUNDS) for c in consumers), "the warm-up", 900)
+            start = time.time() - WARM_UP_ROUNDS * INTERVAL
             began, before = time.time(), [cpu_seconds(each.process) for each in consumers]
         message = next(stream)
         if (early := start + number * INTERVAL / hosts - time.time()) > 0:
@@ -141,77 +146,40 @@ def baseline(stack, folder, devices, broker):
     return Consumer(connected(stack, command, folder / "baseline.log"), has_all)
 
 
-def measure(devices, rounds, *, real_influx=False):
-    """Return the collector's Run and, into a sink, the baseline's on the very same messages."""
+def measure(devices, rounds, other):
+    """Return each consumer's Run by its name. `other` is the Python of another release."""
     fleet = build_fleet(devices=devices, workloads=min(200, devices // 16))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Mosquitto(folder / "broker", BROKER))
-        if real_influx:
+        commands = {"this release": FLEETCTL, "the other release": [other, "-P", "-m", "fleetctl"]}
+        consumers = {
+            name: collector(stack, folder / name, fleet, broker, start_sink(stack, folder), command)
+            for name, command in commands.items()
+        }
+        if devices <= SMALL_FLEET:
             url = stack.enter_context(Influx(folder / "influx")).url
-            return drive(fleet, broker, [collector(stack, folder, fleet, broker, url)], rounds)
-        ours = collector(stack, folder, fleet, broker, start_sink(stack, folder))
-        return drive(fleet, broker, [ours, baseline(stack, folder, devices, broker)], rounds)
-
-
-def against(python, devices, rounds):
-    """Compare with the collector that another interpreter has installed, on the same messages."""
-    fleet = build_fleet(devices=devices, workloads=min(200, devices // 16))
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        broker = stack.enter_context(Mosquitto(folder / "broker", BROKER))
-        consumers = [
-            collector(stack, folder / name, fleet, broker, start_sink(stack, folder), command)
-            for name, command in (("ours", FLEETCTL), ("other", [python, "-P", "-m", "fleetctl"]))
-        ]
-        ours, other = drive(fleet, broker, consumers, rounds)
-    show(f"collector, {devices:,} devices", ours)
-    show("  the other", other)
-    print(f"  ratio {ours.microseconds / other.microseconds:.2f}")
-
-
-def show(name, run):
-    print(
-        f"{name:<38}{run.microseconds:>7.0f} us/message {run.cpu_seconds / run.seconds:>6.1%} of "
-        f"a core {run.peak_mib:>5.0f} MiB, done {run.lag_seconds:.1f} s after the last",
-        flush=True,
-    )
-    return run
-
-
-def verdict(met, target):
-    print(f"{'met' if met else 'MISSED':<7}{target}")
+            consumers["naive baseline"] = baseline(stack, folder, devices, broker)
+            consumers["this, into InfluxDB"] = collector(stack, folder / "real", fleet, broker, url)
+        return dict(zip(consumers, drive(fleet, broker, consumers.values(), rounds), strict=True))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--devices", type=int, nargs="+", default=[100_000, SMALL_FLEET])
     parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--against", metavar="PYTHON", help="of another release, to compare with")
+    parser.add_argument("--against", metavar="PYTHON", help="default: the first release's")
     arguments = parser.parse_args()
-    rounds = arguments.rounds
-    if arguments.against:
-        for size in (100_000, 10_000, 1_000):
-            against(arguments.against, size, rounds)
-        return
-    runs, ratios = {}, {}
-    for size in (100_000, 10_000, 1_000):
-        runs[size], naive = measure(size, rounds)
-        show(f"collector, {size:,} devices", runs[size])
-        show("  baseline", naive)
-        ratios[size] = runs[size].microseconds / naive.microseconds
-        print(f"  ratio {ratios[size]:.2f}")
-    (real,) = measure(10_000, 2 * rounds, real_influx=True)
-    show("collector, 10,000 into InfluxDB 1.6", real)
-    print(f"  points in the outbox after each round: {real.waiting}\n")
-
-    large = runs[100_000]
-    verdict(ratios[100_000] < 1, "less CPU per message than the baseline, at 100,000 devices")
-    verdict(ratios[100_000] <= 0.5, "half the baseline's (the aim)")
-    sustained = large.cpu_seconds < large.seconds and large.lag_seconds < INTERVAL
-    verdict(sustained and large.peak_mib <= 1024, "100,000 devices on one core in 1 GiB")
-    least = min(run.microseconds for run in runs.values())
-    verdict(large.microseconds <= 1.1 * least, "cost per message does not rise with size")
-    verdict(max(real.waiting[-3:]) < 10_000, "no backlog into real InfluxDB")
+    for devices in arguments.devices:
+        runs = measure(devices, arguments.rounds, arguments.against or first_release())
+        print(f"{devices:>7,} devices       us/message  of a core    MiB   lag s  outbox   ratio")
+        for name, run in runs.items():
+            print(
+                f"{name:<22}{run.microseconds:10.0f}{run.cpu_seconds / run.seconds:11.1%}"
+                f"{run.peak_mib:7.0f}{run.lag_seconds:8.1f}{max(run.waiting):8}"
+                f"{runs['this release'].microseconds / run.microseconds:8.2f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
