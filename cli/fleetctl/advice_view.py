@@ -16,7 +16,8 @@ _STYLES = {"migrate": "green", "right-size": "green", "commit": "green", "bake-o
 def print_advice(advice: Advice, in_depth: bool = False) -> None:
     """Print the ranking, or everything about each workload."""
     out = console()
-    out.print(plain(f"Advice from {advice.since} to {advice.until}", "bold"))
+    label = "SIMULATED fleet: " * any(each.simulated for each in advice.workloads)
+    out.print(plain(f"{label}Advice from {advice.since} to {advice.until}", "bold"))
     if not advice.workloads:
         out.print("No named workload or model ran in this range. Try `fleetctl demo`.")
     elif in_depth:
