@@ -5,6 +5,7 @@ optional field needs no new version. Amounts cover the interval; gauges are read
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import msgspec
@@ -75,7 +76,7 @@ class Device(Struct, omit_defaults=True, gc=False):
     owners: Annotated[tuple[Owner, ...], Meta(max_length=MAX_WORKLOADS)] = ()
 
 
-class Histogram(Struct, frozen=True, gc=False):
+class Histogram(Struct, gc=False):
     """Observations in this interval. `counts` is not cumulative, and ends with the overflow bin."""
 
     bounds: Annotated[tuple[Amount, ...], Meta(min_length=1, max_length=MAX_HISTOGRAM_BOUNDS)]
@@ -322,9 +323,15 @@ def _inconsistency(sample: Sample) -> str | None:
             return f"the shares of device {device.id} add up to more than one"
     for workload in sample.workloads:
         for histogram in (workload.ttft_seconds, workload.itl_seconds, workload.tpot_seconds):
-            if histogram and (
-                len(histogram.counts) != len(histogram.bounds) + 1
-                or list(histogram.bounds) != sorted(histogram.bounds)
-            ):
-                return "a histogram needs rising bounds, and one count more than bounds"
+            if histogram:
+                bounds = _if_rising(histogram.bounds)
+                if bounds is None or len(histogram.counts) != len(bounds) + 1:
+                    return "a histogram needs rising bounds, and one count more than bounds"
+                histogram.bounds = bounds
     return None
+
+
+@lru_cache(maxsize=256)
+def _if_rising(bounds: tuple[float, ...]) -> tuple[float, ...] | None:
+    """A fleet has few layouts, so all its samples can share one checked copy of each."""
+    return bounds if list(bounds) == sorted(bounds) else None
