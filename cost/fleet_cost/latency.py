@@ -6,6 +6,8 @@ from itertools import accumulate
 
 # Counts by bucket bounds, as in fleet_core.messages.Histogram. Engines differ in their bounds.
 Histograms = Mapping[tuple[float, ...], Sequence[float]]
+# The edges of buckets, and how many observations lie below each.
+_Curve = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def quantile(histograms: Histograms, fraction: float) -> float | None:
@@ -13,8 +15,18 @@ def quantile(histograms: Histograms, fraction: float) -> float | None:
 
     One that falls in an overflow bucket is given as that bucket's lower bound, so it reads low.
     """
+    return quantiles(histograms, [fraction])[0]
+
+
+def quantiles(histograms: Histograms, fractions: Sequence[float]) -> list[float | None]:
+    """Return several quantiles, each as `quantile` does."""
     curves = [((0.0, *bounds), (0, *accumulate(counts))) for bounds, counts in histograms.items()]
-    if not (wanted := fraction * sum(below[-1] for _, below in curves)):
+    observed = sum([below[-1] for _, below in curves])
+    return [_at_rank(curves, fraction * observed) for fraction in fractions]
+
+
+def _at_rank(curves: Sequence[_Curve], wanted: float) -> float | None:
+    if not wanted:
         return None
 
     if len(curves) == 1:  # as is usual, and several times as fast

@@ -73,5 +73,7 @@ class Folding:
 
     def key(self, account: Account, by: Iterable[str]) -> Key:
         """Return an account's values of some dimensions, as they are shown."""
+        if not self._kept:
+            return tuple(map(account.value, by))
         pairs = ((account.value(name), self._kept.get(name)) for name in by)
         return tuple([value if kept is None or value in kept else OTHER for value, kept in pairs])

@@ -27,6 +27,8 @@ from fleet_core.units import HOUR, format_duration, format_time
 from fleet_cost.tables import Tables
 from fleet_cost.usage import Account, changes_anything
 
+_NOTHING = Sums()
+
 
 class Coverage(Struct):
     """What the totals rest on."""
@@ -274,9 +276,10 @@ class _Builder:
         rows = []
         for key, amounts in sorted(sums.items()):
             row = _named(by, key)
-            row |= figures(amounts, self._weight) | latency_figures(latencies.get(key))
+            row |= figures(amounts, self._weight)
+            row |= latency_figures(latencies.get(key))
             known = earlier is not None and row["cost"] is not None
-            before = previous.get(key, Sums())
+            before = previous.get(key, _NOTHING)
             was = before.cost if known else None
             if not was and before.unpriced_s:
                 was = None
@@ -284,9 +287,10 @@ class _Builder:
             alike = bool(before.unpriced_s) == bool(amounts.unpriced_s)
             more = row["cost"] - was if was is not None and alike else None
             row |= {"previous_cost": was, "cost_change": ratio(more, was), "cost_difference": more}
-            rows.append(row | {"adjustment_cost": posted.get(key, Sums()).cost})
+            row["adjustment_cost"] = posted.get(key, _NOTHING).cost
+            rows.append(row)
         # The order of equal rows must not hang on how their sums were rounded.
-        return sorted(rows, key=lambda r: (-round(r["cost"] or 0, 8), UNASSIGNED in r.values()))
+        return sorted(rows, key=lambda r: (-round(r["cost"] or 0, 8), UNASSIGNED in map(r.get, by)))
 
     def _calendar_rows(self, unit: str) -> list[Figures]:
         source, request = self._source, self._request

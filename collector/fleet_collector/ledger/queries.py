@@ -60,8 +60,10 @@ def group(
     key: KeyOf = key_of,
 ) -> dict[Key, RowT]:
     """Return the totals of the accounts that match, by some of their dimensions."""
-    wanted = selector(where)
-    return merge((key(account, by), amounts) for account, amounts in entries if wanted(account))
+    if where:
+        wanted = selector(where)
+        entries = [entry for entry in entries if wanted(entry[0])]
+    return merge([(key(account, by), amounts) for account, amounts in entries])
 
 
 def by_account(
