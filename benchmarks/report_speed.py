@@ -1,135 +1,189 @@
-"""`fleetctl report` on 62 days of 10,000 simulated devices, against the same sums in InfluxDB.
+"""Reports on a year of a simulated fleet, from a cold start and from a running collector.
 
-One day goes through the real pipeline, and the other days repeat its rows.
+python -m benchmarks.report_speed [DEVICES [DAYS [RUNS]]]
+
+The first release answers the same questions, on a ledger of its own with the same fleet.
 """
 
+import contextlib
 import json
+import math
+import os
+import resource
+import sqlite3
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+from datetime import UTC
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
 
-from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.ledger import periods
-from fleet_collector.ledger.store import Ledger
-from fleet_collector.settings import load_collector_settings
+from benchmarks.parts import history
+from benchmarks.parts.release import COMMIT, first_release
+from fleet_collector.analysis.request import month_start
+from fleet_collector.ledger.periods import floor
+from fleet_collector.ledger.schema import PERIOD
 from fleet_core.units import DAY, HOUR, format_time
-from fleetctl.simulator import build_fleet, payloads, write_tables
-from tests.support.processes import FLEETCTL
-from tests.support.servers import Influx, open_url
+from tests.support.processes import Process, free_port
+from tests.support.servers import Mosquitto, open_url
 
-DEVICES, WORKLOADS = 10_000, 200
-DAYS = 62
-TABLES = ("periods", "usage", "books", "books_pooled", "books_daily", "latency", "latency_daily")
-TABLES += ("peaks",)
+FIRST_LEDGER = Path(history.__file__).with_name("first_ledger.py")
 
 
-def repeat_day(db, day, targets):
-    for table in TABLES:
-        time_column, *rest = (row[1] for row in db.execute(f"PRAGMA table_info({table})"))
-        rest = [f"{name} + :shift" if name in ("latest", "live") else name for name in rest]
-        for target in targets:
-            db.execute(
-                f"INSERT INTO {table} SELECT {time_column} + :shift, {', '.join(rest)} "
-                f"FROM {table} WHERE {time_column} >= :day AND {time_column} < :day + {DAY}",
-                {"day": day, "shift": target - day},
-            )
+class Question(NamedTuple):
+    name: str
+    days: int
+    until: int
+    by: str
+    tz: str = "UTC"
+
+    @property
+    def since(self):
+        return self.until - self.days * DAY
+
+    @property
+    def options(self):
+        span = {"since": format_time(self.since), "until": format_time(self.until)}
+        return span | {"by": self.by, "tz": self.tz}
+
+    @property
+    def edge_days(self):
+        """The UTC days that its range, the one before and its month begin in."""
+        edges = self.since, self.since - self.days * DAY, month_start(self.until - 1, UTC) - 1
+        return {floor(edge, DAY) for edge in (*edges, edges[-1] + 1)}
 
 
-def build_ledger(folder, today):
-    fleet = build_fleet(devices=DEVICES, workloads=WORKLOADS)
-    tables = "".join(f'{key} = "{path}"\n' for key, path in write_tables(fleet, folder).items())
-    config = folder / "collector.toml"
-    config.write_text(f'state_dir = "state"\n{tables}')
-    settings = load_collector_settings(config)
-    first = today - DAYS * DAY
-    with Pipeline(settings, lambda: first + DAY) as pipeline:
-        for message in payloads(fleet, first, first + DAY, 900):
-            pipeline.receive(*message)
-        pipeline.commit()
-        while not pipeline.settle():
-            pass
-    with Ledger.open(settings.state_dir) as ledger:
-        ledger.db.execute("PRAGMA synchronous = OFF")
-        repeat_day(ledger.db, first, range(first + DAY, today, DAY))
-        print(f"{DAYS} days of {DEVICES:,} devices: {ledger.size() / 2**30:.2f} GiB")
-    return config
+class Timing(NamedTuple):
+    wall: float
+    cpu: float
+    total: dict
 
 
-def timed(action, runs=5):
-    """Return the median wall time, after one run that warms the caches."""
-    action()
-    seconds = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        action()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds)
+def questions(today, days):
+    morning, india, pacific = (int(today - hours * HOUR) for hours in (13.25, 5.5, 16))
+    month = [
+        Question("30 UTC days by workload", 30, today, "workload"),
+        Question("30 UTC days by host", 30, today, "host"),
+        Question("30 UTC days by day", 30, today, "day"),
+        Question("30 days to 10:45 by team", 30, morning, "team"),
+        Question("30 days to 10:45 by host", 30, morning, "host"),
+        Question("30 days in UTC-8 by rack", 30, pacific, "rack", "Etc/GMT+8"),
+        Question("30 days in India by day", 30, india, "day", "Asia/Kolkata"),
+        Question("30 days in India by day, workload", 30, india, "day,workload", "Asia/Kolkata"),
+    ]
+    year = [
+        Question("a year to 10:45 by workload", 365, morning, "workload"),
+        Question("a year of UTC days by month", 365, today, "month"),
+    ]
+    return month + [each for each in year if each.days < days]
 
 
-def report(config, days, since, until, *options, runs=5):
-    span = ("--since", format_time(since), "--until", format_time(until))
-    command = [*FLEETCTL, "report", "-c", config, "--format", "json", *span, *options]
-
-    def run():
-        result = subprocess.run(command, capture_output=True, check=True)
-        assert round(json.loads(result.stdout)["total"]["device_hours"]) == DEVICES * 24 * days
-
-    return timed(run, runs)
-
-
-def influx_seconds(folder, since):
-    with Influx(folder) as influx:
-        influx.query("", "CREATE DATABASE hourly")
-        rows = [
-            f"usage,device=d{n},workload=w{n % WORKLOADS} cost={2 + n % 7 / 10},"
-            f"input_tokens={n * 37}i,output_tokens={n * 11}i\n"
-            for n in range(DEVICES)
-        ]
-        body = "".join(rows)
-        for hour in range(since, since + 30 * DAY, HOUR):
-            stamped = body.replace("\n", f" {hour}\n").encode()
-            open_url(f"{influx.url}/write?db=hourly&precision=s", stamped, timeout=300).close()
-        influx.stop()
-        influx.start()
-        time.sleep(60)  # for its compactions
-        query = (
-            "SELECT sum(cost), sum(input_tokens), sum(output_tokens) FROM usage "
-            f"WHERE time >= {since}s GROUP BY workload"
+def unsettle(folder, question):
+    """In service the newest quarter hour is unsettled, so each report has to price it."""
+    with contextlib.closing(sqlite3.connect(folder / "state/ledger.db", timeout=60)) as db, db:
+        db.execute(
+            "UPDATE periods SET dirty = start = ? WHERE dirty OR start = ?1",
+            (question.until - PERIOD,),
         )
 
-        def run():
-            assert len(influx.query("hourly", query)) == WORKLOADS
 
-        return timed(run, 3)
+def timed(folder, question, answer, cpu_seconds, runs):
+    """Return the medians, after one run that warms the caches."""
+    walls, cpus = [], []
+    for _ in range(1 + runs):
+        unsettle(folder, question)
+        began, used = time.perf_counter(), cpu_seconds()
+        body = answer()
+        walls.append(time.perf_counter() - began)
+        cpus.append(cpu_seconds() - used)
+    return Timing(
+        *(statistics.median(each[1:]) for each in (walls, cpus)), json.loads(body)["total"]
+    )
 
 
-def main():
-    today = periods.floor(time.time(), DAY)
-    month, by = today - 30 * DAY, ("--by", "workload")
-    with tempfile.TemporaryDirectory() as scratch:
-        config = build_ledger(Path(scratch), today)
-        noon = 12 * HOUR
-        seconds = {
-            "30 UTC days by workload": report(config, 30, month, today, *by),
-            "30 days from noon to noon": report(config, 30, month - noon, today - noon, *by),
-            "30 UTC days by host": report(config, 30, month, today, "--by", "host"),
-            "30 UTC days by day": report(config, 30, month, today, "--by", "day"),
-            "30 days by day in Asia/Kolkata": report(
-                config, 30, month, today, "--by", "day", "--tz", "Asia/Kolkata", runs=1
-            ),
-            f"{DAYS} days by workload": report(config, DAYS, today - DAYS * DAY, today, *by),
-        }
-        for name, taken in seconds.items():
-            print(f"{name:<34}{taken:6.2f} s", flush=True)
-        influx = influx_seconds(Path(scratch) / "influx", month)
-    print(f"{'InfluxDB, hourly rows per device':<34}{influx:6.2f} s")
-    print("targets: 1.5 s, and 3 times as fast as InfluxDB")
-    for name, taken in list(seconds.items())[:2]:
-        met = taken <= 1.5 and influx / taken >= 3
-        print(f"{'met' if met else 'MISSED':<7}{name}: {influx / taken:.1f} times as fast")
+def from_cold_start(python, folder, question, runs):
+    command = [python, "-m", "fleetctl", "report", "-c", folder / "collector.toml"]
+    command += [f"--{key}={value}" for key, value in question.options.items()] + ["--format=json"]
+
+    def cpu_seconds():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    return timed(folder, question, lambda: subprocess.check_output(command), cpu_seconds, runs)
+
+
+def cpu_of_family(pid):
+    """Return the CPU time of a process and of its children, which answer the questions."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        children = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+        own = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        return own + sum(map(cpu_of_family, "".join(children).split()))
+    return 0.0
+
+
+def from_collector(python, folder, asked, broker, runs):
+    port = free_port()
+    env = {"FLEET_LISTEN": f"127.0.0.1:{port}", "FLEET_MQTT__URL": broker.url}
+    command = [python, "-m", "fleetctl", "collector", "run", "-c", folder / "collector.toml"]
+    with Process(command, folder / "log", env=env, port=port) as collector:
+
+        def cpu_seconds():
+            return cpu_of_family(collector.child.pid)
+
+        before = -1.0
+        while (used := cpu_seconds()) - before > 0.1:  # as it starts, it runs its slow rules
+            before = used
+            time.sleep(2)
+
+        def ask(question):
+            url = f"http://127.0.0.1:{port}/api/v1/report?{urlencode(question.options)}"
+            return timed(
+                folder, question, lambda: open_url(url, timeout=300).read(), cpu_seconds, runs
+            )
+
+        return [ask(question) for question in asked]
+
+
+def check(question, devices, ours, theirs):
+    """The first release has merged the day that a year begins in, and counts it whole or not."""
+    hours = devices * 24 * question.days
+    for each in ours:
+        assert round(each.total["device_hours"]) == hours, (question, each.total)
+    for each in theirs:
+        slack = 1 / question.days if question.days > 62 else 1e-9
+        for key in ("cost", "device_hours"):
+            assert math.isclose(each.total[key], ours[0].total[key], rel_tol=slack), (question, key)
+
+
+def main(devices=10_000, days=366, runs=3):
+    """Print wall times, with CPU times in brackets."""
+    today, old = floor(time.time(), DAY), first_release()
+    asked, since = questions(today, days), today - days * DAY
+    filed = {day for question in asked for day in question.edge_days}
+    with tempfile.TemporaryDirectory() as scratch, Mosquitto(Path(scratch, "broker")) as broker:
+        ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
+        sizes = devices, devices // history.DEVICES_IN_A_WORKLOAD, since, today, *filed
+        with subprocess.Popen([old, "-P", FIRST_LEDGER, theirs, *map(str, sizes)]) as builder:
+            history.build(ours, devices, since, today, filed)
+        assert builder.returncode == 0
+        print(
+            f"{days} days of {devices:,} simulated devices. Seconds, with CPU seconds in brackets"
+        )
+        releases = ((sys.executable, ours, runs), (old, theirs, 1))
+        cold = [[from_cold_start(p, at, each, n) for each in asked] for p, at, n in releases]
+        warm = [from_collector(p, at, asked, broker, n) for p, at, n in releases]
+    print(f"{'':34}", *(f"{title:>14}{COMMIT:>14}  ratio" for title in ("collector", "cold start")))
+    for question, *found in zip(asked, *warm, *cold, strict=True):
+        print(f"{question.name:34}", end="")
+        for new, first in (found[:2], found[2:]):
+            cells = (f"{each.wall:.2f} ({each.cpu:.2f})".rjust(14) for each in (new, first))
+            print("", "".join(cells), f"{new.wall / first.wall:6.2f}", end="")
+        print()
+        check(question, devices, found[::2], found[1::2])
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -18,6 +18,7 @@ from fleet_cost.tables import Tables
 from fleet_cost.usage import Account, Amounts, total
 from fleet_rules import idle
 from fleet_rules.alerts import Alert, by_stake
+from fleet_rules.cycles import PeriodUse
 from fleet_rules.fleet import WorkloadKey
 from fleet_rules.kinds.held_idle import HeldIdle
 from fleet_rules.kinds.low_utilization import LowUtilization
@@ -29,6 +30,8 @@ from fleet_rules.subjects import present, shared
 
 # However short the range, a workload is judged on this much of its past.
 _LOOKBACK = 4 * WEEK
+# With more data than this in the range, it is judged on that much alone, not on all of the range.
+_LONGEST_READ = 9 * WEEK
 # A report reads this many periods of workloads in all, and at least this many workloads.
 _PERIODS_READ, _WORKLOADS_READ = 30_000, 10
 
@@ -60,7 +63,7 @@ def findings(
     for rule in ruleset.rules if end > since else ():
         if isinstance(rule, UnusedCapacity):
             asked = slow.SlowQuery(
-                rule, ledger, tables, settings, min(since, end - rule.window), end
+                rule, ledger, tables, settings, min(idling.judged_from, end - rule.window), end
             )
             for each in slow.answer(asked).subjects:
                 if rule.covers(each.labels) and rule.judge(each, None):
@@ -108,13 +111,22 @@ class _Idling:
         self._ledger, self._since, self._end = ledger, since, end
         self._first, self._last = held
         self._rules = [rule for rule in rules if isinstance(rule, LowUtilization)]
-        self._start = min(since, end - _LOOKBACK)
+        self._long = end - max(since, self._first) > _LONGEST_READ
+        self.judged_from = end - _LOOKBACK if self._long else since
+        self._start = min(self.judged_from, end - _LOOKBACK)
         self._labels = cache(self._labels_of)
 
     @cached_property
-    def _demand(self) -> Demand:
-        """Demand that came after the range must fit in what is left, too."""
-        return Demand(self._ledger, self._start, periods.present(self._ledger))
+    def _demand(self) -> list[Demand]:
+        """The latest demand must fit in what is left too, even if it came after the range."""
+        present = periods.present(self._ledger)
+        if present - _LOOKBACK <= self._end:
+            return [Demand(self._ledger, self._start, present)]
+        spans = (self._start, self._end), (present - _LOOKBACK, present)
+        return [Demand(self._ledger, *span) for span in spans]
+
+    def _uses(self, key: WorkloadKey) -> list[PeriodUse]:
+        return [use for demand in self._demand for use in demand.of_workload(key)]
 
     @cached_property
     def _booked(self) -> dict[WorkloadKey, dict[Account, Amounts]]:
@@ -136,7 +148,7 @@ class _Idling:
         old = WorkloadKey.parse(stored)
         keys = [old] if old in self._booked else [k for k in self._booked if k[2:] == old[2:]]
         if len(keys) > 1:  # it was divided, or it has a namesake at another site or in another team
-            keys = [k for k in keys if idle.was_quiet(self._demand.of_workload(k), self._rules)]
+            keys = [k for k in keys if idle.was_quiet(self._uses(k), self._rules)]
         found = {}
         for key in keys:
             each = [
@@ -147,10 +159,11 @@ class _Idling:
 
     def restater(self, episodes: list[Episode]) -> Callable[[Episode], Alert | None]:
         """Return what gives each episode its figures: in full, or for the cheapest in outline."""
-        keys = {WorkloadKey.parse(each.key) for each in episodes if _is_idle(each.alert)}
+        keys = {WorkloadKey.parse(e.key) for e in episodes if _is_idle(e.alert)}
         outlined: dict[WorkloadKey, Amounts] = {}
-        start = max(self._first, periods.floor(min(self._since, self._end - WEEK), DAY))
-        most = len(keys) and max(_WORKLOADS_READ, _PERIODS_READ // (len(self._demand.periods) or 1))
+        start = max(self._first, periods.floor(min(self.judged_from, self._end - WEEK), DAY))
+        each = sum(len(demand.periods) for demand in self._demand) if keys else 0
+        most = max(_WORKLOADS_READ, _PERIODS_READ // (each or 1))
         if len(keys) > most:
             books = by_workload(self._ledger, start, self._end)
             sums = {key: total(books[key].values()) for key in keys & books.keys()}
@@ -160,12 +173,15 @@ class _Idling:
         def restate(episode: Episode) -> Alert | None:
             if not _is_idle(alert := episode.alert):
                 return None
+            if self._long and (alert.resolved_at or self._end) < self._start:
+                return None  # the alert's own figures stand
             if (key := WorkloadKey.parse(episode.key)) in outlined:
                 last = min(periods.ceiling(self._end, DAY), self._last)
                 finding = idle.outline(alert, outlined[key], last - start, self._rules)
                 return replace(alert, **asdict(finding))
-            uses, peaks = self._demand.of_workload(key), self._demand.peaks(key)
-            record = idle.Record(uses, peaks, max(self._first, self._start), self._end, self._since)
+            peaks = {at: p for demand in self._demand for at, p in demand.peaks(key).items()}
+            span = max(self._first, self._start), self._end, self.judged_from
+            record = idle.Record(self._uses(key), peaks, *span)
             if not (summed := idle.sum_up(alert, record, self._rules)):
                 return None
             finding, ended = summed

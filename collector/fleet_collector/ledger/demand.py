@@ -2,13 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.adjustments import Books
 from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.queries import Key, by_account, unsettled
 from fleet_collector.ledger.store import Ledger
+from fleet_collector.ledger.totals import Totals
 from fleet_core.units import DAY
 from fleet_cost.facts import Peak
 from fleet_cost.usage import UNUSED, Account, Amounts
@@ -48,7 +50,7 @@ class Demand:
         """Return a workload's use, oldest first."""
         return self._uses(
             "books" if key.host else "books_pooled",
-            lambda account: WorkloadKey.of(account) == key,
+            lambda account: account.workload == key.workload and WorkloadKey.of(account) == key,
             "host = ? AND workload = ?",
             (key.host, key.workload),
         )
@@ -80,10 +82,9 @@ class Demand:
         found: dict[Account, dict[int, Sequence[float]]] = defaultdict(dict)
         for number, start, *values in rows:
             found[ledger.accounts[number]][start] = values
-        for account, by_period in self._unsettled.items():
-            if account.host and (account.site, account.rack) == (site, rack):
-                for start, amounts in by_period.items():
-                    found[account][start] = [getattr(amounts, field) for field in fields]
+        for start, fresh in self._unsettled(lambda a: bool(a.host) and a[:2] == (site, rack)):
+            for account, amounts in fresh.items():
+                found[account][start] = [getattr(amounts, field) for field in fields]
         return found
 
     def host_devices(self, hosts: Iterable[str]) -> dict[str, int]:
@@ -105,11 +106,8 @@ class Demand:
         query = f"SELECT period, {sums} {_AMONG} GROUP BY 1"
         stored = ledger.archive.select(table, *self._range, query, (self._settled, numbers))
         found: dict[int, Sequence[float]] = {row[0]: row[1:] for row in stored}
-        fresh: dict[int, list[Amounts]] = defaultdict(list)
-        for account, by_period in self._unsettled.items():
-            for start, amounts in by_period.items() if wanted(account) else ():
-                fresh[start].append(amounts)
-        for start, rows in fresh.items():
+        for start, fresh in self._unsettled(wanted):
+            rows = fresh.values()
             found[start] = [sum(getattr(row, n) for row in rows for n in names) for names in _SUMS]
         uses = (
             PeriodUse(p.start, p.seconds, *found[p.start]) for p in self.periods if p.start in found
@@ -117,11 +115,12 @@ class Demand:
         # A correction leaves specks behind in the pooled books.
         return [use for use in uses if use.billed_s > 1e-3]
 
+    def _unsettled(self, wanted: Callable[[Account], bool]) -> Iterator[tuple[int, Books]]:
+        """Yield what some accounts' books will be, in each dirty period that has any of them."""
+        for start, (accounts, columns) in self._fresh.items():
+            if rows := [at for at, account in enumerate(accounts) if wanted(account)]:
+                yield start, Totals([accounts[at] for at in rows], columns[:, rows]).books()
+
     @cached_property
-    def _unsettled(self) -> dict[Account, dict[int, Amounts]]:
-        found: dict[Account, dict[int, Amounts]] = defaultdict(dict)
-        for period in self.periods:
-            if period.dirty:
-                for account, amounts in unsettled(self._ledger, period).fresh.books().items():
-                    found[account][period.start] = amounts
-        return found
+    def _fresh(self) -> dict[int, Totals]:
+        return {p.start: unsettled(self._ledger, p).fresh for p in self.periods if p.dirty}

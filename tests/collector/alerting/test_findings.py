@@ -316,3 +316,11 @@ def test_the_bursts_of_real_traffic_fit_in_what_is_left(tmp_path, name):
     imported(tmp_path, week)
     found = report(imported(tmp_path, hour)).findings
     assert check_safe(found, week + hour) == 16 - math.ceil(8 * 1.25)
+
+
+@pytest.mark.parametrize(("weeks", "utilization"), [(9, 0.03), (10, 0.04)])
+def test_a_long_range_is_judged_on_its_last_four_weeks(tmp_path, weeks, utilization):
+    first = one_host(lambda _: 0.02, 3 * HOUR, devices=1)
+    last = one_host(lambda _: 0.04, 3 * HOUR, devices=1, start=weeks * WEEK - 3 * HOUR)
+    finding = only(imported(tmp_path, [*first, *last]))
+    assert finding["utilization"] == approx(utilization)

@@ -16,7 +16,7 @@ from fleet_collector.ledger.archive.manifest import checked
 from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_core.units import DAY, HOUR
 
-FINDINGS_READ = 29 * DAY  # how far back the present's findings and advice look
+FINDINGS_READ = 31 * DAY  # how far back a month's findings and the present's advice look
 # A reader or a backup that began earlier may still need a file that the manifest has dropped.
 KEEP_REPLACED = HOUR
 _TRANSACTION_SECONDS = 0.1
