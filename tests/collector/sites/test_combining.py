@@ -10,6 +10,7 @@ import pytest
 from fleet_collector.callers import ON_THIS_HOST, Caller
 from fleet_collector.ledger import logins
 from fleet_collector.web.access_questions import CreateToken, answer_as
+from fleet_collector.web.pages.explore import AskExplore
 from fleet_collector.web.questions import AskExport
 from fleet_core.errors import InputError
 from tests.collector.closing.months import close, reprice
@@ -148,7 +149,9 @@ def test_a_caller_who_is_limited_to_a_team_gets_nothing_of_another(fleet):
             assert "zzq" not in repr(own)
             assert own.findings
             assert own.total["cost"] == pytest.approx(costs(ask(hub, **options))["search",])
-        assert b"zzq" not in ask(hub, AskExport, search, format="focus").body
+        for kind, options in ((AskExport, {"format": "focus"}), (AskExplore, {"by": ("host",)})):
+            shown = ask(hub, kind, search, **options).body
+            assert (b"mixed" in shown, b"zzq" in shown) == (True, False)
         with pytest.raises(InputError, match="unknown dimension") as raised:
             ask(hub, caller=search, by=("label",))
         assert "zzq" not in str(raised.value)
