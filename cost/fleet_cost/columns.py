@@ -58,16 +58,18 @@ def groups(*keys: Ints) -> tuple[Ints, Ints]:
 
     The product of the keys' ranges must fit in 63 bits.
     """
-    if not len(key := keys[0]):
-        return key, key
+    if len(key := keys[0]) < 2:
+        return np.zeros(len(key), np.int64), np.zeros(len(key), np.int64)
     for other in keys[1:]:
-        key = (key - key.min()) * (np.ptp(other) + 1) + (other - other.min())
+        low = other.min()
+        key = (key - key.min()) * (other.max() - low + 1) + (other - low)
     # Rows often come in runs of one key, which need sorting only once.
-    heads = np.flatnonzero(run_starts(key))
+    is_head = run_starts(key)
+    heads = np.flatnonzero(is_head)
     order = by_key(key[heads])
     fresh, numbers = run_starts(key[heads[order]]), np.empty(len(heads), np.int64)
     numbers[order] = fresh.cumsum() - 1
-    return heads[order[fresh]], np.repeat(numbers, np.diff(heads, append=len(key)))
+    return heads[order[fresh]], numbers.take(is_head.cumsum() - 1)
 
 
 def repeated(counts: Ints) -> tuple[Ints, Ints]:

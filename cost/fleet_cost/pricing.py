@@ -52,6 +52,29 @@ def price_periods(
 ) -> PeriodRows[Account]:
     """Return what `price_period` does, for a run of periods that all start in one era of terms."""
     time = spans[0][0]
+    if len(measured.key):
+        priced, left = _price_usage(tariffs, spans, measured)
+    else:
+        capacity, priced = tariffs.pools(time), PeriodRows.of(Amounts, [])
+        left = [
+            (period, *unused)
+            for period, (start, end) in enumerate(spans)
+            for unused in draw_on_pools(capacity, max(end - start, 0), {})[1]
+        ]
+    reporting, unused = set(priced.period.tolist()), []
+    for period, pool, seconds in left:
+        tariff = tariffs.of_unused(pool, time)
+        # While nothing at all reports, capacity may be in use unseen.
+        account = tariff.account._replace(plan=pool.plan, output=UNUSED * (period in reporting))
+        unused.append((period, account, charge(tariff, Usage(unobserved_s=seconds), pool)))
+    return priced.plus(PeriodRows.of(Amounts, unused)).merged()
+
+
+def _price_usage(
+    tariffs: Tariffs, spans: Sequence[tuple[float, float]], measured: PeriodRows[Series]
+) -> tuple[PeriodRows[Account], list[tuple[int, Capacity, float]]]:
+    """Return what some usage cost, and the seconds of each pool that it left, by period."""
+    time = spans[0][0]
     usage, outputs = reconciled(measured, lambda series: tariffs.of(series, time).account)
     of_series = [tariffs.of(series, time) for series in usage.keys]
     draws = _draw(tariffs.pools(time), spans, usage, of_series)
@@ -72,15 +95,7 @@ def price_periods(
     with np.errstate(divide="ignore", invalid="ignore"):
         charges = np.array(_charges(by_row, Usage._make(parts.T), np.maximum, np.minimum))
     amounts = np.hstack((np.where(billed, charges, 0.0).T, parts))
-    priced = PeriodRows(accounts, usage.period[rows], kind, amounts)
-
-    reporting, unused = set(priced.period.tolist()), []
-    for period, pool, seconds in draws.unused:
-        tariff = tariffs.of_unused(pool, time)
-        # While nothing at all reports, capacity may be in use unseen.
-        account = tariff.account._replace(plan=pool.plan, output=UNUSED * (period in reporting))
-        unused.append((period, account, charge(tariff, Usage(unobserved_s=seconds), pool)))
-    return priced.plus(PeriodRows.of(Amounts, unused)).merged()
+    return PeriodRows(accounts, usage.period[rows], kind, amounts), draws.unused
 
 
 class _Draws(NamedTuple):

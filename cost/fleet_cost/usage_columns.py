@@ -60,6 +60,8 @@ class PeriodRows(Struct, Generic[KeyT], eq=False):
 
     def merged(self) -> Self:
         """Return one row for each period and key, in that order."""
+        if len(self.key) < 2:
+            return self
         ranked = self.ranked()
         first, sums = add_by(self.values, self.period, ranked.key)
         return type(self)(ranked.keys, self.period[first], ranked.key[first], sums)

@@ -41,8 +41,8 @@ _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
 _LISTED = "period IN (SELECT value FROM json_each(?))"
 _TRANSACTION_SECONDS = 0.1
 # Periods are settled together up to this much in stored facts. Each row counts as so many bytes.
-_BYTES_IN_A_RUN, _ROW_BYTES = 5_000_000, 1000
-_DIRTY = f"""
+_BYTES_IN_A_RUN, _ROW_BYTES = 2_500_000, 500
+_SIZED = f"""
 SELECT *, (
     SELECT total({_ROW_BYTES} + length(facts)) FROM facts JOIN bodies ON id = body
     WHERE period = start
@@ -52,7 +52,7 @@ SELECT *, (
 ) + (
     SELECT total(({_ROW_BYTES} * rows + 4 * bytes) / periods) FROM archive_files
     WHERE holds IN ('books', 'usage', 'facts') AND day = start / {DAY} * {DAY})
-FROM periods WHERE dirty AND start >= ? AND start < ? ORDER BY start DESC"""
+FROM periods WHERE {{}} start >= ? AND start < ? ORDER BY start DESC"""
 
 FOREVER = 2**40
 
@@ -100,6 +100,15 @@ def price_run(
             own = invoiced_books(bill.adoption, tariffs, period.start, period.end, own)
         rows += [(at, *row) for row in own.items()]
     return PeriodRows.of(Amounts, rows)
+
+
+def price_range(
+    ledger: Ledger, since: float, until: float, tariffs: Tariffs
+) -> Iterator[tuple[int, PeriodRows[Account]]]:
+    """Yield the books that a range's periods would have, some at a time, after their number."""
+    while run := _next_run(ledger, since, until, tariffs):
+        yield len(run), price_run(ledger, run, tariffs)
+        until = run[0].start
 
 
 def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
@@ -172,17 +181,21 @@ def settle_range(ledger: Ledger, since: int, until: int) -> None:
         until = run[0].start
 
 
-def _next_run(ledger: Ledger, since: int, until: int) -> list[Period]:
+def _next_run(
+    ledger: Ledger, since: float, until: float, under: Tariffs | None = None
+) -> list[Period]:
     """Return the newest dirty periods of a range that can be settled together, oldest first.
 
     They are of one UTC day and under the same prices, and take little time and memory.
+    To price them `under` other tariffs, settled periods count too.
     """
     run: list[Period] = []
     room = _BYTES_IN_A_RUN
-    with contextlib.closing(ledger.db.execute(_DIRTY, (since, until))) as rows:
+    query = _SIZED.format("" if under else "dirty AND")
+    with contextlib.closing(ledger.db.execute(query, (since, until))) as rows:
         for *fields, size in rows:
             period, room = Period._make(fields), room - size
-            if run and (room < 0 or not _go_together(ledger, period, run[0])):
+            if run and (room < 0 or not _go_together(ledger, period, run[0], under)):
                 break
             run.append(period)
     return run[::-1]
@@ -194,10 +207,10 @@ def _restore(ledger: Ledger, run: list[Period]) -> None:
         live.restore(ledger, *span)
 
 
-def _go_together(ledger: Ledger, one: Period, other: Period) -> bool:
+def _go_together(ledger: Ledger, one: Period, other: Period, under: Tariffs | None) -> bool:
     if (one.start // DAY, one.terms) != (other.start // DAY, other.terms):
         return False
-    tariffs = ledger.tariffs(one.terms)
+    tariffs = under or ledger.tariffs(one.terms)
     return tariffs.era(one.start) == tariffs.era(other.start)
 
 

@@ -7,6 +7,7 @@ import hashlib
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -39,7 +40,8 @@ _WANTED = "period IN (SELECT value FROM json_each(?)) AND gap BETWEEN ? AND ?"
 _BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
 _ADD_BODY = """
 INSERT INTO bodies VALUES (NULL, ?, ?, ?)
-ON CONFLICT (digest) DO UPDATE SET uses = uses + excluded.uses RETURNING id"""
+ON CONFLICT (digest) DO UPDATE SET uses = uses + excluded.uses"""
+_ADD = "INSERT INTO facts VALUES (?, ?, {}, (SELECT id FROM bodies WHERE digest = ?), {}, ?, ?)"
 
 
 class WonFacts(NamedTuple):
@@ -115,20 +117,18 @@ def store(
     packed = [header + data[start:end] for start, end in pairwise(edges.tolist())]
     digests = [hashlib.sha256(body).digest()[:16] for body in packed]
     distinct = dict(zip(digests, packed, strict=True))
-    ids = {
-        digest: ledger.db.execute(_ADD_BODY, (digest, count, distinct[digest])).fetchall()[0][0]
-        for digest, count in Counter(digests).items()
-    }
+    uses = Counter(digests).items()
+    ledger.db.executemany(_ADD_BODY, [(digest, count, distinct[digest]) for digest, count in uses])
     ends = np.maximum.reduceat(facts.end_ms[rows], firsts)
     entries = zip(
         period[firsts].tolist(),
         map(list(hosts).__getitem__, host[firsts].tolist()),
-        [ids[digest] for digest in digests],
+        digests,
         np.minimum.reduceat(facts.start_ms[rows], firsts).tolist(),
         ends.tolist(),
         strict=True,
     )
-    ledger.db.executemany(f"INSERT INTO facts VALUES (?, ?, {batch}, ?, {kind}, ?, ?)", entries)
+    ledger.db.executemany(_ADD.format(batch, kind), entries)
     begins = np.flatnonzero(run_starts(period[firsts]))
     latest = np.maximum.reduceat(ends, begins)
     return dict(zip(period[firsts[begins]].tolist(), latest.tolist(), strict=True))
@@ -285,6 +285,7 @@ def _won(labelled: Labelled, claim: Claim, claims: Claims, edges: tuple[int, int
     live = {device: claims.of(device, better & {LIVE}) for device in devices}
     for series, facts in labelled:
         if better:
+            facts = [fact for fact in facts if not _inside(fact, imported[fact.device])]
             facts = [p for f in facts for p in outside(f, imported[f.device], repeats=True)]
         parts: list[Fact] = []
         for fact in facts:
@@ -298,6 +299,11 @@ def _won(labelled: Labelled, claim: Claim, claims: Claims, edges: tuple[int, int
         if parts:
             won.append((series, parts))
     return won
+
+
+def _inside(fact: Fact, taken: Ranges) -> bool:
+    """Tell the usual case quickly: a file that repeats another loses each of its rows whole."""
+    return len(taken) == 1 and taken[0][0] <= fact.start_ms < fact.end_ms <= taken[0][1]
 
 
 def _recounted(
@@ -325,6 +331,7 @@ def _recounted(
     starts, ends = sorted(span[0] for span in present), sorted(span[1] for span in present)
     said = [(size, Ranges.union(each)) for size, each in sizes.items()]
 
+    @cache
     def count(start: int, end: int) -> int:
         middle = (start + end) // 2
         seen = bisect_right(starts, middle) - bisect_right(ends, middle)

@@ -27,11 +27,11 @@ def preview(
     tariffs = Tariffs(terms)
     before = queries.by_account(ledger, since, until, silence=tariffs)
     after = merge(queries.silent_capacity(ledger, since, until, tariffs))
-    stored = periods.within(ledger, since, until)
-    for done, period in enumerate(stored, 1):
-        for account, amounts in books.price(ledger, period, tariffs).items():
+    count, done = len(periods.within(ledger, since, until)), 0
+    for size, priced in books.price_range(ledger, since, until, tariffs):
+        for _, account, amounts in replace(priced, period=0 * priced.period).merged().rows(Amounts):
             after[account] = add(after[account], amounts) if account in after else amounts
-        progress(done / len(stored))
+        progress((done := done + size) / max(count, done))
     return before, after
 
 
