@@ -3,7 +3,7 @@
 python -m benchmarks.import_speed [SCALE [NAME...]]
 
 Each figure is of a whole process: start-up, reading, booking, pricing and the review by the rules.
-SCALE multiplies the number of rows, and a NAME is part of a case's name.
+SCALE multiplies the number of rows, and each NAME picks one of the CASES.
 """
 
 import json
@@ -137,7 +137,7 @@ def main(scale: str = "1", *names: str) -> None:
     )
     peaks = {}
     for name, case in CASES.items():
-        if names and not any(part in name for part in names):
+        if names and name not in names:
             continue
         rows = round(case.rows * float(scale) / (HOSTS * DEVICES)) * HOSTS * DEVICES
         ours, first = measure(case, rows)
