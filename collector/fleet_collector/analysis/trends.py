@@ -92,6 +92,9 @@ def trend(
             own = figures(sums, weight) | latency_figures(timed.get(key))
             row[key] = own | {
                 "devices": sums.billed_s / seconds,
+                "cost_per_device_hour": None
+                if sums.unpriced_s
+                else ratio(own["cost"], own["device_hours"]),
                 "device_watts": ratio(
                     sums.measured_j + sums.modelled_j, sums.measured_s + sums.modelled_s
                 ),

@@ -1,7 +1,6 @@
 """What the HTML page shows besides the report: other groupings, time and advice."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet_collector.analysis.advising.service import fleet_advice
@@ -14,8 +13,6 @@ from fleet_collector.views.tables import Table, spend_table, unit_table
 from fleet_core.errors import InputError
 from fleet_cost.advice.results import Advice, WorkloadAdvice
 from fleet_cost.advice.verdicts import only
-
-Advisor = Callable[[Opened], Advice | None]
 
 _MAX_OTHER_ROWS = 12
 
@@ -34,15 +31,7 @@ class Review(NamedTuple):
     limit: int
 
 
-def advise(opened: Opened) -> Advice | None:
-    """Return the whole fleet's advice as of the range's end, if the source can give any."""
-    if opened.ledger is None:
-        return None
-    until = opened.request.until
-    return fleet_advice(opened.ledger, opened.tables, opened.settings.advisor, until=until)
-
-
-def review(opened: Opened, limit: int, advisor: Advisor = advise) -> Review:
+def review(opened: Opened, limit: int) -> Review:
     """Gather a page, with at most `limit` rows in each table; 0 is all."""
     report, request = opened.report(), opened.request
 
@@ -57,7 +46,7 @@ def review(opened: Opened, limit: int, advisor: Advisor = advise) -> Review:
     by_model = {"model", "workload"} & {*report.by}
     units = unit_table(report if by_model else grouped("model", "accelerator"), limit)
     spend = timeline(opened.source, request)
-    advice = _advice(opened, report, advisor) if report.rows else None
+    advice = _advice(opened, report) if report.rows else None
     savings = [each for each in advice.workloads if each.shown][: few or None] if advice else []
     options = [each.shown for each in savings if each.shown]
     return Review(
@@ -77,16 +66,16 @@ def review(opened: Opened, limit: int, advisor: Advisor = advise) -> Review:
     )
 
 
-def _advice(opened: Opened, report: Report, advisor: Advisor) -> Advice | None:
-    """Return the advice for the workloads that pass the filters."""
+def _advice(opened: Opened, report: Report) -> Advice | None:
+    """Return the advice for the workloads that pass the filters, as of the range's end."""
+    settings, tables, request, source, ledger = opened
+    if ledger is None:
+        return None
     try:
-        advice = advisor(opened)
+        advice = fleet_advice(ledger, tables, settings.advisor, until=request.until)
     except InputError as error:
         report.notes.append(f"There is no advice: {error}")
         return None
-    if advice is None:
-        return None
-    source, request = opened.source, opened.request
     keeps = subject_filter(
         request.where, lambda: source.entries(*bounds(source, request), spend_only=True)
     )

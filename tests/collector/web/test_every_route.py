@@ -22,6 +22,7 @@ from fleet_collector.sites.messages import Kind
 from fleet_collector.web import parameters
 from fleet_collector.web.access_questions import CreateToken
 from fleet_collector.web.alert_questions import AddSilence, AskAlerts, AskRacks
+from fleet_collector.web.pages.frame import AppPage
 from fleet_collector.web.questions import API, AskReport, AskStatements, Document, Question
 from fleet_collector.web.server import QUESTIONS, Site
 from fleet_core.errors import InputError
@@ -48,6 +49,7 @@ PROBING += ("?by=zzqlabel", "?by=label", "?where=project=zzqproject&spread_unass
 FORMATS = tuple(f"?format={name}&by=workload" for name in ("csv", "markdown", "focus", "html"))
 EXPLAINED = "?since=2026-03-01&until=2026-03-01T04:00Z"
 PAYERS = tuple(f"?month=2026-02&{x}" for x in ("only=zzqteam", "only=team", "by=project"))
+CHANGE = "?view=change&month=2026-03"
 WORKLOADS = ("?workload=zzqcanary", "?workload=canary", "?workload=chat&team=zzqteam")
 RANGE = f"?since={START}&until={START + 172800}"
 READS = [
@@ -64,17 +66,17 @@ ROUTES = {
     "GET /rack": Row(("?rack=r-own", "?rack=r-mixed")),
     "GET /host": Row(("?host=mixed",), ("?host=zzqhost",)),
     "GET /fleet": Row(("", "?level=watts"), ("?team=zzqteam", "?workload=zzqcanary")),
-    "GET /device": Row(("?host=mixed&device=0",), [f"?host=mixed&device={n}" for n in (1, 2, 3)]),
+    "GET /device": Row(("?host=mixed&device=0", "?host=own&device=0"), [f"?host=mixed&device={n}" for n in (1, 2, 3)]),
     "GET /jobs": Row(("", "?format=csv"), ("?where=team=zzqteam", "?where=label=x")),
     "GET /job": Row(("?id=7",), ("?id=8",)),
     "GET /alerts": Row(("", "?show=past", "?show=silenced"), ("?q=zzq",)),
     "GET /alert": Row(("?id={alert}", "?id={rack_alert}"), ("?id={their_alert}",)),
-    "GET /advice": Row(("", "?state=accepted", "?workload=chat"), WORKLOADS),
+    "GET /advice": Row(("", "?state=accepted", "?workload=chat", "?workload=chat&format=json"), WORKLOADS),
     "GET /memo": Row(("?workload=chat",), WORKLOADS),
     "GET /what-if": Row(("?model=Llama-3.1-8B&concurrency=8&chips=1",)),
     "GET /commitments": Row(limited=False),
     "GET /power-plan": Row(("?rack=r-own",), limited=False),
-    "GET /month-end": Row(("", "?month=2026-03", "?view=change&month=2026-03"), ("?by=project",)),
+    "GET /month-end": Row(("", "?month=2026-03", CHANGE, f"{CHANGE}&format=json"), ("?by=project",)),
     "GET /statement": Row(("?month=2026-02", "?month=2026-03&format=csv"), PAYERS),
     "GET /health": Row(),
     "GET /runbook": Row(),
@@ -133,6 +135,16 @@ ROUTES = {
     "GET /api/v1/changes": Row(role="admin", limited=False),
     "GET /api/v1/openapi.json": Row(),
 }
+# A page's download is asked for with its first example, and with all that probe the other team.
+DOWNLOADS = dict.fromkeys(("team", "workload", "rack", "host", "fleet", "device", "job"), "csv")
+DOWNLOADS |= dict.fromkeys(("alerts", "alert", "advice", "month-end", "health"), "csv")
+DOWNLOADS |= dict.fromkeys(("what-if", "commitments", "power-plan"), "json")
+for page, form in DOWNLOADS.items():
+    row = ROUTES[f"GET /{page}"]
+    first, *probes = (f"{each or '?'}&format={form}" for each in (row.examples[0], *row.foreign))
+    ROUTES[f"GET /{page}"] = row._replace(
+        examples=(*row.examples, first), foreign=(*row.foreign, *probes)
+    )
 KINDS = {f"{kind.method} {kind.path}": kind for kind in QUESTIONS}
 
 
@@ -216,6 +228,11 @@ def test_a_route_answers_each_caller_as_its_row_says(served, route):
             assert not unasked_names(reply, example), example
 
 
+def test_every_page_but_the_runbook_has_a_download():
+    pages = [kind for kind in QUESTIONS if issubclass(kind, AppPage)]
+    assert [kind.path for kind in pages if "format" not in kind.__struct_fields__] == ["/runbook"]
+
+
 def test_a_limited_caller_can_follow_every_link_that_they_are_shown(served):
     token = next(token for token, caller in served.callers.items() if caller.limited)
     waiting, kinds = ["/"], set()
@@ -226,7 +243,7 @@ def test_a_limited_caller_can_follow_every_link_that_they_are_shown(served):
             to = urlsplit(urljoin(path, link))
             # One link with each parameter of each page, and again to what the teams share.
             own = {(to.path, name, "mixed" in link) for name in ("", *dict(parse_qsl(to.query)))}
-            if not to.scheme and not own <= kinds:
+            if not to.scheme and "format=" not in link and not own <= kinds:
                 kinds |= own
                 waiting.append(to.geturl())
     assert len(waiting) > 10

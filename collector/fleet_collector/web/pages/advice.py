@@ -10,7 +10,7 @@ from fleet_collector.settings import CollectorSettings
 from fleet_collector.views import commitments, power_plans, savings
 from fleet_collector.web.alert_questions import AskRacks
 from fleet_collector.web.finance_questions import AskCommitments
-from fleet_collector.web.pages.frame import AppPage, address, attempt
+from fleet_collector.web.pages.frame import DownloadablePage, PartError, address, attempt
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, ListingColumn, paged
 from fleet_collector.web.questions import Document, Question
 from fleet_collector.web.saving_questions import ChangeSaving
@@ -26,7 +26,7 @@ Chips = Annotated[int, Meta(ge=1, le=2048)]
 _SAVINGS_SHOWN = 10
 
 
-class AskAdvicePage(AppPage, kw_only=True):
+class AskAdvicePage(DownloadablePage, kw_only=True):
     """What could be saved and what has been, or everything about one workload."""
 
     path = "/advice"
@@ -43,6 +43,10 @@ class AskAdvicePage(AppPage, kw_only=True):
     q: str = ""
     page: int = 1
 
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the verdicts, or all about one workload."""
+        return values["advice" if self.workload else "verdicts"]
+
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the latest advice, which may be some minutes old."""
         from fleet_collector.views import advice as views
@@ -51,6 +55,7 @@ class AskAdvicePage(AppPage, kw_only=True):
         latest = latest_advice(settings, now)
         values = {
             "latest": latest,
+            "currency": latest.advice.currency,
             "views": views,
             "words": wording,
             "remark": savings.remark,
@@ -169,7 +174,7 @@ class AskMemo(Question[Document], kw_only=True):
         return Document("text/html", render_memo(advice).encode(), [])
 
 
-class AskWhatIfPage(AppPage, kw_only=True):
+class AskWhatIfPage(DownloadablePage, kw_only=True):
     """`fleetctl compare` as a form. `source` and `target` are its --from and --to."""
 
     path = "/what-if"
@@ -194,6 +199,10 @@ class AskWhatIfPage(AppPage, kw_only=True):
     to_chips: Chips | None = None
     split: bool = False
 
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the comparison."""
+        return values["result"]
+
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the comparison, and what the form suggests."""
         from fleet_collector.views import comparison
@@ -202,7 +211,8 @@ class AskWhatIfPage(AppPage, kw_only=True):
         from fleet_cost.throughput.models import shipped_models
         from fleet_cost.throughput.what_if import what_if
 
-        result = attempt(what_if, **{n: v for n, v in asdict(self).items() if v is not None})
+        given = {n: v for n, v in asdict(self).items() if v is not None and n != "format"}
+        result = attempt(what_if, **given)
         curves = None
         if isinstance(result, Comparison):
             speeds, lines, chosen = comparison.curves(result)
@@ -223,7 +233,7 @@ class AskWhatIfPage(AppPage, kw_only=True):
         }
 
 
-class AskCommitmentsPage(AppPage, kw_only=True):
+class AskCommitmentsPage(DownloadablePage, kw_only=True):
     """`fleetctl commit` as a form."""
 
     path = "/commitments"
@@ -239,14 +249,19 @@ class AskCommitmentsPage(AppPage, kw_only=True):
     accelerator: str = ""
     site: str = ""
 
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the plan."""
+        return values["plan"]
+
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the plan."""
         options: dict[str, Any] = asdict(self) | {"price": tuple(self.price.split())}
+        del options["format"]
         plan = attempt(AskCommitments(**options).answer, settings, now)
         return {"plan": plan, "words": commitments}
 
 
-class AskPowerPlanPage(AppPage, kw_only=True):
+class AskPowerPlanPage(DownloadablePage, kw_only=True):
     """`fleetctl racks --rack`, or without a rack, `--plan`."""
 
     path = "/power-plan"
@@ -258,6 +273,14 @@ class AskPowerPlanPage(AppPage, kw_only=True):
     target: Annotated[int, Meta(ge=1, le=100)] = round(100 * SAFE_LOAD)  # percent of the budget
     since: str = "7d"
     until: str | None = None
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the racks."""
+        return (
+            values["racks"]
+            if isinstance(values["racks"], PartError)
+            else {"racks": values["racks"]}
+        )
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the racks that have plans, or the one that was asked for."""

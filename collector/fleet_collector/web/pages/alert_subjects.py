@@ -10,7 +10,7 @@ from fleet_collector.views.opened import open_report
 from fleet_collector.web.pages import heat_map
 from fleet_collector.web.pages.frame import AppPage
 from fleet_collector.web.pages.reports import ReportReader
-from fleet_collector.web.pages.subjects import draw_chart, figure_charts
+from fleet_collector.web.pages.usage_charts import draw_chart, figure_charts
 from fleet_collector.web.pages.widgets import PAGE_ROWS, Chart, ChartSeries, Listing
 from fleet_core.units import DAY, HOUR, WEEK, parse_zone
 from fleet_rules.alerts import Alert
@@ -86,6 +86,7 @@ def alert_hardware(
     with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
         hosts = hosts_now(ledger, where)
     rows = heat_map.device_rows(hosts, only_throttled=len(hosts) > 1)
+    rows.sort(key=lambda row: -(row["throttled"] or 0))
     columns = heat_map.host_columns(page, with_racks="rack" not in where)
     return AlertHardware(
         Listing(columns, heat_map.host_rows(hosts[:PAGE_ROWS]), found=len(hosts)),

@@ -11,15 +11,16 @@ from fleet_collector.notify.message import alert_path, stake
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.alert_questions import AddSilence
 from fleet_collector.web.pages.alert_subjects import IDENTITY, alert_charts, alert_hardware
-from fleet_collector.web.pages.frame import AppPage, attempt
+from fleet_collector.web.pages.frame import AppPage, DownloadablePage, attempt
 from fleet_collector.web.pages.widgets import Listing, ListingColumn, paged
 from fleet_core.errors import InputError
 from fleet_core.labels import spell_key
-from fleet_core.units import parse_range, parse_zone
+from fleet_core.units import format_time, parse_range, parse_zone
 from fleet_rules.alerts import Alert
 from fleet_rules.muting import Silence, is_about_hardware
 
 _STATES = ("Firing", "Held back", "Silenced", "Ended")
+_SEARCHED = ("rule", "severity", "subject", "summary", "labels")
 _OCCURRENCES_SHOWN = 10
 
 
@@ -75,7 +76,7 @@ class _Presenter:
         return {"rule": [alert.rule]} | {spell_key(name): [alert.labels[name]] for name in names}
 
 
-class AskAlertsPage(AppPage, kw_only=True):
+class AskAlertsPage(DownloadablePage, kw_only=True):
     """The alerts. It does not wait behind reports, and needs no table of prices."""
 
     path = "/alerts"
@@ -91,6 +92,10 @@ class AskAlertsPage(AppPage, kw_only=True):
     q: str = ""
     page: int = 1
 
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the alerts."""
+        return values["listing"]
+
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return a page of alerts: those that are sent, then held back, then silenced."""
         current = sorted(current_alerts(settings.state_dir), key=lambda a: _STATES.index(_state(a)))
@@ -99,8 +104,9 @@ class AskAlertsPage(AppPage, kw_only=True):
         def listed() -> Listing:
             alerts = silenced if self.show == "silenced" else current
             alerts = self._past(settings, now) if self.show == "past" else alerts
-            rows = [{"alert": a, "state": _state(a), "words": _words(a)} for a in alerts]
-            return paged([ListingColumn("words", "")], rows, q=self.q, page=self.page)
+            columns = [ListingColumn(name, name) for name in (*_SEARCHED, "state")]
+            columns += [ListingColumn(name, name, str) for name in ("id", "started", "ended")]
+            return paged(columns, list(map(_row, alerts)), q=self.q, page=self.page)
 
         return {
             "listing": attempt(listed),
@@ -119,11 +125,17 @@ def _state(alert: Alert) -> str:
     return "Ended" if alert.resolved_at else muted if alert.muted_by else "Firing"
 
 
-def _words(alert: Alert) -> str:
-    return " ".join((alert.rule, alert.severity, alert.summary, *alert.labels.values()))
+def _row(alert: Alert) -> dict[str, Any]:
+    return {name: getattr(alert, name) for name in (*_SEARCHED, "id")} | {
+        "alert": alert,
+        "state": _state(alert),
+        "labels": " ".join(map("=".join, alert.labels.items())),
+        "started": format_time(alert.started_at),
+        "ended": alert.resolved_at and format_time(alert.resolved_at),
+    }
 
 
-class AskAlertPage(AppPage, kw_only=True):
+class AskAlertPage(DownloadablePage, kw_only=True):
     """One alert, where notifications lead."""
 
     path = "/alert"
@@ -134,6 +146,10 @@ class AskAlertPage(AppPage, kw_only=True):
     id: str = ""
     started: int | None = None  # which time that it fired; default, the latest
     tz: str = "UTC"
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return its charts."""
+        return values["charts"]
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the alert, its chart, its hosts and its section of the runbook."""

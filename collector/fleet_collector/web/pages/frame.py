@@ -2,8 +2,8 @@
 
 To add a page:
 
-1. Subclass `AppPage`. Its fields are the URL's parameters, and its `path` has one segment, so that
-   every link is relative and the app works under a proxy's prefix. List it in the table of routes.
+1. Subclass `DownloadablePage`. Its fields are the URL's parameters, and its `path` has one segment,
+   so that every link is relative and the app works under a proxy's prefix. List it in `server`.
 2. Return the template's values from `context`. Get each part through `attempt`: bad input then
    yields a `PartError`, which is false, and which `ui.card` shows in that part's place. Import
    templates, the advisor and other heavy modules inside `context`: only the worker needs them.
@@ -34,6 +34,7 @@ from fleet_collector.ledger import periods, queries
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.web.pages import downloads
 from fleet_collector.web.questions import Document, Question
 from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED
@@ -155,6 +156,32 @@ class AppPage(Question[Document]):
         within = {"rack": ("site",), "workload": ("site", "team")}.get(dimension, ())
         scope = {dimension: name} | {key: labels.get(key) for key in within}
         return address(dimension, **scope, **self.span())
+
+
+class DownloadablePage(AppPage, kw_only=True):
+    """A page whose main part is also a file: a table or charts as CSV, or else a result as JSON."""
+
+    format: Literal["csv", "json"] | None = None
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the one of the template's values that is downloaded."""
+        raise NotImplementedError
+
+    def answer(self, settings: CollectorSettings, now: float) -> Document:
+        """Return the page, or with `format` the file."""
+        if self.format is None:
+            return super().answer(settings, now)
+        part = self.main_part(values := self.context(settings, now))
+        if isinstance(part, PartError):
+            raise InputError(part.message)
+        own = "csv" if downloads.is_tabular(part) else "json"
+        if self.format != own:
+            raise InputError(f"format: use {own}")
+        if own == "json":
+            return downloads.as_json(part)
+        shared = {name: values[name] for name in ("currency",) if name in values}
+        simulated = values.get("simulated") or _frame_facts(settings, now).simulated
+        return downloads.as_csv(part, shared | {"simulated": simulated})
 
 
 class AskAsset(Question[Document]):

@@ -7,13 +7,15 @@ from msgspec import Meta
 
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.analysis.devices_now import PLACES, hosts_now
+from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.team_limits import tenancy
 from fleet_collector.ledger import device_readings
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.pages import heat_map
-from fleet_collector.web.pages.frame import AppPage, attempt
+from fleet_collector.web.pages.frame import DownloadablePage, attempt
 from fleet_collector.web.pages.heat_map import LevelName
+from fleet_collector.web.pages.holdings import holding
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, paged
 from fleet_collector.web.questions import Names
 from fleet_core.errors import InputError
@@ -33,7 +35,7 @@ _HISTORY = (
 )
 
 
-class AskFleet(AppPage, kw_only=True):
+class AskFleet(DownloadablePage, kw_only=True):
     """Every host and device, as it is now."""
 
     path = "/fleet"
@@ -51,6 +53,10 @@ class AskFleet(AppPage, kw_only=True):
     sort: str = ""
     q: str = ""
     page: Annotated[int, Meta(ge=1)] = 1
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the hosts."""
+        return values["table"]
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the map and the hosts."""
@@ -70,7 +76,7 @@ class AskFleet(AppPage, kw_only=True):
         }
 
 
-class AskDevice(AppPage, kw_only=True):
+class AskDevice(DownloadablePage, kw_only=True):
     """One device: its last reading, its holders and its recent history."""
 
     path = "/device"
@@ -84,6 +90,11 @@ class AskDevice(AppPage, kw_only=True):
     since: str | None = None
     until: str | None = None
     tz: str = "UTC"
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return its history, and its holders'."""
+        held = values["held"]
+        return held and [*values["charts"], held["rate"], *held["charts"]]
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return what is known of it."""
@@ -122,7 +133,15 @@ class AskDevice(AppPage, kw_only=True):
         alerts = [
             a for a in current_alerts(settings.state_dir) if a.labels.get("host") == host.host
         ]
+        where = {
+            "host": (host.host,),
+            "accelerator": (device.accelerator,),
+            "team": tuple(each.team for each in device.holders),
+            "workload": tuple(each.workload for each in device.holders),
+        }
+        request = Request(now - device_readings.KEEP, zone=parse_zone(zone), where=where)
         return {
+            "held": attempt(holding, settings, request, now),
             "host": host,
             "device": device,
             "charts": charts if shown else [],

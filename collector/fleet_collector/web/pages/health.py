@@ -13,7 +13,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views import troubles
 from fleet_collector.views.status import read_fleet_status
-from fleet_collector.web.pages.frame import AppPage, PartError, attempt
+from fleet_collector.web.pages.frame import AppPage, DownloadablePage, PartError, attempt
 from fleet_collector.web.pages.widgets import Listing, ListingColumn, paged
 from fleet_core.text import UNKNOWN
 from fleet_core.units import format_duration
@@ -23,7 +23,7 @@ _STATES = ("silent", "behind", "reporting", "retired")
 _IMPORTS_SHOWN = 10
 
 
-class AskHealthPage(AppPage, kw_only=True):
+class AskHealthPage(DownloadablePage, kw_only=True):
     """The collector's and the hosts' troubles, each with its fix."""
 
     path = "/health"
@@ -34,6 +34,10 @@ class AskHealthPage(AppPage, kw_only=True):
     sort: str = ""
     q: str = ""
     page: int = 1
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the hosts."""
+        return values["hosts"]
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the troubles, gravest first. The collector's own are not for a limited login."""

@@ -143,15 +143,15 @@ def host_columns(page: AppPage, *, with_racks: bool) -> list[ListingColumn]:
     rack = ListingColumn("rack", "rack", link=lambda row: row["rack"] and page.page_of("rack", row))
     return [
         ListingColumn("host", "host", link=lambda row: page.page_of("host", row)),
-        *([rack] if with_racks else []),
         ListingColumn("state", "state"),
-        ListingColumn("holders", "held by"),
-        ListingColumn("devices", "devices", count),
-        ListingColumn("throttled", "throttled", count),
         ListingColumn("utilization", "utilization", percent),
+        ListingColumn("throttled", "throttled", count),
+        ListingColumn("devices", "devices", count),
         ListingColumn("memory_fraction", "memory", percent),
         ListingColumn("watts", "devices' power", watts),
         ListingColumn("wall_watts", "at the wall", watts),
+        *([rack] if with_racks else []),
+        ListingColumn("holders", "held by"),
     ]
 
 
@@ -169,12 +169,12 @@ def device_rows(hosts: Sequence[HostNow], *, only_throttled: bool = False) -> li
 
 
 def device_columns(page: AppPage) -> list[ListingColumn]:
-    """Return the columns of `device_rows`."""
+    """Return the columns of `device_rows`. Figures come first, for a narrow screen."""
     return [
         ListingColumn("name", "device", link=lambda row: page.page_of("device", row)),
+        *(ListingColumn(name, each.title, each.write) for name, each in SCALES.items()),
+        ListingColumn("limit_watts", "power limit", watts),
         ListingColumn("accelerator", "accelerator"),
         ListingColumn("status", "status"),
         ListingColumn("holders", "held by"),
-        *(ListingColumn(name, each.title, each.write) for name, each in SCALES.items()),
-        ListingColumn("limit_watts", "power limit", watts),
     ]

@@ -2,20 +2,22 @@
 
 import io
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import asdict
 
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.analysis.devices_now import hosts_now
-from fleet_collector.analysis.jobs import JobHistory, JobList, find_job, job_history
+from fleet_collector.analysis.jobs import JobHistory, JobList, ListedJob, find_job, job_history
+from fleet_collector.analysis.request import Request
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.jobs import ESTIMATED, describe, write_csv
 from fleet_collector.web.job_questions import AskJobs
 from fleet_collector.web.pages import heat_map
-from fleet_collector.web.pages.frame import AppPage, address, attempt
+from fleet_collector.web.pages.frame import DownloadablePage, address, attempt
+from fleet_collector.web.pages.holdings import holding
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, ListingColumn, paged
 from fleet_collector.web.questions import Document, Names
 from fleet_core.errors import InputError
@@ -33,7 +35,7 @@ _CHARTS = (
 )
 
 
-class JobTablePage(AppPage, kw_only=True):
+class JobTablePage(DownloadablePage, kw_only=True):
     """A page with a table of jobs."""
 
     section = "Explore"
@@ -47,17 +49,17 @@ class JobTablePage(AppPage, kw_only=True):
         cash = partial(money, currency=found.currency)
         columns = [
             ListingColumn("name", "job", link=lambda r: address("job", id=r["id"], site=r["site"])),
+            ListingColumn("cost", "spend", cash),
+            ListingColumn("idle_cost", "idle", cash),
+            ListingColumn("saving", "could save", cash),
+            ListingColumn("utilization", "utilization", percent),
             ListingColumn("id", "id"),
             ListingColumn("team", "team", link=partial(self.page_of, "team")),
             ListingColumn("user", "user"),
             ListingColumn("state", "state"),
             ListingColumn("accelerator", "accelerator"),
+            ListingColumn("start", "start, UTC", lambda iso: iso[5:16].replace("T", " ")),
             ListingColumn("devices", "devices", count),
-            ListingColumn("device_hours", "device hours", count),
-            ListingColumn("utilization", "utilization", percent),
-            ListingColumn("cost", "spend", cash),
-            ListingColumn("idle_cost", "idle", cash),
-            ListingColumn("saving", "a smaller request saves", cash),
         ]
         rows, total = list(map(asdict, found.jobs)), asdict(found.total)
         return paged(columns, rows, sort=self.sort, q=self.q, page=self.page, total=total)
@@ -74,14 +76,19 @@ class AskJobsPage(JobTablePage, kw_only=True):
     until: str | None = None
     tz: str = "UTC"
     where: Names = ()  # each KEY=VALUE
-    format: Literal["csv"] | None = None
 
     def answer(self, settings: CollectorSettings, now: float) -> Document:
         """Return the page or the file."""
-        if self.format is None:
+        if self.format != "csv":
             return super().answer(settings, now)
-        write_csv(out := io.StringIO(), self._jobs(settings, now))
+        found = self._jobs(settings, now)
+        found.jobs = [ListedJob(**row) for row in self.table(found).whole]
+        write_csv(out := io.StringIO(), found)
         return Document("text/csv", out.getvalue().encode(), [])
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the jobs."""
+        return values["table"]
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the table."""
@@ -108,6 +115,10 @@ class AskJobPage(JobTablePage, kw_only=True):
     id: str
     site: str | None = None  # tells clusters apart
 
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return its history, or the jobs."""
+        return values["charts" if values["job"] else "table"]
+
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the job, its history and the devices that it holds."""
         with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
@@ -127,7 +138,10 @@ class AskJobPage(JobTablePage, kw_only=True):
                 if host.current
             ]
         own = {"workload": job.workload, "team": job.team, "site": job.site}
+        where = {name: (value,) for name, value in own.items()} | {"host": tuple(job.hosts)}
+        request = Request(past.edges[0], past.edges[-1], where=where)
         return {
+            "held": attempt(holding, settings, request, now),
             "job": job,
             "own": own,
             "currency": found.currency,

@@ -16,7 +16,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views import reconciliation, statements, waterfall
 from fleet_collector.web.finance_questions import AskExplanation, ChangeMonth
-from fleet_collector.web.pages.frame import AppPage, attempt
+from fleet_collector.web.pages.frame import DownloadablePage, attempt
 from fleet_collector.web.pages.widgets import Listing, ListingColumn, paged
 from fleet_collector.web.questions import AskStatements, Document, Question
 from fleet_core.labels import CALENDAR
@@ -34,7 +34,7 @@ class MonthAdjustment(NamedTuple):
     amount: float
 
 
-class AskMonthEndPage(AppPage, kw_only=True):
+class AskMonthEndPage(DownloadablePage, kw_only=True):
     """One month, as finance has it."""
 
     path = "/month-end"
@@ -48,6 +48,14 @@ class AskMonthEndPage(AppPage, kw_only=True):
     sort: str = ""
     q: str = ""
     page: int = 1
+
+    def main_part(self, values: dict[str, Any]) -> Any:
+        """Return the payers' totals, or the explanation."""
+        return (
+            values["payers"]
+            if self.view == "close"
+            else values["change"] and values["change"]["found"]
+        )
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the month's parts. Its bill and its closes are the whole fleet's."""
@@ -90,6 +98,7 @@ class AskMonthEndPage(AppPage, kw_only=True):
         asked = AskExplanation(month=month.name, tz=str(month.zone), by=(self.by,))
         found = asked.answer(settings, now)
         return {
+            "found": found,
             "title": waterfall.title(found),
             "notes": found.notes,
             "waterfalls": waterfall.waterfalls(found),

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date, timedelta
 from functools import partial
@@ -20,8 +21,9 @@ from fleet_collector.sites.opened import OpenedSites
 from fleet_collector.views.columns import ReportColumn
 from fleet_collector.views.export import FileFormat
 from fleet_collector.views.opened import Opened, later_notes, open_report
+from fleet_collector.views.spreadsheet import write_csv
 from fleet_collector.web.pages.frame import SUBJECTS, AppPage, PartError, address
-from fleet_collector.web.pages.widgets import Chart, ChartSeries, ListingColumn
+from fleet_collector.web.pages.widgets import Chart, ChartSeries, ListingColumn, paged
 from fleet_collector.web.questions import AskExport, Document, MadeT, ReportQuestion
 from fleet_core.labels import BUILT_IN, CALENDAR, OTHER, spell_key
 from fleet_core.text import exact_money
@@ -90,10 +92,20 @@ class ReportPage(AppPage, ReportQuestion[Document], kw_only=True):
         """Return the page or the file."""
         if self.format is None:
             return super().answer(settings, now)
+        if self.format == "csv" and (self.q or self.sort):
+            return self._csv(settings, now)
         options = {name: getattr(self, name) for name in ReportQuestion.__struct_fields__}
         options["by"] = self.grouping()
         asked = AskExport(**options, format=self.format, limit=0)
         return asked.answer(settings, now)._replace(warnings=[])
+
+    def _csv(self, settings: CollectorSettings, now: float) -> Document:
+        """Return the report's CSV, with the rows and the order that the table has."""
+        report = self.read(settings, now, lambda it: it.report(latency=True, forecasts=False))
+        found = paged(self.columns(report, ()), report.rows, sort=self.sort, q=self.q)
+        report.rows = list(map(dict, found.whole))
+        write_csv(out := io.StringIO(), report)
+        return Document("text/csv", out.getvalue().encode(), [])
 
     @contextlib.contextmanager
     def reading(self, settings: CollectorSettings, now: float) -> Iterator[ReportReader]:

@@ -6,51 +6,23 @@ from heapq import nlargest
 from typing import Any, ClassVar
 
 from fleet_collector.alerting.queries import current_alerts
-from fleet_collector.alerting.racks import RackReport, rack_draw
+from fleet_collector.alerting.racks import RackReport
 from fleet_collector.analysis.devices_now import HostNow, hosts_now
-from fleet_collector.analysis.trends import Trend
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.columns import spend_columns
 from fleet_collector.web.pages import heat_map
 from fleet_collector.web.pages.frame import PartError, attempt
 from fleet_collector.web.pages.overview import drawing_racks, label_filter, open_savings
-from fleet_collector.web.pages.reports import ReportPage, ReportReader, is_simulated
-from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, paged
+from fleet_collector.web.pages.reports import ReportPage, is_simulated
+from fleet_collector.web.pages.usage_charts import draw_chart, figure_charts
+from fleet_collector.web.pages.widgets import Listing, paged
 from fleet_core.errors import InputError
 from fleet_core.labels import parse_filters
 from fleet_core.text import UNASSIGNED
 from fleet_rules.alerts import Alert
 
 _MOST_THROTTLED = 6
-# Each chart's title, unit (empty for money), and its figures with their names.
-_CHARTS = (
-    (
-        "Utilization and memory",
-        "percent",
-        {"utilization": "utilization", "memory_fraction": "memory"},
-    ),
-    ("Power of a device", "watts", {"device_watts": "mean power"}),
-    ("Time throttled by power", "percent", {"throttled_fraction": "throttled"}),
-    (
-        "Tokens a second",
-        "count",
-        {"output_tokens_per_second": "output", "input_tokens_per_second": "input"},
-    ),
-    (
-        "Latency, p95",
-        "seconds",
-        {"ttft_p95_seconds": "to the first token", "itl_p95_seconds": "between tokens"},
-    ),
-    (
-        "Cost per million output tokens",
-        "",
-        {
-            "serving_cost_per_million_output_tokens": "as billed",
-            "no_idle_cost_per_million_output_tokens": "with no idle time",
-        },
-    ),
-)
 
 
 class SubjectPage(ReportPage, kw_only=True):
@@ -146,31 +118,6 @@ class SubjectPage(ReportPage, kw_only=True):
                 "alerts": [each for each in alerts if keeps(each.labels)],
                 "actions": attempt(open_savings, reader, now) if report.rows else None,
             }
-
-
-def figure_charts(
-    reader: ReportReader, over: Trend, currency: str, only: Sequence[str] = ()
-) -> list[Chart]:
-    """Return every chart of a trend, or `only` those that have some figures, in their order."""
-    charts = []
-    for title, unit, figures in [c for name in only for c in _CHARTS if name in c[2]] or _CHARTS:
-        series = [ChartSeries(label, over.values(name)) for name, label in figures.items()]
-        # The books cannot tell a device that was never throttled from one that does not say.
-        never = "throttled_fraction" in figures and not any(series[0].values)
-        known = [each for each in series if any(v is not None for v in each.values) and not never]
-        charts.append(reader.chart(title, over, known, unit or currency))
-    return charts
-
-
-def draw_chart(reader: ReportReader, over: Trend, name: str, sites: Sequence[str]) -> Chart | None:
-    """Return a rack's mean and peak draw against its budget."""
-    settings, tables, *_ = reader.opened
-    if not (found := rack_draw(settings.state_dir, name, sites, over.edges)):
-        return None
-    series = [ChartSeries("peak", found.peaks, "busy"), ChartSeries("mean", found.means, "c5")]
-    if budget := tables.rack_budget(found.site, name):
-        series.append(ChartSeries("budget", [budget] * len(found.peaks), "bad", "dashed"))
-    return reader.chart("The rack's draw", over, series, "watts")
 
 
 class AskTeam(SubjectPage):

@@ -88,6 +88,7 @@ class Listing(NamedTuple):
     sort: str | None = None  # a key, after a minus if descending; None if it cannot be sorted
     found: int = 0  # rows on all pages
     page: int = 1
+    whole: Sequence[Row] = ()  # those rows, for a download
 
     @property
     def pages(self) -> int:
@@ -115,6 +116,6 @@ def paged(
         known = [row for row in rows if row[key] is not None]
         known.sort(key=lambda row: row[key], reverse=key != sort)
         rows = known + [row for row in rows if row[key] is None]
-    whole = Listing(columns, rows, total, sort, len(rows))
+    whole = Listing(columns, rows, total, sort, len(rows), whole=rows)
     page = min(max(page, 1), whole.pages)
     return whole._replace(rows=rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS], page=page)

@@ -69,6 +69,11 @@ def test_the_what_if_is_compare_with_both_curves(demo, page):
         for point in result[side]["curve"]:
             assert drawn[1 / point["tpot_seconds"]] == approx(point["tokens_per_second_per_chip"])
     assert "tpot=20ms" in page.url
+    page.fill("[name=to_price]", "3")  # and not sent
+    with page.expect_download() as download:
+        page.click("#download")
+    saved = json.loads(download.value.path().read_text())
+    assert saved["cost_ratio"] == approx(2 * result["cost_ratio"])
     check_page(page)
 
 
@@ -78,3 +83,4 @@ def test_a_quote_is_sized_as_commit_sizes_it(demo, page):
     (pool,) = fleetctl_json("commit", *options, *demo.config)["pools"]
     size, saves = pool["sizing"]["devices"], money(pool["sizing"]["monthly_saving"])
     assert f"commit to {size}, which saves {saves} a month" in page.inner_text("#pools h2")
+    check_page(page)

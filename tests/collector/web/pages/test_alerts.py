@@ -70,12 +70,17 @@ def test_a_notification_leads_to_the_racks_chart_devices_runbook_and_plan(demo, 
     assert set(budget["values"]) == {racks[0]["budget_watts"]}
     assert [row["host"] for row in rows(page, "#hosts")] == ["ams1-gpu01", "ams1-gpu02"]
     assert len(rows(page, "#devices")) == 16
-    assert page.get_attribute("#devices a", "href") == "device?host=ams1-gpu01&device=0"
+    worst = max(rows(page, "#devices"), key=lambda row: row["throttling"])
+    host, index = worst["device"].split(" #")
+    assert page.get_attribute("#devices a", "href") == f"device?host={host}&device={index}"
     check_page(page)
 
     page.click("text=This rack's power plan")
     cap = racks[0]["plans"][0]["caps"][0]
     assert cap["command"] in page.locator(".plan pre").first.inner_text()
+    check_page(page)
+    page.goto(f"{demo.url}/runbook")
+    check_page(page)
 
 
 def test_a_bad_range_is_told_where_the_past_would_be(demo, page):

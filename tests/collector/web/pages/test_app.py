@@ -12,6 +12,7 @@ import pytest
 from pytest import approx
 
 from fleet_core.text import exact_money, money, percent, watts
+from fleetctl.simulator.holders import SHARED
 from tests.support.books import Host
 from tests.support.browser import PHONE, check_page, rows
 from tests.support.processes import FLEETCTL, Process, fleetctl_json, free_port, wait_for
@@ -34,6 +35,12 @@ def chart(page, name):
 
 def charted_sum(page, name):
     return sum(value or 0 for values in chart(page, name).values() for value in values)
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        page.get_by_role("link", name=name).click()
+    return list(csv.DictReader(download.value.path().read_text().splitlines()))
 
 
 def settled(page):
@@ -65,6 +72,7 @@ def test_the_overview_has_the_commands_figures_and_leads_to_a_workload(demo, pag
 
     page.locator("#spend").get_by_role("link", name="assistant").click()
     assert tile(page, "spend") == shown["assistant"]
+    check_page(page)
     page.locator("#spend").get_by_role("link", name="chat", exact=True).click()
     own = fleetctl_json("report", *demo.config, *demo.week, "--workload", "chat")["total"]
     assert tile(page, "spend") == dollars(own["cost"])
@@ -92,7 +100,11 @@ def test_a_rack_alert_leads_to_a_throttled_device_and_its_job(demo, page):
     page.get_by_role("link", name=worst["device"], exact=True).click()
     assert (tile(page, "power"), page.locator("h1").inner_text()) == ("560 W", worst["device"])
     assert len(chart(page, "#chart-2")["power"]) == approx(192, abs=1)
-    assert "not known for one device" in page.locator("#holders").inner_text()
+    saved = [row["value"] for row in downloaded(page, "Download") if row["series"] == "power"]
+    assert list(map(float, saved)) == chart(page, "#chart-2")["power"]
+    host = fleetctl_json("report", *demo.config, *demo.week, "--host", worst["device"].split()[0])
+    price = host["total"]["cost"] / host["total"]["device_hours"]
+    assert chart(page, "#held-1")["a device-hour"][-1] == approx(price)
     check_page(page)
     page.locator("#holders a").first.click()
     (job,) = fleetctl_json("jobs", page.url.partition("id=")[2], *demo.config)["jobs"]
@@ -100,6 +112,20 @@ def test_a_rack_alert_leads_to_a_throttled_device_and_its_job(demo, page):
     assert charted_sum(page, "#chart-1") == approx(job["cost"])
     assert len(rows(page, "#devices")) == job["devices"]
     check_page(page)
+
+
+def test_a_pod_and_its_host_have_their_workloads_tokens_and_latency(demo, page):
+    page.goto(f"{demo.url}/jobs?where=workload={SHARED}")
+    check_page(page)
+    page.locator("#jobs tbody a").first.click()
+    own = fleetctl_json("report", *demo.config, *demo.week, "--workload", SHARED)["total"]
+    costs = chart(page, "#held-3")["as billed"]
+    assert min(costs) < own["serving_cost_per_million_output_tokens"] < max(costs)
+    page.locator("#about a[href^=host]").click()
+    latency = chart(page, "#chart-6")[SHARED]
+    check_page(page)
+    page.goto(f"{demo.url}/workload?workload={SHARED}")
+    assert latency == chart(page, "#chart-6")["to the first token"]
 
 
 def test_explore_regroups_filters_sorts_pages_and_downloads_what_the_controls_say(demo, page):
@@ -118,6 +144,9 @@ def test_explore_regroups_filters_sorts_pages_and_downloads_what_the_controls_sa
     check_page(page)
     page.get_by_role("searchbox").fill("TPU01")
     page.get_by_text("8 rows", exact=True).wait_for()
+    page.get_by_text("Download").click()
+    saved = [dollars(float(row["idle_cost"])) for row in downloaded(page, "CSV")]
+    assert saved == [row["idle"] for row in rows(page, "#spend")]
     first = rows(page, "#spend")[0]
     page.locator("#spend tbody a").first.click()
     assert dollars(float(re.sub("[$,]", "", tile(page, "spend")))) == first["spend"]
@@ -125,9 +154,7 @@ def test_explore_regroups_filters_sorts_pages_and_downloads_what_the_controls_sa
     page.goto(f"{demo.url}/explore?since=7d")
     page.get_by_label("Add a filter").fill("site=sin1")
     page.get_by_text("Download").click()  # without Apply
-    with page.expect_download() as download:
-        page.get_by_role("link", name="CSV").click()
-    saved = csv.DictReader(download.value.path().read_text().splitlines())
+    saved = downloaded(page, "CSV")
     wanted = fleetctl_json("report", *demo.config, *demo.week, "--site", "sin1")["rows"]
     assert {r["team"]: float(r["cost"]) for r in saved} == approx(
         {r["team"]: r["cost"] for r in wanted}
@@ -158,6 +185,7 @@ def test_names_stay_text_and_what_is_unknown_says_so(url, page):
     assert page.locator("#heat .idle").count() == 2
     assert {r["host"]: r["utilization"] for r in rows(page, "#hosts")}["a"] == percent(0.75)
     check_page(page)
+    assert {row["host"]: row["holders"] for row in downloaded(page, "CSV")}["c"] == f"'{FORMULA}"
     page.get_by_role("link", name="Temperature").click()
     page.locator("#heat .unknown").nth(7).wait_for()
     assert page.evaluate("window.hacked") is None

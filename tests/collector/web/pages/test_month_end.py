@@ -34,7 +34,7 @@ def bars(page, name):
 
 def test_from_an_empty_installation_to_a_closed_month_and_its_gaps(books, page):
     sign_in(page, books, "ann", "admin")
-    for path in ("month-end", "advice", "health"):
+    for path in ("", "month-end", "advice", "health"):
         assert page.goto(f"{books.url}/{path}").ok
         assert "fleetctl import" in page.inner_text("#first-steps")
 
@@ -74,6 +74,7 @@ def test_from_an_empty_installation_to_a_closed_month_and_its_gaps(books, page):
     change = fleetctl_json("explain", "--month", "2026-03", *config)
     shown = list(bars(page, "waterfall-1").values())
     assert [shown[0], shown[-1]] == [f"${change[end]:.2f}" for end in ("before", "after")]
+    check_page(page)
 
     silent, blind = Host("silent", start=books.now, team="ads"), Host("blind", start=books.now)
     books.now += 60

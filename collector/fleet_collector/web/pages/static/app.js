@@ -125,6 +125,9 @@
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     const url = absolute(link.getAttribute("href"));
     if (link.dataset.download) {
+      // A form that is filled in and not yet sent applies too.
+      const unsent = document.querySelector("form[data-edited]:not([data-api])");
+      if (unsent && unsent.checkValidity()) apply(unsent);
       // The address follows the controls at once, while the page may still be on its way.
       const file = absolute(link.getAttribute("href"));
       file.search = location.search;
