@@ -1,86 +1,165 @@
-"""What requests cost the collector's own process, with 31 days of 10,000 simulated devices.
+"""How long each view of the app takes on a large fleet, and whether readers delay alerts.
 
-One day goes through the real pipeline, and the others repeat its rows. Intake runs on the loop
-that serves HTTP, so a request delays it by no more than the CPU time that the loop's thread takes.
+Today goes through the real pipeline, and earlier days repeat two hours' rows. Then a real
+collector takes the fleet's live samples from a real Mosquitto. For the first half of that time
+nobody reads, and for the second a reader asks for one view after another with no pause. An alert
+follows its sample's commit, so its latency also shows any delay in intake.
 """
 
+import argparse
 import asyncio
-import resource
+import json
+import math
+import statistics
+import sys
 import tempfile
+import threading
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.report_speed import DEVICES, WORKLOADS, repeat_day
+from benchmarks.alert_latency import INTERVAL, RULES, arrivals, publish
+from benchmarks.parts import history
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.ledger import periods
-from fleet_collector.settings import CollectorSettings
-from fleet_collector.web.server import serving
+from fleet_collector.settings import load_collector_settings
 from fleet_core import logs
-from fleet_core.settings import load
-from fleet_core.units import DAY, MINUTE
-from fleetctl.simulator import build_fleet, write_tables
+from fleet_core.units import DAY, HOUR, MINUTE
+from fleetctl.simulator import build_fleet
 from fleetctl.simulator.running import Clock, feed
-from tests.support.servers import open_url
+from tests.support.processes import FLEETCTL, Process, free_port, wait_for
+from tests.support.receivers import Webhook
+from tests.support.servers import Mosquitto, open_url
 
-DAYS = 31
-TARGET = 0.05
-PATHS = (
-    "/api/v1/status",
-    "/api/v1/top",
-    "/metrics",
-    "/api/v1/report?by=workload",
-    "/api/v1/advice",
+DEVICES_PER_WORKLOAD = 50
+VIEW_SECONDS, ALERT_SECONDS = 0.5, 1.0
+# Names in braces are those of the fleet's largest.
+VIEWS = (
+    "/",
     "/?since=7d",
-    "/?since=30d",
-    "/api/v1/export?format=focus",
+    "/?since=24h",
+    "/explore?by=workload",
+    "/explore?by=workload&figures=units",
+    "/explore?by=host",
+    "/explore?by=team&by=day",
+    "/team?team={team}",
+    "/workload?workload={workload}",
+    "/rack?rack={rack}",
+    "/host?host={host}",
+    "/device?host={host}&device=0",
+    "/fleet",
+    "/jobs",
+    "/job?id={job}",
+    "/alerts",
+    "/alert?id={alert}",
+    "/advice",
+    "/advice?workload={workload}",
+    "/what-if",
+    "/commitments",
+    "/power-plan?rack={rack}",
+    "/month-end",
+    "/month-end?view=change",
+    "/health",
 )
+API = ("/api/v1/status", "/api/v1/top", "/metrics", "/api/v1/report?by=workload")
 
 
-def fill(pipeline, clock, fleet):
-    first = int(clock.now)
-    feed(pipeline, clock, fleet, first + DAY, 15 * MINUTE)
-    repeat_day(pipeline.ledger.db, first, range(first - (DAYS - 1) * DAY, first, DAY))
-    feed(pipeline, clock, fleet, clock.now + 3 * MINUTE, MINUTE)
+def catch_up(config, fleet, since):
+    """Book the fleet from a time up to now."""
+    clock = Clock(since)
+    with Pipeline(load_collector_settings(config), clock) as pipeline:
+        for interval in (HOUR, 15 * MINUTE, MINUTE):
+            feed(pipeline, clock, fleet, time.time(), interval)
 
 
 def download(url):
     with open_url(url, timeout=600) as reply:
-        return len(reply.read())
+        return reply.read()
 
 
-async def measure(pipeline):
-    """Return the CPU seconds of the loop's thread."""
-    own = 0.0
-    async with serving(pipeline) as url:
-        # These start both workers, and work out the advice that later pages reuse.
-        await asyncio.to_thread(download, f"{url}/api/v1/alerts")
-        await asyncio.to_thread(download, f"{url}/?since=1h")
-        for path in PATHS:
-            began, before = time.perf_counter(), time.thread_time()
-            size = await asyncio.to_thread(download, url + path)
-            seconds, spent = time.perf_counter() - began, time.thread_time() - before
-            own += spent
-            print(f"{path:<30}{seconds:6.2f} s {size / 1e6:6.2f} MB  loop {spent * 1000:4.0f} ms")
-    return own
+def largest(url):
+    """Return the names that VIEWS need."""
+
+    def ask(route):
+        return json.loads(download(f"{url}/api/v1/{route}"))
+
+    names = {"job": ask("jobs?limit=1")["jobs"][0]["id"], "alert": ask("alerts")["alerts"][0]["id"]}
+    for name in ("team", "workload", "rack", "host"):
+        rows = ask(f"report?since=1h&by={name}")["rows"]
+        names[name] = next(row[name] for row in rows if row[name] != "unassigned")
+    return names
+
+
+def read(url, start, stop):
+    """Ask for every view in turn, from a time on. Return the seconds that each request took."""
+    stop.wait(start - time.monotonic())
+    names, seconds = largest(url), defaultdict(list)
+    while not stop.is_set() or len(seconds[API[-1]]) < 4:
+        for view in (*VIEWS, *API):
+            began = time.perf_counter()
+            download(url + view.format(**names))
+            seconds[view].append(time.perf_counter() - began)
+    return seconds
+
+
+def measure(folder, devices, workloads, days, rounds):
+    """Return each view's times, and the latencies of alerts without and with the reader."""
+    today, address = periods.floor(time.time(), DAY), f"127.0.0.1:{free_port()}"
+    config = history.build(folder, devices, workloads, today - days * DAY, today)
+    fleet = build_fleet(devices=devices, workloads=workloads, holders=True)
+    catch_up(config, fleet, today)
+    keys = f'{config.read_text()}listen = "{address}"\n'
+    (folder / "rules.yaml").write_text(RULES)
+    with Mosquitto(folder / "broker") as broker, Webhook(time.monotonic) as hook:
+        config.write_text(
+            f'{keys}rules = "rules.yaml"\nmqtt.url = "{broker.url}"\n'
+            f'notify = [{{type = "webhook", url = "{hook.url}"}}]'
+        )
+        command, stop = [*FLEETCTL, "collector", "run", "--config", config], threading.Event()
+        with Process(command, folder / "log") as collector, ThreadPoolExecutor() as threads:
+            wait_for(lambda: "broker connected" in collector.output(), "the collector")
+            half = time.monotonic() + INTERVAL * (rounds + 1) / 2  # the first round has no alert
+            reading = threads.submit(read, f"http://{address}", half, stop)
+            try:
+                sent_at = asyncio.run(publish(fleet, broker.port, rounds, len(fleet.hosts) // 5))
+                wait_for(lambda: arrivals(hook).keys() >= sent_at.keys(), "every alert")
+            finally:
+                stop.set()
+            seconds = reading.result()
+    latencies = [], []
+    for host, moment in arrivals(hook).items():
+        latencies[sent_at[host] >= half].append(moment - sent_at[host])
+    return seconds, *map(sorted, latencies)
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--devices", type=int, default=10_000)
+    parser.add_argument("--days", type=int, default=62)
+    parser.add_argument("--rounds", type=int, default=9, help="live samples from each host")
+    options = parser.parse_args()
     logs.configure("error")
-    fleet = build_fleet(devices=DEVICES, workloads=WORKLOADS)
-    clock = Clock(periods.floor(time.time(), DAY) - DAY)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        values = {"state_dir": folder, "listen": "127.0.0.1:0", "http": {"deadline": "10m"}}
-        settings = load(CollectorSettings, None, values | write_tables(fleet, folder))
-        with Pipeline(settings, clock) as pipeline:
-            fill(pipeline, clock, fleet)
-            own = asyncio.run(measure(pipeline))
-    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
-    share = own / (own + workers.ru_utime + workers.ru_stime)
-    print(f"the workers took {workers.ru_utime + workers.ru_stime:.1f} CPU seconds")
-    print(f"{'met' if share <= TARGET else 'MISSED'}: the loop did {share:.2%} of the work")
-    print(f"target: at most {TARGET:.0%}")
+    workloads = max(options.devices // DEVICES_PER_WORKLOAD, 12)
+    with tempfile.TemporaryDirectory() as folder:
+        size = options.devices, workloads, options.days, options.rounds
+        seconds, *latencies = measure(Path(folder), *size)
+    print(f"{options.days} days of {options.devices:,} simulated devices in {workloads} workloads")
+    print(f"{'seconds':<38}{'first':>6}{'median of the rest':>20}")
+    slow = []
+    for view, (first, *rest) in seconds.items():
+        print(f"{view:<38}{first:6.2f}{statistics.median(rest):20.2f}")
+        slow += [view] * (view in VIEWS and statistics.median(rest) >= VIEW_SECONDS)
+    for name, found in zip(("nobody reads", "a reader never pauses"), latencies, strict=True):
+        p50, p99 = (found[math.ceil(q * len(found)) - 1] for q in (0.5, 0.99))
+        print(f"{len(found)} alerts while {name}: p50 {p50:.3f} s, p99 {p99:.3f} s")
+    late = p99 >= ALERT_SECONDS
+    print(
+        f"each view under {VIEW_SECONDS:g} s: {'NOT met by ' + ' '.join(slow) if slow else 'met'}"
+    )
+    print(f"p99 with the reader under {ALERT_SECONDS:g} s: {'NOT met' if late else 'met'}")
+    return bool(slow or late)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,36 +1,37 @@
-"""Regenerate docs/images/page.png from `fleetctl demo --serve`: python -m scripts.screenshot"""
+"""Regenerate the app's pictures in docs/images from the demo: python -m scripts.screenshot"""
 
-import re
 import tempfile
 from pathlib import Path
 
-from tests.support.processes import FLEETCTL, REPO, Process, wait_for
+from fleet_core import logs
+from tests.support.browser import demo_collector, new_tab
+from tests.support.processes import REPO
 from tests.support.web import chromium
 
-IMAGE = REPO / "docs" / "images" / "page.png"
-WIDTH = 1240
-MARGIN = 24
+# Each picture's page, and the part that it ends with.
+PICTURES = {
+    "page": ("/?since=7d", "#alerts"),
+    "rack": ("/rack?rack=ams1-r03&since=7d", ".card:has(#chart-1)"),
+}
+MARGIN = 7
 
 
 def main() -> None:
-    """Photograph the live page, from its top down to the racks."""
-    command = [*FLEETCTL, "demo", "--serve", "--listen", "127.0.0.1:0"]
-    with tempfile.TemporaryDirectory() as scratch, Process(command, Path(scratch) / "log") as demo:
-
-        def address() -> re.Match[str] | None:
-            assert demo.running, demo.output()
-            return re.search(r"running at (\S+)\n", demo.output())
-
-        url = wait_for(address, "the demo", timeout=600)[1]
-        with chromium() as browser:
-            page = browser.new_page(viewport={"width": WIDTH, "height": 900})
-            page.goto(f"{url}/?since=7d&by=workload")
-            # Racks get their first live reading a minute after the start.
-            page.locator("#racks tbody:not(:has-text(' old'))").wait_for(timeout=300_000)
-            height = page.locator("#now").evaluate("part => part.getBoundingClientRect().bottom")
-            clip = {"x": 0, "y": 0, "width": WIDTH, "height": height + MARGIN}
-            page.screenshot(path=IMAGE, full_page=True, clip=clip)
-    print(f"wrote {IMAGE.relative_to(REPO)}, {IMAGE.stat().st_size // 1000} kB")
+    """Photograph each page from its top."""
+    logs.configure("error")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        demo_collector(Path(scratch)) as demo,
+        chromium() as browser,
+        new_tab(browser) as page,
+    ):
+        for name, (path, last) in PICTURES.items():
+            image = REPO / "docs" / "images" / f"{name}.png"
+            page.goto(demo.url + path)
+            bottom = page.locator(last).evaluate("part => part.getBoundingClientRect().bottom")
+            clip = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": bottom + MARGIN}
+            page.screenshot(path=image, full_page=True, clip=clip)
+            print(f"wrote {image.relative_to(REPO)}, {image.stat().st_size // 1000} kB")
 
 
 if __name__ == "__main__":
