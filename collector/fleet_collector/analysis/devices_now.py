@@ -120,6 +120,8 @@ def _from_books(
     if not (extent := periods.extent(ledger)):
         return
     start = max(extent[0], periods.floor(extent[1]) - PERIOD)
+    if not device_readings.has_unread_hosts(ledger, start):
+        return
     rows = (row for row in books.stored(ledger, start).items() if row[0].host not in read)
     for (name, site, rack), sums in group(rows, ("host", "site", "rack"), where).items():
         host, observed = listed.get(name), sums.busy_s + sums.idle_s

@@ -95,6 +95,15 @@ def latest(ledger: Ledger, hosts: Collection[str] | None = None) -> dict[str, Ho
     return {host: _decode_host(body) for host, body in rows}
 
 
+def has_unread_hosts(ledger: Ledger, period: int) -> bool:
+    """Tell whether a period's books have a host of which no reading is kept."""
+    query = (
+        "SELECT 1 FROM books JOIN accounts ON id = account "
+        "WHERE period = ? AND host != '' AND host NOT IN (SELECT host FROM host_readings)"
+    )
+    return bool(ledger.db.execute(query, (period,)).fetchone())
+
+
 def history(ledger: Ledger, host: str, index: int) -> Iterator[tuple[float, DeviceLevels | None]]:
     """Yield a device's levels in each quarter hour, with their time, and None where it has none."""
     query = "SELECT body FROM device_history WHERE period = ? AND host = ?"

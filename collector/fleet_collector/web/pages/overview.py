@@ -75,7 +75,7 @@ def label_filter(reader: ReportReader) -> Callable[[Mapping[str, str]], bool]:
     span = bounds(reader.opened.source, reader.request)
     by_host = reader.having(by=("host",))
     return subject_filter(
-        reader.request.where, lambda: by_host.source().entries(*span, spend_only=True)
+        reader.request.where, lambda: by_host.source(latency=False).entries(*span)
     )
 
 

@@ -16,6 +16,7 @@ from fleet_collector.analysis.report import Report, build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import SPEND_FIELDS, ReportSource
 from fleet_collector.analysis.trends import FilteredSource, Trend, trend
+from fleet_collector.ledger.queries import can_pool
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.sites.opened import OpenedSites
 from fleet_collector.views.columns import ReportColumn
@@ -48,7 +49,16 @@ class ReportReader(NamedTuple):
         if isinstance(self.opened, OpenedSites):
             return self.opened.narrow(self.request, **options)
         _, tables, _, whole, ledger = self.opened
-        return FilteredSource(ledger, tables, self.request, **options) if ledger else whole
+        if not ledger:
+            return whole
+        request = self.request
+        make = partial(FilteredSource, ledger, tables, request, **options)
+        if options.get("only") or options.get("among"):
+            return make()
+        # A source remembers what it has read, so the parts of a page share one where they can.
+        pooled = can_pool((*request.by, *request.where, *request.pools))
+        key = (repr(request.where), pooled, request.spread, options.get("latency", True))
+        return ledger.once("filtered source", make, key)
 
     def report(self, *, latency: bool, forecasts: bool) -> Report:
         """Return the report, without its findings."""

@@ -74,7 +74,7 @@ def draw_chart(reader: ReportReader, over: Trend, name: str, sites: Sequence[str
 
 def _workloads_latency(reader: ReportReader, over: Trend) -> tuple[str, list[ChartSeries]]:
     """Latency is not kept by host, so return that of the workloads that served most here."""
-    source = reader.having(by=_WORKLOAD).source(only=("output_tokens", "output_s"))
+    source = reader.source(latency=False)
     served = group(source.entries(*bounds(source, reader.request)), _WORKLOAD, reader.request.where)
     ranked = sorted(served, key=lambda key: -served[key].output_tokens)[:_MOST_WORKLOADS]
     keys = [key for key in ranked if served[key].output_tokens]
