@@ -1,6 +1,6 @@
 """How long each view of the app takes on a large fleet, and whether readers delay alerts.
 
-Today goes through the real pipeline, and earlier days repeat two hours' rows. Then a real
+Today goes through the real pipeline, and earlier days repeat one hour's rows. Then a real
 collector takes the fleet's live samples from a real Mosquitto. For the first half of that time
 nobody reads, and for the second a reader asks for one view after another with no pause. An alert
 follows its sample's commit, so its latency also shows any delay in intake.
@@ -32,7 +32,6 @@ from tests.support.processes import FLEETCTL, Process, free_port, wait_for
 from tests.support.receivers import Webhook
 from tests.support.servers import Mosquitto, open_url
 
-DEVICES_PER_WORKLOAD = 50
 VIEW_SECONDS, ALERT_SECONDS = 0.5, 1.0
 # Names in braces are those of the fleet's largest.
 VIEWS = (
@@ -103,10 +102,14 @@ def read(url, start, stop):
     return seconds
 
 
-def measure(folder, devices, workloads, days, rounds):
+def measure(folder, devices, days, rounds):
     """Return each view's times, and the latencies of alerts without and with the reader."""
     today, address = periods.floor(time.time(), DAY), f"127.0.0.1:{free_port()}"
-    config = history.build(folder, devices, workloads, today - days * DAY, today)
+    past, workloads = (
+        range(today - days * DAY, today, DAY),
+        devices // history.DEVICES_IN_A_WORKLOAD,
+    )
+    config = history.build(folder, devices, past[0], today, filed=past)
     fleet = build_fleet(devices=devices, workloads=workloads, holders=True)
     catch_up(config, fleet, today)
     keys = f'{config.read_text()}listen = "{address}"\n'
@@ -140,11 +143,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=9, help="live samples from each host")
     options = parser.parse_args()
     logs.configure("error")
-    workloads = max(options.devices // DEVICES_PER_WORKLOAD, 12)
     with tempfile.TemporaryDirectory() as folder:
-        size = options.devices, workloads, options.days, options.rounds
-        seconds, *latencies = measure(Path(folder), *size)
-    print(f"{options.days} days of {options.devices:,} simulated devices in {workloads} workloads")
+        seconds, *latencies = measure(Path(folder), options.devices, options.days, options.rounds)
+    print(f"{options.days} days of {options.devices:,} simulated devices")
     print(f"{'seconds':<38}{'first':>6}{'median of the rest':>20}")
     slow = []
     for view, (first, *rest) in seconds.items():

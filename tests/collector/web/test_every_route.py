@@ -66,17 +66,24 @@ ROUTES = {
     "GET /rack": Row(("?rack=r-own", "?rack=r-mixed")),
     "GET /host": Row(("?host=mixed",), ("?host=zzqhost",)),
     "GET /fleet": Row(("", "?level=watts"), ("?team=zzqteam", "?workload=zzqcanary")),
-    "GET /device": Row(("?host=mixed&device=0", "?host=own&device=0"), [f"?host=mixed&device={n}" for n in (1, 2, 3)]),
+    "GET /device": Row(
+        ("?host=mixed&device=0", "?host=own&device=0"),
+        [f"?host=mixed&device={n}" for n in (1, 2, 3)],
+    ),
     "GET /jobs": Row(("", "?format=csv"), ("?where=team=zzqteam", "?where=label=x")),
     "GET /job": Row(("?id=7",), ("?id=8",)),
     "GET /alerts": Row(("", "?show=past", "?show=silenced"), ("?q=zzq",)),
     "GET /alert": Row(("?id={alert}", "?id={rack_alert}"), ("?id={their_alert}",)),
-    "GET /advice": Row(("", "?state=accepted", "?workload=chat", "?workload=chat&format=json"), WORKLOADS),
+    "GET /advice": Row(
+        ("", "?state=accepted", "?workload=chat", "?workload=chat&format=json"), WORKLOADS
+    ),
     "GET /memo": Row(("?workload=chat",), WORKLOADS),
     "GET /what-if": Row(("?model=Llama-3.1-8B&concurrency=8&chips=1",)),
     "GET /commitments": Row(limited=False),
     "GET /power-plan": Row(("?rack=r-own",), limited=False),
-    "GET /month-end": Row(("", "?month=2026-03", CHANGE, f"{CHANGE}&format=json"), ("?by=project",)),
+    "GET /month-end": Row(
+        ("", "?month=2026-03", CHANGE, f"{CHANGE}&format=json"), ("?by=project",)
+    ),
     "GET /statement": Row(("?month=2026-02", "?month=2026-03&format=csv"), PAYERS),
     "GET /health": Row(),
     "GET /runbook": Row(),
