@@ -18,3 +18,4 @@ class Health(NamedTuple):
     certificates: Mapping[str, float] = {}  # when each that it uses ends, by name
     reload_error: str = ""  # why the last reload left the old tables or rules in force
     version: str = ""
+    archive_error: str = ""  # why old days cannot be written or read, which stops no intake

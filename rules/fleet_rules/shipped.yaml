@@ -137,7 +137,7 @@ rules:
 
   - name: CollectorDegraded
     kind: collector_trouble
-    components: [influxdb, outbox, refusals, receivers, rules]
+    components: [influxdb, outbox, refusals, receivers, rules, archive]
     for: 10m
     keep_firing_for: 5m
 

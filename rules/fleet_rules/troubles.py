@@ -73,6 +73,8 @@ class Troubles:
         if error := health.ledger_error or self.store_error:
             summary = f"The collector cannot write to its state folder: {error}."
             yield Trouble("ledger", summary, unseen=hosts)
+        if health.archive_error:
+            yield Trouble("archive", f"The collector {health.archive_error}.")
         if health.influx_failing_since is not None:
             yield Trouble(
                 "influxdb",

@@ -6,6 +6,7 @@ A fixture is never edited. Its data is simulated.
 import contextlib
 import gzip
 import json
+import shutil
 import sqlite3
 import sys
 import tempfile
@@ -17,7 +18,11 @@ import msgspec
 from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.silences import add_silence
 from fleet_collector.influx import entries
+from fleet_collector.ledger.archive import layout
 from fleet_core.messages import Histogram
+from tests.collector.archive.support import PRICES, fill, hour_of, ragged_report
+from tests.collector.closing.months import APRIL_3, LATE_IS_FINE, close
+from tests.collector.jobs.support import listing
 from tests.support.books import HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
 from tests.support.nvml import Nvml
 from tests.support.processes import FLEETCTL, Process, fleetctl, free_port, wait_for
@@ -31,6 +36,7 @@ TABLES = {
 }
 TELEMETRY = "time,host,device,accelerator,utilization_pct\n2026-03-02T00:00Z,old,0,H100-SXM,25\n"
 NOW = T0 + 3 * HOUR
+ARCHIVED = {"now": APRIL_3, "toml": LATE_IS_FINE, **PRICES}
 
 
 def settings(influx_url, database, webhook_url):
@@ -78,6 +84,25 @@ def record_collector(folder):
         return state, msgspec.to_builtins(books.report(by=["host"], until="2026-03-03"))
 
 
+def record_archive(folder, target):
+    """Store a ledger of its own, whose one day has every kind of row and is wholly archived."""
+    with Books(folder, **ARCHIVED) as books:
+        fill(books)
+        close(books)
+        books.send(hour_of("late"))
+        books.archive()
+        figures = {repr(path): value for path, value in ragged_report(books).items()}
+        jobs = {job.id: job.cost for job in listing(books).jobs}
+        books.ledger.db.execute("VACUUM")
+    state = books.settings.state_dir
+    shutil.copytree(state / layout.FILES, target / layout.FILES)
+    (target / "ledger.db.gz").write_bytes(
+        gzip.compress((state / "ledger.db").read_bytes(), mtime=0)
+    )
+    expected = {"report": figures, "jobs": jobs}
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
 def record_spool(folder):
     """Let a real agent sample while it has no broker."""
     folder.mkdir()
@@ -111,6 +136,7 @@ def main():
             with contextlib.closing(sqlite3.connect(file)) as db:
                 db.execute("VACUUM")
             (target / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+        record_archive(Path(scratch) / "archived", target / f"archive{layout.VERSION}")
         expected = {"total": report["total"], "rows": report["rows"], "spool": runs}
         expected["missing"] = [
             part if isinstance(part, str) else part.decode() for part in messages()[4]

@@ -192,3 +192,14 @@ def test_an_upgrade_is_refused_without_room_or_under_a_running_collector(state, 
     with Ledger.read(state) as ledger:
         assert ledger.merged_days == {T0, T0 + DAY}
     assert (state / "ledger.db").read_bytes() == before
+
+
+def test_merged_days_are_archived_whole_and_their_imports_can_still_be_undone(books):
+    assert books.archive() == [T0, T0 + DAY, T0 + 2 * DAY]
+    assert_as_before(books)
+    whole = books.total(**MARCH_2)["cost"]
+    query = "SELECT period, total(busy_cost + idle_cost + unobserved_cost) FROM {} GROUP BY 1"
+    assert books.ledger.archive.query("books", T0, T0 + DAY, query) == [(T0, approx(whole))]
+    before = costs(books, "host")
+    Importer(books.settings).undo(1)
+    assert costs(books, "host") == approx({h: c for h, c in before.items() if "filed" not in h})

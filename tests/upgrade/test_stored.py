@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import shutil
 import sqlite3
 
 import pytest
@@ -13,7 +14,10 @@ from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.silences import list_silences
 from fleet_collector.ledger import streams
 from fleet_collector.ledger.alerts.receivers import read_status
+from fleet_collector.ledger.archive import layout, moving
 from fleet_collector.ledger.store import Ledger
+from tests.collector.archive.support import ragged_report
+from tests.collector.jobs.support import listing
 from tests.support.nvml import Nvml
 from tests.support.processes import FLEETCTL, Process, wait_for
 from tests.upgrade import record
@@ -60,7 +64,21 @@ def test_todays_formats_have_a_fixture(open_books, tmp_path):
     """Run `python -m tests.upgrade.record` to mend this."""
     open_all(open_books, tmp_path, "new")
     versions = record.versions(*(tmp_path / "new/state" / name for name in DATABASES))
-    assert (STORED / "-".join(f"{name}{number}" for name, number in versions.items())).is_dir()
+    stored = STORED / "-".join(f"{name}{number}" for name, number in versions.items())
+    assert (stored / f"archive{layout.VERSION}").is_dir()
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/archive*")), ids=lambda p: p.parent.name)
+def test_archived_days_are_read_and_brought_back(stored, open_books, tmp_path):
+    state = shutil.copytree(stored, tmp_path / "books/state")
+    (state / "ledger.db").write_bytes(gzip.decompress((state / "ledger.db.gz").read_bytes()))
+    expected = json.loads((stored / "expected.json").read_text())
+    books = open_books(**record.ARCHIVED)
+    for _ in ("archived", "brought back"):
+        found = {repr(path): value for path, value in ragged_report(books).items()}
+        assert {path: found[path] for path in expected["report"]} == approx(expected["report"])
+        assert {job.id: job.cost for job in listing(books).jobs} == approx(expected["jobs"])
+        moving.restore(books.ledger, 0, books.now)
 
 
 @each_release

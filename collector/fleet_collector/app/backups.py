@@ -112,7 +112,7 @@ def restore(
     replaced = [name for name in FILES if name != logins.FILE or not holds_tokens(state_dir)]
     names = tuple(name for name in replaced if with_alerts or name != alerts.FILE)
     verify(backup, names)
-    with _named_failures(), service.lock_state(state_dir, "collector"):
+    with _named_failures(), service.lock_state(state_dir, "collector"), moving.locked(state_dir):
         current = [state_dir / (name + side) for name in replaced for side in _SIDE_FILES]
         current = [file for file in (*current, state_dir / layout.FOLDER) if file.exists()]
         if current and not replace:

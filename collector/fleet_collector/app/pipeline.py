@@ -51,6 +51,7 @@ class Pipeline:
         self._last_readings = LastReadings(self.ledger)
         self.intake = Intake(self.ledger, settings.ledger, self._also_write)
         self.failures: dict[str, str] = {}  # why each action failed, until it next works
+        self._archive_failures: dict[str, str] = {}
         self._tables_error = ""
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
@@ -72,6 +73,12 @@ class Pipeline:
     def ledger_error(self) -> str:
         """What the collector cannot do to its ledger and why, or nothing."""
         return next((f"cannot {action}: {why}" for action, why in self.failures.items()), "")
+
+    @property
+    def archive_error(self) -> str:
+        """The same of the archive, whose faults stop neither intake nor the rules."""
+        failures = self._archive_failures.items()
+        return next((f"cannot {action}: {why}" for action, why in failures), "")
 
     @property
     def reload_error(self) -> str:
@@ -153,6 +160,7 @@ class Pipeline:
                 certificates=certificates,
                 reload_error=self.reload_error,
                 version=__version__,
+                archive_error=self.archive_error,
             )
             self.alerting.set_health(health)
             since, self._retired_until = self._retired_until, self.clock()
@@ -198,7 +206,9 @@ class Pipeline:
         while True:
             with self._surviving("archive"):
                 await archiving.run_apart(self.settings, self.clock())
-            await asyncio.sleep(_ARCHIVE_SECONDS * (10 if "archive" in self.failures else 1))
+            await asyncio.sleep(
+                _ARCHIVE_SECONDS * (10 if "archive" in self._archive_failures else 1)
+            )
 
     def reload(self) -> None:
         """Read the tables and rules again. A bad file leaves the old ones in force."""
@@ -231,11 +241,13 @@ class Pipeline:
         try:
             yield
         except (StorageUnavailableError, ArchiveError) as error:
-            self.failures[action] = str(error)
+            failures = self._archive_failures if isinstance(error, ArchiveError) else self.failures
+            failures[action] = str(error)
             if self._complaints.allows(action):
                 log.error(f"cannot {action}", error=str(error))
         else:
             self.failures.pop(action, None)
+            self._archive_failures.pop(action, None)
 
     def _read_tables(self) -> Tables:
         tables = self.settings.tables()

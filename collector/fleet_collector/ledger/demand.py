@@ -7,6 +7,7 @@ from functools import cached_property
 
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.adjustments import Books
+from fleet_collector.ledger.archive.reading import Among
 from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.queries import Key, by_account, unsettled
 from fleet_collector.ledger.store import Ledger
@@ -45,6 +46,16 @@ class Demand:
         self.periods = periods.within(ledger, since, until)
         self._settled = json.dumps([period.start for period in self.periods if not period.dirty])
         self._peaks = Peaks(ledger, self.periods)
+        self._expected: set[int] = set()
+
+    def expect(self, keys: Iterable[WorkloadKey]) -> None:
+        """Name the workloads that will be asked about, so that each archive file is read once."""
+        query = "SELECT id FROM accounts WHERE host = ? AND workload = ?"
+        for key in keys if self._ledger.archive.moved("books", *self._range) else ():
+            self._expected |= {
+                n for (n,) in self._ledger.db.execute(query, (key.host, key.workload))
+            }
+            self._peaks.expect(key.workload, key.host)
 
     def of_workload(self, key: WorkloadKey) -> list[PeriodUse]:
         """Return a workload's use, oldest first."""
@@ -101,10 +112,12 @@ class Demand:
     ) -> list[PeriodUse]:
         ledger = self._ledger
         known = ledger.db.execute(f"SELECT id FROM accounts WHERE {among}", values).fetchall()
-        numbers = json.dumps([number for (number,) in known if wanted(ledger.accounts[number])])
+        numbers = [number for (number,) in known if wanted(ledger.accounts[number])]
         sums = ", ".join(f"total({' + '.join(names)})" for names in _SUMS)
         query = f"SELECT period, {sums} {_AMONG} GROUP BY 1"
-        stored = ledger.archive.select(table, *self._range, query, (self._settled, numbers))
+        expected = Among("account", self._expected) if self._expected >= set(numbers) else None
+        asked = self._settled, json.dumps(numbers)
+        stored = ledger.archive.select(table, *self._range, query, asked, among=expected)
         found: dict[int, Sequence[float]] = {row[0]: row[1:] for row in stored}
         for start, fresh in self._unsettled(wanted):
             rows = fresh.values()

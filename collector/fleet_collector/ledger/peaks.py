@@ -10,6 +10,7 @@ import numpy as np
 
 from fleet_collector.ledger import facts
 from fleet_collector.ledger.archive.engine import Row
+from fleet_collector.ledger.archive.reading import Among
 from fleet_collector.ledger.facts import WonFacts
 from fleet_collector.ledger.periods import Period, listed
 from fleet_collector.ledger.store import Ledger
@@ -63,6 +64,11 @@ class Peaks:
     def __init__(self, ledger: Ledger, periods: Iterable[Period]) -> None:
         self._ledger = ledger
         self._periods = list(periods)
+        self._expected: set[int] = set()
+
+    def expect(self, workload: str, host: str) -> None:
+        """Name what `of` will be asked about, so that each archive file is read once."""
+        self._expected.update(self._series(workload, host))
 
     def of(self, workload: str, host: str, wanted: Callable[[Account], bool]) -> dict[int, Peak]:
         """Return some accounts' peak by period. Those of hosts are added, as if they coincided.
@@ -74,9 +80,7 @@ class Peaks:
         def is_wanted(series: Series) -> bool:
             return any(wanted(ledger.tariffs(n).of(series, at).account) for n, at in self._turns)
 
-        where, value = ("host = ?", host) if host else ("workload = ? COLLATE NOCASE", workload)
-        known = ledger.db.execute(f"SELECT id FROM series WHERE {where}", (value,)).fetchall()
-        numbers = json.dumps([number for (number,) in known if is_wanted(ledger.series[number])])
+        numbers = [n for n in self._series(workload, host) if is_wanted(ledger.series[n])]
         found = {row[0]: Peak(*row[1:]) for row in self._select(_SETTLED, numbers, dirty=False)}
         # Late data for an archived period gives a series a second row.
         agents: dict[tuple[int, int], Peak] = {}
@@ -90,11 +94,17 @@ class Peaks:
             found[start] = Peak(devices + peak.devices, max(seconds, peak.sample_seconds))
         return found
 
-    def _select(self, query: str, series: str, *, dirty: bool) -> list[Row]:
+    def _series(self, workload: str, host: str) -> list[int]:
+        where, value = ("host = ?", host) if host else ("workload = ? COLLATE NOCASE", workload)
+        rows = self._ledger.db.execute(f"SELECT id FROM series WHERE {where}", (value,))
+        return [number for (number,) in rows]
+
+    def _select(self, query: str, series: list[int], *, dirty: bool) -> list[Row]:
         if not (starts := self._starts[dirty]):
             return []
-        values = json.dumps(starts), series
-        return self._ledger.archive.select("peaks", starts[0], starts[-1] + 1, query, values)
+        values, span = (json.dumps(starts), json.dumps(series)), (starts[0], starts[-1] + 1)
+        among = Among("series", self._expected) if self._expected >= set(series) else None
+        return self._ledger.archive.select("peaks", *span, query, values, among=among)
 
     @cached_property
     def _starts(self) -> list[list[int]]:

@@ -211,6 +211,8 @@ def collector_problems(health: Health, now: float) -> dict[str, str]:
         found["influxdb"] = f"InfluxDB has been failing for {lasted}: {health.influx_error}"
     if health.ledger_error:
         found["ledger"] = f"The collector {health.ledger_error}"
+    if health.archive_error:
+        found["archive"] = f"The collector {health.archive_error}"
     if error := health.reload_error:
         found["reload"] = f"The last reload failed, so the old files are in force: {error}"
     return found

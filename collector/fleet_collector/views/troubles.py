@@ -28,6 +28,7 @@ _COLLECTOR_FIXES = {
     "prometheus": "Run `fleetctl doctor`. Its history is booked when it is back.",
     "influxdb": "Check the server and the credentials. Reports and alerts do not need it.",
     "ledger": "Free space in `state_dir`, and check its permissions. Agents keep their samples.",
+    "archive": "Run `fleetctl archive verify`, and check the free space of `state_dir`.",
     "reload": "Correct the file, and reload the collector.",
 }
 

@@ -12,7 +12,15 @@ from fleet_rules.rule import Computed, Rule
 from fleet_rules.subjects import Host
 
 Component = Literal[
-    "broker", "prometheus", "ledger", "influxdb", "outbox", "refusals", "receivers", "rules"
+    "broker",
+    "prometheus",
+    "ledger",
+    "influxdb",
+    "outbox",
+    "refusals",
+    "receivers",
+    "rules",
+    "archive",
 ]
 
 

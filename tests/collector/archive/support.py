@@ -16,6 +16,7 @@ from tests.support.books import DAY, HOUR, T0, Host, price_list, serving
 
 PRICES = {
     "prices": price_list("H100-SXM,3.7,device-hour"),
+    "sites": "site,pue,carbon_g_per_kwh\nams,1.3,217\n",
     "capacity": "accelerator,count,from,until,price\nH100-SXM,2,2026-03-02,2026-03-02T00:30,2.1\n",
 }
 HEADER = "time,host,device,accelerator,utilization_pct,workload,job_id\n"
@@ -76,6 +77,7 @@ def everything(books):
         demand = Demand(ledger, T0, T0 + DAY)
         accounts = latency.pooled_accounts(ledger).values()
         keys = sorted({WorkloadKey.of(each) for each in accounts if each.workload})
+        demand.expect(keys[:1])
         rack = demand.of_rack("ams", "r1", ["measured_j"])
         return flat(
             {

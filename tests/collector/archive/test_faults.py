@@ -1,10 +1,8 @@
 """Kills, lost files and races never give a wrong total."""
 
-import itertools
-import multiprocessing
 import os
 import shutil
-import signal
+import subprocess
 import sys
 
 import duckdb
@@ -19,9 +17,10 @@ from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.status import read_fleet_status
 from fleet_core.errors import InputError
+from tests.collector.archive import killer
 from tests.collector.archive.support import HEADER, files, hour_of, live_rows
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books
-from tests.support.processes import fleetctl
+from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books, Host
+from tests.support.processes import REPO, fleetctl
 
 EVERYTHING = moving.Policy(2**32, 0)
 
@@ -50,53 +49,26 @@ def books(archived, open_books, tmp_path):
     return open_books(prices=ONE_DOLLAR)
 
 
-def archive_until_killed(state, steps):
-    """Send this process SIGKILL before one of its commits, renames or deletions of a folder."""
-    left = itertools.count(steps, -1)
-
-    def step(event, *_):
-        if event in ("WROTE", "os.rename", "shutil.rmtree") and not next(left):
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def on_statement(text):
-        nonlocal changes
-        if text == "COMMIT" and changes != (changes := ledger.db.total_changes):
-            step("WROTE")
-
-    with Ledger.open(state, lambda: 2**32) as ledger:
-        changes = 0
-        ledger.db.set_trace_callback(on_statement)
-        sys.addaudithook(step)
-        moving.run(ledger, EVERYTHING)
-
-
 def test_a_kill_at_any_step_loses_and_doubles_nothing(open_books, tmp_path):
-    books = open_books(prices=ONE_DOLLAR)
-    row = "{},a,0,H100-SXM,50,,\n".format
-    books.take(HEADER + row(T0 + 900), interval=900)
+    books, row = open_books(prices=ONE_DOLLAR), "{},{},0,H100-SXM,50,,\n".format
+    books.take(HEADER + row(T0 + 900, "a"), interval=900)
     books.archive()
-    books.send(hour_of("b", T0 + HOUR, length=900))  # so that it is brought back and replaced
+    books.send(Host("b", start=T0 + HOUR).sample(1800))  # so that its files are replaced
     books.settle()
-    books.pipeline.close()
-    for steps in itertools.count():
-        state = shutil.copytree(books.settings.state_dir, tmp_path / f"killed{steps}")
-        child = multiprocessing.get_context("forkserver").Process(
-            target=archive_until_killed, args=(state, steps)
-        )
-        child.start()
-        child.join(100)
+    state = books.settings.state_dir
+    books.ledger.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    subprocess.run([sys.executable, "-m", killer.__name__, state, tmp_path], check=True, cwd=REPO)
+    killed = sorted(tmp_path.glob("killed*"))
+    assert len(killed) >= 9
+    for state in killed:
         with Ledger.open(state, lambda: 2**32) as ledger:
             ledger.skip_syncing()
             assert cost(ledger) == approx(0.25)
             assert published_cost(state) in (approx(0.25), approx(0.75))
-            assert moving.has_work(ledger, EVERYTHING) == bool(child.exitcode)
+            assert moving.has_work(ledger, EVERYTHING)
             moving.run(ledger, EVERYTHING)
             assert (cost(ledger), published_cost(state)) == approx((0.25, 0.75))
             assert not ledger.db.execute("SELECT * FROM books").fetchall()
-        if child.exitcode != -signal.SIGKILL:
-            break
-    assert (child.exitcode, steps >= 10) == (0, True)
-    books.open()
 
 
 def test_data_that_comes_while_a_day_is_copied_is_not_deleted(open_books):
@@ -154,11 +126,21 @@ def test_a_lost_file_is_an_error_until_it_is_copied_back(books, tmp_path, harm, 
     # Late data is taken, and other days are settled on both sides of it.
     books.send(hour_of("c", T0 - DAY), hour_of("b"), hour_of("d", T0 + DAY))
     books.settle()
-    assert said in books.pipeline.ledger_error
+    assert said in books.pipeline.archive_error
     assert {row[0] // DAY * DAY for row in live_rows(books)["books"]} == {T0 - DAY, T0 + DAY}
     shutil.copy(backup / layout.FILES / path.name, path)
     books.settle()
-    assert (books.pipeline.ledger_error, books.total()["cost"]) == ("", approx(8))
+    assert (books.pipeline.archive_error, books.total()["cost"]) == ("", approx(8))
+
+
+def test_a_new_ledger_leaves_the_files_of_the_one_before_alone(archived, tmp_path):
+    shutil.copytree(archived / "archive", tmp_path / "archive")
+    for path in (paths := set(tmp_path.glob("archive/*/*.parquet"))):
+        os.utime(path, (T0, T0))
+    with Ledger.open(tmp_path) as ledger, pytest.raises(ArchiveError, match="another ledger"):
+        moving.run(ledger, EVERYTHING)
+    assert all(path.exists() for path in paths)
+    assert published_cost(tmp_path) == approx(2)
 
 
 def test_a_file_of_a_later_format_is_refused(books):

@@ -1,12 +1,14 @@
 """Archived days read as they did before, and still take every kind of change."""
 
 import asyncio
+import contextlib
 import os
 import random
 import re
 import time
 from pathlib import Path
 
+import duckdb
 import pytest
 from pytest import approx
 
@@ -16,6 +18,7 @@ from fleet_collector.app.imports import Importer
 from fleet_collector.ledger import batches
 from fleet_collector.ledger.archive import moving
 from fleet_collector.ledger.archive.layout import TABLES
+from fleet_collector.views.status import read_fleet_status
 from tests.collector.archive.support import (
     HEADER,
     PRICES,
@@ -30,7 +33,7 @@ from tests.collector.archive.support import (
 )
 from tests.collector.closing.months import LATE_IS_FINE, close, reopen, reprice
 from tests.support.books import DAY, HOUR, T0, price_list
-from tests.support.processes import fleetctl_json
+from tests.support.processes import REPO, fleetctl_json
 
 
 def test_every_reader_gives_the_same_and_every_bit_comes_back(open_books):
@@ -47,10 +50,18 @@ def test_every_reader_gives_the_same_and_every_bit_comes_back(open_books):
     assert books.ledger.db.execute("SELECT count(*) FROM jobs").fetchone() == (1,)
     assert everything(books) == same(before)
 
+    published = books.settings.state_dir / "archive/books"
+    query = re.search(r"(?s)```sql\n(.*?)```", (REPO / "docs/archive.md").read_text())[1]
+    with contextlib.chdir(published.parents[1]):
+        theirs = duckdb.execute(query.replace("/var/lib/fleetctl-collector/", "")).fetchall()
+    ours = books.report(since="2026-03-01", until="2026-04-01", by=["workload"]).rows
+    names = ("cost", "idle_cost", "device_hours", "output_tokens")
+    assert flat({row[0]: row[1:] for row in theirs}) == same(
+        flat({row["workload"]: [row[name] or 0 for name in names] for row in ours})
+    )
+
     moving.restore(books.ledger, 0, T0 + DAY)
-    back = live_rows(books)
-    assert flat(back.pop("books_pooled")) == same(flat(rows.pop("books_pooled")))
-    assert back == rows
+    assert live_rows(books) == rows
 
 
 def any_change(rng, kind):
@@ -125,10 +136,14 @@ async def test_the_collector_archives_in_another_process_and_reports_a_failure(o
 
     (books.settings.state_dir / "archive/tmp").write_text("in the way")
     task = asyncio.create_task(books.pipeline.keep_archiving())
-    while not books.pipeline.ledger_error:
+    while not books.pipeline.archive_error:
         await asyncio.sleep(0.02)
     task.cancel()
-    assert re.match("cannot archive: cannot write to .*archive", books.pipeline.ledger_error)
+    assert re.match("cannot archive: cannot write to .*archive", books.pipeline.archive_error)
+    books.pipeline.check_health(None, None)
+    (problem,) = read_fleet_status(books.settings, books.ledger).problems
+    assert books.pipeline.archive_error in problem
+    assert not books.pipeline.ledger_error  # which would make it unready, and stop the rules
 
 
 def test_no_query_passes_the_archive_by():

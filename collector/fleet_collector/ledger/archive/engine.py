@@ -61,6 +61,7 @@ class Rows(NamedTuple):
     whole: str  # the query for all that those files hold
     during: str  # the condition that picks them from the whole
     size: int  # how many rows the whole has, at most
+    expected: bool  # to be asked for again
 
 
 class Reader:
@@ -86,15 +87,15 @@ class Reader:
         key, cells = (rows.whole, *columns), rows.size * len(columns)
         if cells > _MAX_CACHED_CELLS:
             return ""
-        before = self._cached.pop(key, None)
-        if not (before and before[0]):
-            self._make_room(cells if before else 0)
-        if before and not before[0]:
-            before = next(self._names), cells
-            select = f"SELECT {', '.join(columns)} FROM ({rows.whole})"
-            self._duck.execute(f"CREATE TABLE {before[0]} AS {select}")
-        self._cached[key] = before or ("", 0)
-        return self._cached[key][0]
+        again = rows.expected or key in self._cached
+        name, _ = self._cached.pop(key, ("", 0))
+        if not name:
+            self._make_room(cells * again)
+        if again and not name:
+            name, select = next(self._names), f"SELECT {', '.join(columns)} FROM ({rows.whole})"
+            self._duck.execute(f"CREATE TABLE {name} AS {select}")
+        self._cached[key] = name, cells * again
+        return name
 
     def _make_room(self, cells: int) -> None:
         while (

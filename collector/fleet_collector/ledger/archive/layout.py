@@ -18,6 +18,7 @@ VERSION = 1
 FOLDER = "archive"
 FILES = Path(FOLDER, "files")  # what the manifest lists. A file there never changes
 PUBLISHED = Path(FOLDER, "books")  # a link to each day's books, for other query engines
+OWNER = Path(FOLDER, "ledger")  # the part of its id that no restore changes
 UNFINISHED = Path(FOLDER, "tmp")
 
 
@@ -49,8 +50,9 @@ TABLES = {
     "closed_rows": Table(Stage.DETAIL, "account", ("closed_rows",)),
     "latency": Table(Stage.DETAIL, "metric, account", ("latency",)),
     "peaks": Table(Stage.ALL, "series", ("peaks",)),
-    "books_pooled": Table(Stage.ALL, "", ("books",)),
+    "books_pooled": Table(Stage.ALL, "account", ("books_pooled",)),
 }
+OF_AMOUNTS = ("books", "books_pooled", "closed_rows")
 
 
 class File(NamedTuple):
@@ -76,10 +78,15 @@ def _share(seconds: str) -> str:
     return f"coalesce({seconds} / nullif(device_s, 0), 0)"
 
 
+# The energy that hosts drew, by their meters or else by their devices', and with the site's PUE.
+_DRAWN_J = f"(host_j + (measured_j + modelled_j) * greatest(0, 1 - {_share('host_s')}))"
+_SITE_KWH = f"({_DRAWN_J} * coalesce(nullif(pue, 0), 1) / 3600000)"
 # Figures that only the books' files have, from which others follow.
 TOTALS = {
     "cost": "busy_cost + idle_cost + unobserved_cost",
     "device_s": "busy_s + idle_s + unobserved_s",
+    "pue": f"coalesce(round(facility_j / nullif({_DRAWN_J}, 0), 6), 0)",
+    "carbon_g_per_kwh": f"coalesce(round(carbon_g / nullif({_SITE_KWH}, 0), 6), 0)",
 }
 # Each may use the stored figures, and those above it.
 BOOKS_FORMULAS = {
@@ -87,6 +94,10 @@ BOOKS_FORMULAS = {
     "busy_cost": f"cost * {_share('busy_s')}",
     "idle_cost": f"cost * {_share('idle_s')}",
     "unobserved_cost": f"cost * {_share('unobserved_s')}",
+    "unmetered_busy_s": "CASE WHEN measured_s = 0 THEN busy_s ELSE 0 END",
+    "unmetered_idle_s": "CASE WHEN measured_s = 0 THEN idle_s ELSE 0 END",
+    "facility_j": f"{_DRAWN_J} * pue",
+    "carbon_g": f"{_SITE_KWH} * carbon_g_per_kwh",
     "metered_output_tokens": f"output_tokens * {_share('(measured_s + modelled_s)')}",
 }
 # Agents' sums follow from the row of the books, `alike`, that they were priced into.
@@ -140,18 +151,11 @@ def rows_of(table: str, paths: Mapping[str, Iterable[Path]], during: str = "true
     def books(holds: str) -> str:
         return f"(SELECT *, {_decoded(BOOKS_FORMULAS)} FROM {read(holds)})"
 
-    if table == "books_pooled":
-        sums = ", ".join(
-            f"{'max' if n == AMOUNT_FIELDS[-1] else 'sum'}({n}) AS {n}" for n in AMOUNT_FIELDS
-        )
-        return (
-            f"SELECT period, pooled_account AS account, {sums} FROM {books('books')} GROUP BY 1, 2"
-        )
     if table == "usage":
         return (
             f"SELECT period, series, {_decoded(USAGE_FORMULAS)} FROM (SELECT own.*, {ALIKE} FROM "
             f"{read('usage')} AS own LEFT JOIN {books('books')} AS alike USING (period, account))"
         )
-    if table in ("books", "closed_rows"):
+    if table in OF_AMOUNTS:
         return f"SELECT period, account, {', '.join(AMOUNT_FIELDS)} FROM {books(table)}"
     return f"FROM {read(table)}"

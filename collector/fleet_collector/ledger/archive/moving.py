@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet_collector.ledger import periods, schema
+from fleet_collector.ledger import lineage, periods, schema
 from fleet_collector.ledger.archive import engine, layout, live, writing
 from fleet_collector.ledger.archive.layout import ArchiveError, File, Stage
 from fleet_collector.ledger.archive.manifest import checked
@@ -126,6 +126,8 @@ def publish(ledger: Ledger) -> None:
             new.unlink(missing_ok=True)
             new.hardlink_to(path)
             new.replace(link)
+    if files and not (mark := ledger.archive.state_dir / layout.OWNER).exists():
+        mark.write_text(lineage.family(ledger))
     owner = ledger.archive.state_dir.stat()
     for path in (root.parent, *root.parent.rglob("*")) if os.geteuid() != owner.st_uid else ():
         with contextlib.suppress(PermissionError):  # as root, hand it to the service
@@ -133,26 +135,36 @@ def publish(ledger: Ledger) -> None:
 
 
 @contextlib.contextmanager
-def _working(ledger: Ledger) -> Iterator[None]:
-    """Wait for any other archiver. A folder for unfinished files stays only if this is killed."""
-    state_dir = ledger.archive.state_dir
+def locked(state_dir: Path) -> Iterator[None]:
+    """Wait until no other process writes a folder's archive, and keep it so."""
+    lock = os.open(state_dir, os.O_RDONLY)
     try:
-        (state_dir / layout.FILES).mkdir(parents=True, exist_ok=True)
-        lock = os.open(state_dir / layout.FOLDER, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            for folder in (state_dir, state_dir / layout.FOLDER):
-                writing.sync(folder)
-            (state_dir / layout.UNFINISHED).mkdir(exist_ok=True)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def _working(ledger: Ledger) -> Iterator[None]:
+    """Have the archive to oneself. A folder for unfinished files stays only if this is killed."""
+    state_dir = ledger.archive.state_dir
+    folder, owner = state_dir / layout.FOLDER, state_dir / layout.OWNER
+    try:
+        with locked(state_dir):
+            if owner.exists() and owner.read_text() not in ("", lineage.family(ledger)):
+                raise ArchiveError(f"{folder}: belongs to another ledger; move it aside")
+            for each in (layout.FILES, layout.UNFINISHED):
+                (state_dir / each).mkdir(parents=True, exist_ok=True)
+            for each in (state_dir, folder):
+                writing.sync(each)
             try:
                 yield
             finally:
                 publish(ledger)
                 shutil.rmtree(state_dir / layout.UNFINISHED)
-        finally:
-            os.close(lock)
     except OSError as error:
-        raise ArchiveError(f"cannot write to {state_dir / layout.FOLDER}: {error}") from None
+        raise ArchiveError(f"cannot write to {folder}: {error}") from None
 
 
 def _last_stage(ledger: Ledger, day: int) -> Stage:

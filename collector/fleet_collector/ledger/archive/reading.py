@@ -3,7 +3,9 @@
 import json
 import sqlite3
 from collections import defaultdict
+from collections.abc import Set
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet_collector.ledger.archive import engine, layout
 from fleet_collector.ledger.archive.engine import Parameters, Row, Rows
@@ -20,7 +22,13 @@ _UNSETTLED = f"""
 SELECT * FROM archive_files WHERE holds != 'jobs' AND day IN (SELECT start / {DAY} * {DAY}
     FROM periods CROSS JOIN archived_periods ON period = start WHERE dirty)"""
 _NEARBY_JOBS = 10_000
-_POOLING = 4  # accounts to a pooled one, as a guess at what a cache will take
+
+
+class Among(NamedTuple):
+    """The ids that a query and those after it keep to, so that one pass over files serves all."""
+
+    column: str
+    ids: Set[int]
 
 
 class Archive:
@@ -39,7 +47,7 @@ class Archive:
         query: str,
         values: Parameters = (),
         *,
-        from_job: int = 0,
+        among: Among | None = None,
     ) -> list[Row]:
         """Run a query on a table in SQLite and on its archived rows, and return both results.
 
@@ -48,7 +56,7 @@ class Archive:
         """
         with database.transaction(self._db, write=False):
             live = self._db.execute(query.replace("{}", table), values).fetchall()
-            return live + self.query(table, since, until, query, values, from_job=from_job)
+            return live + self.query(table, since, until, query, values, among=among)
 
     def query(
         self,
@@ -58,6 +66,7 @@ class Archive:
         query: str,
         values: Parameters = (),
         *,
+        among: Among | None = None,
         from_job: int = 0,
     ) -> list[Row]:
         """Run a query as `select` does, but only on archived rows.
@@ -75,7 +84,8 @@ class Archive:
             during = f"period BETWEEN {moved[0]} AND {moved[-1]}"
             if len(moved) > 1:
                 during += f" AND period IN (SELECT value FROM json_each('{json.dumps(moved)}'))"
-            return self._run(table, [f for f in files if f.day in days], during, query, values)
+            files = [file for file in files if file.day in days]
+            return self._run(table, files, during, query, values, among)
 
     def of_period(self, table: str, start: int) -> list[Row]:
         """Return all of a period's rows."""
@@ -128,14 +138,21 @@ class Archive:
         return list(map(File._make, self._db.execute(_FILES, (holds, after, until, from_job))))
 
     def _run(
-        self, table: str, files: list[File], during: str, query: str, values: Parameters
+        self,
+        table: str,
+        files: list[File],
+        during: str,
+        query: str,
+        values: Parameters,
+        among: Among | None = None,
     ) -> list[Row]:
         paths = defaultdict(list)
         for file in files:
             paths[file.holds].append(checked(self.state_dir, file))
-        size = sum(file.rows for file in files if file.holds == files[0].holds)
-        size //= _POOLING if table == "books_pooled" else 1
-        rows = Rows(
-            layout.rows_of(table, paths, during), layout.rows_of(table, paths), during, size
-        )
+        size, kept = sum(file.rows for file in files if file.holds == table), "true"
+        if among:
+            size = min(size, len(among.ids) * sum(file.periods for file in files))
+            kept = f"{among.column} IN ({', '.join(map(str, sorted(among.ids))) or 'NULL'})"
+        wanted, whole = (layout.rows_of(table, paths, where) for where in (during, kept))
+        rows = Rows(wanted, whole, during, size, expected=bool(among))
         return engine.reader().run(rows, list(self.columns(table)), query, values)

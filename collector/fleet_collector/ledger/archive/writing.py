@@ -31,8 +31,9 @@ from fleet_core.units import DAY
 from fleet_cost.usage import AMOUNT_FIELDS, Account
 
 _GROUP_ROWS = 61_440  # a row group, which is the least that a reader unpacks
+# Version 2's encodings save nothing here, and Spark's usual reader refuses one of them.
 OPTIONS = (
-    f"FORMAT parquet, PARQUET_VERSION v2, ROW_GROUP_SIZE {_GROUP_ROWS}, COMPRESSION zstd, "
+    f"FORMAT parquet, PARQUET_VERSION v1, ROW_GROUP_SIZE {_GROUP_ROWS}, COMPRESSION zstd, "
     "COMPRESSION_LEVEL 9, WRITE_BLOOM_FILTER false"
 )
 _LABELS = dict.fromkeys(Account._fields, "TEXT") | {"simulated": "BOOLEAN"}
@@ -72,7 +73,7 @@ def copy_day(ledger: Ledger, day: int) -> Copy | None:
             for start, *_ in stored:
                 found = {table: live.rows(ledger, table, start) for table in TABLES}
                 for table, rows in found.items():
-                    writer.add(table, rows if TABLES[table].order else [])
+                    writer.add(table, rows)
                 stages = (live.tables(stage) for stage in (Stage.DETAIL, Stage.ALL))
                 first, second = (live.digest(found[name] for name in each) for each in stages)
                 digests.append((start, first, second))
@@ -168,23 +169,17 @@ class _Writer:
 
     def _load_labels(self) -> None:
         ledger = self._ledger
-        accounts = {
-            n: ledger.accounts[n] for n in self._values("SELECT DISTINCT account FROM books")
-        }
-        with ledger.writing():
-            rows = [
-                (n, ledger.accounts.id(a.pooled()), *a[:-1], json.dumps(dict(a.labels)))
-                for n, a in accounts.items()
-            ]
-        self.add("labels", rows)
-        self.load("labels", {"account": "INTEGER", "pooled_account": "INTEGER"} | _LABELS)
+        numbers = self._values("SELECT DISTINCT account FROM books")
+        accounts = zip(numbers, ledger.accounts.many(numbers), strict=True)
+        self.add("labels", [(n, *a[:-1], json.dumps(dict(a.labels))) for n, a in accounts])
+        self.load("labels", {"account": "INTEGER"} | _LABELS)
         used = self._values("SELECT DISTINCT series FROM usage") if self._counts["usage"] else []
         self.add("hosts", [(number, ledger.series[number].host) for number in used])
         self.load("hosts", {"series": "INTEGER", "host": "TEXT"})
 
     def _select(self, table: str) -> str:
         select = f"FROM {table}"
-        if table in ("books", "closed_rows"):
+        if table in layout.OF_AMOUNTS:
             totals = ", ".join(f"{formula} AS {name}" for name, formula in TOTALS.items())
             select = (
                 f"SELECT * EXCLUDE ({', '.join(BOOKS_FORMULAS)}), {encoded(BOOKS_FORMULAS)} "
