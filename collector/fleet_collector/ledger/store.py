@@ -205,10 +205,15 @@ class Ledger:
         )
         return int((pages - free) * page)
 
-    def release_space(self, pages: int = 8192) -> None:
-        """Give some free pages back to the file system, keeping enough for the outbox's churn."""
-        if self.db.execute("PRAGMA freelist_count").fetchone()[0] > 4 * pages:
+    def release_space(self, pages: int = 8192) -> bool:
+        """Give some free pages back to the file system, keeping enough for the outbox's churn.
+
+        Return whether it gave any.
+        """
+        (free,) = self.db.execute("PRAGMA freelist_count").fetchone()
+        if free > 4 * pages:
             self.db.executescript(f"PRAGMA incremental_vacuum({pages})")
+        return bool(self.db.execute("PRAGMA freelist_count").fetchone()[0] < free)
 
     @functools.cached_property
     def merged_days(self) -> set[int]:

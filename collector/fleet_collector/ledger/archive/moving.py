@@ -193,7 +193,8 @@ def _archive(ledger: Ledger, start: int, policy: Policy) -> bool:
         _list(ledger, start, copy)
     for stage in (Stage.DETAIL, Stage.ALL)[: _last_stage(ledger, start)]:
         _advance(ledger, start, stage)
-    ledger.release_space()
+    while ledger.release_space():
+        let_others_write()
     return fresh
 
 
