@@ -11,7 +11,8 @@ _KEPT_BATCHES = 3  # so that imports overlap
 def _import(history, path, batch, chance):
     options = ["--interval", "20m" if batch.rows else "10s"] + ["--replace"] * batch.replaces
     done = history.run("import", ["import", path, *options], chance)
-    listed = history.listed().items()
+    history.list_imports()
+    listed = history.listed.items()
     booked = [n for n, each in listed if each["source"] == str(path) and each["state"] == "booked"]
     assert booked or not done, f"{path} was imported, and is not listed"
     history.batches |= dict.fromkeys(booked, batch)
@@ -43,11 +44,12 @@ def import_over_agent(fleet, _target, _seconds, chance):
 def undo(fleet, _target, _seconds, chance):
     """Undo an import, which may be one that was cut short. While there are few, import."""
     history = fleet.history
-    if len(listed := history.listed()) < _KEPT_BATCHES:
+    if len(history.listed) < _KEPT_BATCHES:
         return import_file(fleet, _target, _seconds, chance)
-    number = chance.choice(sorted(listed))
+    number = chance.choice(sorted(history.listed))
     done = history.run("undo", ["imports", "undo", number], chance)
-    gone = number not in history.listed()
+    history.list_imports()
+    gone = number not in history.listed
     assert gone or not done, f"batch {number} was undone, and is still listed"
     if gone:
         history.batches.pop(number, None)

@@ -55,9 +55,10 @@ class History:
         )
         self.month = f"{self.edge - ROW:%Y-%m}"
         self.batches = {}  # by number, those that count
+        self.listed = {}  # by number, what `imports list` last said
         self.closed = None  # the month's figures when it was closed
         self.endings = Counter()  # by command and ending
-        self._writes = {}  # how many each command made when it last ran to its end
+        self._writes = {}  # about how many each command makes
 
     def _execute(self, arguments, mishap=None, at=0):
         """Return a command's exit status. Its output is in the file `output`."""
@@ -88,7 +89,7 @@ class History:
         assert status in allowed, f"{name} {ending} with status {status}; see {self._log.name}"
         self.endings[name, ending] += 1
         if ending == "finished":
-            self._writes[name] = max(control.writes, 1)
+            self._writes[name] = max(control.writes, self._writes.get(name, 2) // 2, 1)
         return status == 0
 
     def ask(self, *arguments):
@@ -115,10 +116,10 @@ class History:
         ]
         return self.new_file(lines), rows
 
-    def listed(self):
-        """Return the state of each import that is not undone."""
+    def list_imports(self):
+        """Bring `listed` up to date."""
         imports = self.ask("imports", "list")["imports"]
-        return {each["batch"]: each for each in imports if "prometheus" not in each["format"]}
+        self.listed = {each["batch"]: each for each in imports if "prometheus" not in each["format"]}
 
     def totals(self, wanted=lambda _: True):
         """Return the sums of the rows that count, of those whose start is `wanted`."""
