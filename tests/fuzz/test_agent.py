@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import json
 import re
-import subprocess
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import msgspec
 import pytest
@@ -79,14 +77,16 @@ def check_devices(snapshots):
         assert delivered(devices=(device,)).devices == (device,)
 
 
-def printing(output):
-    """Answer for a vendor's tool, since starting one for each example would be too slow."""
-
-    def run(command, **_):
-        text = output(command[1])
-        return subprocess.CompletedProcess(command, 0, text, text[:0])
-
-    return mock.patch("subprocess.run", run)
+@contextlib.contextmanager
+def printing(tool, outputs):
+    """Put a program on PATH that prints the output for its first argument."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        for argument, text in outputs.items():
+            Path(folder, f"{argument}.txt").write_text(text, errors="replace")
+        Path(folder, tool).write_text(f'#!/bin/sh\ncat "{folder}/$1.txt"\n')
+        Path(folder, tool).chmod(0o700)
+        patch.setenv("PATH", folder, prepend=":")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +185,8 @@ def test_amd_tools(outputs, tool):
         "rocm-smi": (("--showproductname",), (0.91, None)),
     }[tool]
     devices = []
-    with printing(lambda a: json.dumps(outputs.get(a)).encode()), contextlib.suppress(SourceError):
+    texts = {argument: json.dumps(outputs.get(argument)) for argument in AMD}
+    with printing(tool, texts), contextlib.suppress(SourceError):
         devices = amd.open_driver("/nonexistent", tool, {tool: tool}).slots()[0].read()
     check_devices(devices)
     if all(repr(outputs.get(each)) == repr(AMD[each]) for each in arguments):
@@ -207,8 +208,8 @@ def test_redfish_replies(site, pages):
 def test_ipmitool_output(text):
     """A whole line gives its reading, and any reading is a number that the tool printed."""
     try:
-        with printing(lambda _: text):
-            watts = ipmi.read_watts(1)
+        with printing("ipmitool", {"dcmi": text}):
+            watts = ipmi.read_watts(60)
     except SourceError:
         assert IPMI.splitlines()[0] not in text or "deactivated" in text
     else:

@@ -5,6 +5,7 @@ import re
 import subprocess
 from typing import Any
 
+from fleet_agent import programs
 from fleet_agent.devices.documents import dig, first, items, number, text
 from fleet_agent.devices.records import Counters, Snapshot, SourceError, now
 
@@ -17,20 +18,18 @@ _ROCM_SMI_FLAGS = (
 
 def _run(*command: str) -> Any:
     try:
-        result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
-        )
+        result = programs.run(command, _SECONDS)
     except subprocess.TimeoutExpired:
         raise SourceError(f"{command[0]} does not answer", "stalled") from None
-    output = result.stdout.decode(errors="replace")
+    output = result.stdout
     # Warnings can come before the document.
     for start in re.finditer(r"^\s*(?=[\[{])", output, re.MULTILINE):
         try:
             return json.JSONDecoder().raw_decode(output, start.end())[0]
-        except ValueError:
+        except (ValueError, RecursionError):
             if output[start.end() :].lstrip("[ \n").startswith("{"):
                 break
-    said = (result.stderr.decode(errors="replace").strip() or output.strip())[:200]
+    said = (result.stderr.strip() or output.strip())[:200]
     raise SourceError(f"{command[0]} gave no JSON (status {result.returncode}): {said}")
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+from fleet_agent import programs
 from fleet_agent.devices.records import SourceError
 
 
@@ -16,14 +17,7 @@ def is_usable() -> bool:
 def read_watts(timeout: float) -> float:
     """Return the instantaneous draw. The average beside it can span days."""
     try:
-        result = subprocess.run(
-            ["ipmitool", "dcmi", "power", "reading"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-        )
+        result = programs.run(["ipmitool", "dcmi", "power", "reading"], timeout)
     except subprocess.TimeoutExpired:
         raise SourceError(f"ipmitool gave no answer in {timeout:g}s") from None
     except OSError as error:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fleet_agent import programs
 from fleet_agent.attribution.owners import Owner
 from fleet_agent.attribution.procfs import Proc
 from fleet_agent.devices.records import DevicePart
@@ -218,21 +219,13 @@ def _run(*command: str) -> str:
     own = ("SQUEUE_", "SINFO_", "SCONTROL_")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(own)}
     try:
-        result = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment | {"SLURM_TIME_FORMAT": "%s"},
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
+        result = programs.run(command, _TIMEOUT_SECONDS, environment | {"SLURM_TIME_FORMAT": "%s"})
     except subprocess.TimeoutExpired:
         raise SchedulerError(f"{command[0]} hangs; check that slurmctld runs") from None
     except OSError as error:
         raise SchedulerError(f"cannot run {command[0]}: {error.strerror}; put it on PATH") from None
-    output, errors = (each.decode(errors="replace") for each in (result.stdout, result.stderr))
-    if result.returncode and "Invalid job id" not in errors:
-        cause = errors.strip().rpartition("\n")[2]
+    if result.returncode and "Invalid job id" not in result.stderr:
+        cause = result.stderr.strip().rpartition("\n")[2]
         fix = "check that slurmctld and munged run, or set slurm.enabled = false"
         raise SchedulerError(f"{command[0]} failed: {cause}; {fix}")
-    return output
+    return result.stdout
