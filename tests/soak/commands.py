@@ -1,7 +1,7 @@
 """Faults that are commands. Each may be cut short, and must then have done all or nothing."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tests.soak.history import Batch
 
@@ -65,4 +65,13 @@ def close_or_reopen(fleet, _target, _seconds, chance):
     assert is_closed != was_closed or not done, f"{name} succeeded, and is not listed"
     if is_closed != was_closed:
         history.closed = history.first_month() if is_closed else None
+    history.check()
+
+
+def archive(fleet, _target, _seconds, chance):
+    """Move some or all of the past days to Parquet files, beside the collector's own archiver."""
+    history = fleet.history
+    before = history.edge + timedelta(days=chance.choice([-1, 1, 9, 9]))
+    history.run("archive", ["archive", "run", "--before", f"{before:%F}"], chance)
+    history.archived_files = max(history.archived_files, history.ask("archive", "verify")["files"])
     history.check()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.parts.release import first_release
-from tests.soak.commands import close_or_reopen, import_file, import_over_agent, undo
+from tests.soak.commands import archive, close_or_reopen, import_file, import_over_agent, undo
 from tests.soak.fleet import HOSTS
 from tests.soak.history import Batch
 from tests.soak.hosts import Host
@@ -150,7 +150,7 @@ def upgrade(fleet, _target, _seconds, chance):
     history.batches[1] = Batch(False, rows)
     assert collector.stop() == 0, f"see {collector.log}"
     collector.python, fleet.old = sys.executable, False
-    fleet.follow_prometheus()
+    fleet.use_new_features()
     control, writes = collector.control, 10
     while True:
         writes = round(writes * chance.uniform(2, 3))
@@ -188,10 +188,11 @@ FAULTS = {
     second_agent: ("twin", ("twinned", "twinned")),
     clone: ("clone", ("cloned",)),
     swap_release: ("process", ("mixed",)),
-    import_file: ("command", ("books",) * 2),
+    import_file: ("command", ("books",)),
     import_over_agent: ("command", ("books",)),
-    undo: ("command", ("books",) * 3),
+    undo: ("command", ("books",) * 2),
     close_or_reopen: ("command", ("books",)),
+    archive: ("command", ("books",)),
     upgrade: ("process", ()),
 }
 DECK = [(action, target) for action, (_, targets) in FAULTS.items() for target in targets]

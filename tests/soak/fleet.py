@@ -82,10 +82,11 @@ class Fleet:
             "prometheus": self.scraped.server,
         }
         if not self.old:
-            self.follow_prometheus()
+            self.use_new_features()
 
-    def follow_prometheus(self):
-        """Add what the first release would refuse to the collector's configuration."""
+    def use_new_features(self):
+        """Have the collector follow Prometheus, and archive old days however small its ledger."""
+        self.collector.env["FLEET_LEDGER__COMPACT_ABOVE"] = "1"
         url = f"http://127.0.0.1:{self.scraped.cable.port}"
         with self.collector.config.open("a") as config:
             config.write(f'prometheus = {{url = "{url}", interval = "2s", delay = "6s"}}\n')

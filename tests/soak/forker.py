@@ -26,11 +26,12 @@ def _run():
 
 
 def serve():
-    for name in ("import_", "imports", "report", "close"):
+    for name in ("import_", "imports", "report", "close", "archive"):
         importlib.import_module(f"fleetctl.commands.{name}")
     for package in (fleet_cost, fleet_rules, analysis, ledger, replay):  # those imported on demand
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
+    importlib.import_module("duckdb")
     gc.freeze()
     for line in sys.stdin:
         output, *arguments = json.loads(line)

@@ -57,6 +57,7 @@ class History:
         self.batches = {}  # by number, those that count
         self.listed = {}  # by number, what `imports list` last said
         self.closed = None  # the month's figures when it was closed
+        self.archived_files = 0  # the most at any time
         self.endings = Counter()  # by command and ending
         self._writes = {}  # about how many each command makes
 
@@ -119,7 +120,9 @@ class History:
     def list_imports(self):
         """Bring `listed` up to date."""
         imports = self.ask("imports", "list")["imports"]
-        self.listed = {each["batch"]: each for each in imports if "prometheus" not in each["format"]}
+        self.listed = {
+            each["batch"]: each for each in imports if "prometheus" not in each["format"]
+        }
 
     def totals(self, wanted=lambda _: True):
         """Return the sums of the rows that count, of those whose start is `wanted`."""

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     dropped: dict[str, dict[str, int]]  # by host and cause
     refused_writes: int
     commands: dict[str, int]  # by how they ended
+    archived_files: int
     delays_ms: list[int]  # from each stamp to the reading of the engine
     crashes: list[str]  # logs that hold a traceback
 
@@ -42,7 +43,7 @@ class Outcome(NamedTuple):
         rows.append(f"collector's counters: {self.counters}")
         rows.append(f"dropped by agents: {self.dropped}")
         rows.append(f"writes refused by a full disk: {self.refused_writes}")
-        rows.append(f"commands: {self.commands}")
+        rows.append(f"commands: {self.commands}; most archived files: {self.archived_files}")
         median, *_, rare = statistics.quantiles(self.delays_ms, n=100)[49:]
         rows.append(f"from stamp to engine: median {median:.0f} ms, 99th percentile {rare:.0f} ms")
         rows += [f"traceback in {log}" for log in self.crashes]
@@ -122,6 +123,7 @@ def soak(folder, faults, say=lambda _: None, skew=SKEW_SECONDS):
                 each.control.refused_writes for each in (fleet.collector, *(h.agent for h in hosts))
             ),
             {" ".join(key): n for key, n in sorted(fleet.history.endings.items())},
+            fleet.history.archived_files,
             [each.served - each.stamped for host in hosts for each in host.readings],
             [str(log) for log in folder.glob("*/log") if b"Traceback" in log.read_bytes()],
         )

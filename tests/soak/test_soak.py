@@ -19,6 +19,7 @@ SHORT = [
     (faults.clock_forward, "late"),
     (faults.kill, "late"),
     (faults.close_or_reopen, "books"),
+    (faults.archive, "books"),
     (faults.kill, "collector"),
     (faults.corrupt_spool, "damaged"),
     (faults.freeze, "cramped"),
