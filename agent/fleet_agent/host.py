@@ -76,10 +76,9 @@ class HostSampler:
             await self._schedulers.start()
             if self._saved and self._saved.paused:
                 await self._devices.pause()
-            if self._saved is None:
-                # Finding and identifying engines is slow. Tokens made meanwhile would be in the
-                # first sample's time and not in its counts.
-                await self._look(set())
+            # Finding and identifying engines is slow. Done later, it would move the first counts
+            # away from the time that their sample states.
+            await self._look(set())
             await self._devices.start()
             if self._saved is None:
                 self._timeline = Timeline.begin(self._boot, Now.read(), self._earlier)

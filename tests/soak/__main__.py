@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=2000)
-    parser.add_argument("--pace", type=float, default=0.75, help="mean seconds between faults")
+    parser.add_argument("--pace", type=float, default=0.7, help="mean seconds between faults")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the children are ended
     folder = Path(tempfile.mkdtemp(prefix="fleetctl-soak-"))

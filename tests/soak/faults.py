@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 from benchmarks.parts.release import first_release
 from tests.soak.commands import archive, close_or_reopen, import_file, import_over_agent, undo
+from tests.soak.daemon import PATIENCE
 from tests.soak.fleet import HOSTS
 from tests.soak.history import Batch
 from tests.soak.hosts import Host
+from tests.support.processes import wait_for
 
 LONG_STEPS = (-2 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
 
@@ -26,10 +28,18 @@ def kill(fleet, target, seconds, _):
     fleet.processes[target].kill()
     time.sleep(seconds / 2)
     fleet.processes[target].start()
+    if target == "collector":  # or on a busy machine it would never be up for long enough to book
+        fleet.wait_until_booking()
 
 
 def freeze(fleet, target, seconds, _):
     child = fleet.processes[target].child
+    if target in ("damaged", "twinned"):
+        # A scrape that times out leaves its tokens to the next sample. If only one of the two is
+        # booked, the audit cannot tell what was lost, so these freeze between scrapes.
+        control = fleet.processes[target].control
+        writes = control.writes
+        wait_for(lambda: control.writes > writes, f"a sample of {target}", PATIENCE)
     child.send_signal(signal.SIGSTOP)
     time.sleep(seconds)
     child.send_signal(signal.SIGCONT)
@@ -151,7 +161,7 @@ def upgrade(fleet, _target, _seconds, chance):
     assert collector.stop() == 0, f"see {collector.log}"
     collector.python, fleet.old = sys.executable, False
     fleet.use_new_features()
-    control, writes = collector.control, 10
+    control, writes = collector.control, 15
     while True:
         writes = round(writes * chance.uniform(2, 3))
         control.kill_at = control.writes + writes
@@ -163,9 +173,11 @@ def upgrade(fleet, _target, _seconds, chance):
     control.kill_at = 0
     collector.start()
     history.check()
-    for name, host in fleet.hosts.items():
-        if host.agent.running:
-            swap_release(fleet, name, 0, chance)
+    running = [name for name, host in fleet.hosts.items() if host.agent.running]
+    seeds = [random.Random(chance.random()) for _ in running]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name, own: swap_release(fleet, name, 0, own), running, seeds))
+    for host in fleet.hosts.values():
         host.agent.python = sys.executable
 
 
@@ -178,31 +190,33 @@ FAULTS = {
     kill: ("process", ("steady", "late", "cloned", "mixed", "twinned", "damaged", *_SERVERS)),
     freeze: ("process", (*HOSTS, *_SERVERS)),
     cut: ("cable", (*HOSTS, "collector", "influxdb", "prometheus")),
-    fill_disk: ("disk", ("cramped", "cramped", "damaged", "collector")),
+    fill_disk: ("disk", ("cramped", "damaged", "collector")),
     limit_files: ("process", ("influxdb",)),
     clock_forward: ("clock", _STEPPED),
     clock_back: ("clock", _STEPPED),
     long_step: ("clock", ("cloned", "damaged", "collector")),
     set_clock: ("clock", ("steady", "late", "cramped", "mixed")),
     corrupt_spool: ("process", ("damaged",)),
-    second_agent: ("twin", ("twinned", "twinned")),
+    second_agent: ("twin", ("twinned",)),
     clone: ("clone", ("cloned",)),
     swap_release: ("process", ("mixed",)),
-    import_file: ("command", ("books",)),
+    import_file: ("command", ("books",) * 2),
     import_over_agent: ("command", ("books",)),
     undo: ("command", ("books",) * 2),
-    close_or_reopen: ("command", ("books",)),
+    close_or_reopen: ("command", ("books",) * 2),
     archive: ("command", ("books",)),
     upgrade: ("process", ()),
 }
 DECK = [(action, target) for action, (_, targets) in FAULTS.items() for target in targets]
+# A fault of a server stops every host, so those of the hosts come twice as often.
+DECK += [(action, target) for action, target in DECK if target in HOSTS]
 # What the first release is known to survive. `late` joins after the upgrade.
 _FIRST_DECK = [
     (action, target)
     for action, target in DECK
     if action in (kill, freeze, cut, fill_disk, limit_files) and target != "late"
 ]
-_BEFORE_UPGRADE = 0.04
+_BEFORE_UPGRADE = 0.03
 
 
 class Fault(NamedTuple):

@@ -100,6 +100,17 @@ class Fleet:
         with self.ledger() as ledger:
             return {host.host: host for host in hosts.listing(ledger)}
 
+    def wait_until_booking(self):
+        """Wait until the collector has booked one more sample."""
+
+        def booked():
+            time.sleep(0.5)
+            with self.ledger() as ledger:
+                return ledger.counters().get("samples", 0)
+
+        before = booked()
+        wait_for(lambda: booked() > before, "the collector to book", PATIENCE)
+
     def wait_until_booked(self, names):
         """Wait until some hosts have each had a new sample booked, and hold no backlog."""
         after = time.clock_gettime(time.CLOCK_BOOTTIME)
