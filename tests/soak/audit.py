@@ -45,9 +45,9 @@ class Line(NamedTuple):
         return agree and abs(self.unexplained) <= self.allowed + 1e-9 * self.truth + 1e-6
 
 
-def in_ledger(fleet):
+def in_ledger(fleet, where=queries.EVERYTHING):
     with fleet.ledger() as ledger:
-        rows = queries.totals(ledger, 0, 2**32, ["team"])
+        rows = queries.totals(ledger, 0, 2**32, ["team"], where)
     found = {team: Counter(usage_of(amounts)._asdict()) for (team,), amounts in rows.items()}
     return defaultdict(Counter, found)
 
@@ -113,7 +113,7 @@ def audit(fleet, skew=SKEW_SECONDS):
 
 def so_far(fleet):
     """Describe each host in mid-run: time yet to be booked, and tokens that its time lacks."""
-    booked, parts = in_ledger(fleet), []
+    booked, parts = in_ledger(fleet, {"model": ["m"]}), []  # not what imports put in a backlog's time
     for name, host in fleet.hosts.items():
         if host.readings:
             usage = booked[name]

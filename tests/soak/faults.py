@@ -1,5 +1,6 @@
 """The faults, and a seeded plan of them. All but `set_clock` heal what they broke."""
 
+import contextlib
 import os
 import random
 import resource
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -248,13 +250,17 @@ def inflict(fleet, faults, note):
 
     def run(fault, lock):
         with lock:
+            if ended.is_set():
+                return
             note(fault)
             if FAULTS[fault.action][0] == "process":
                 process = fleet.processes[fault.target]
                 assert process.running, f"{fault.target} ended by itself; see {process.log}"
             fault.action(fleet, fault.target, fault.seconds, random.Random(fault.seed))
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    ended = threading.Event()  # after a failure or Ctrl-C, faults that wait their turn are dropped
+    with ThreadPoolExecutor(_AT_ONCE) as pool, contextlib.ExitStack() as stack:
+        stack.callback(ended.set)
         running = set()
         for fault in faults:
             full = len(running) >= _AT_ONCE
@@ -264,5 +270,5 @@ def inflict(fleet, faults, note):
             lock = fleet.locks[fault.target, FAULTS[fault.action][0]]
             running.add(pool.submit(run, fault, lock))
             time.sleep(fault.pause)
-    for each in running:
-        each.result()
+        for each in running:
+            each.result()
