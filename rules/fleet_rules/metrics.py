@@ -21,8 +21,13 @@ def _or_facts(metric: Metric, name: str) -> Metric:
 
 
 def _share_of_time(name: str) -> Metric:
-    read = attrgetter(name)
-    return lambda part: [value and value / part.elapsed for value in map(read, part.devices)]
+    gauge = _gauge(name)
+
+    def read(part: Part) -> list[float | None]:
+        seconds = gauge(part)
+        return [each and each / part.elapsed for each in seconds] if any(seconds) else seconds
+
+    return read
 
 
 def _quotient(name: str, of: str) -> Metric:

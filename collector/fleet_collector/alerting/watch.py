@@ -22,6 +22,7 @@ _IN_FLIGHT = 2.0
 _MAX_LAYOUTS = 8  # of latency histograms, for one workload
 # Counters move too coarsely for a shorter sample's rates to mean anything.
 _SHORTEST = 0.2
+_CHARGED = operator.attrgetter("tariff", "usage")
 
 
 class Watch:
@@ -119,7 +120,7 @@ class Watch:
             host.quiet = False
             fleet.unsaved.add(host.key)
 
-        self._rates.note(host.key, ((each.tariff, each.usage) for each in slices), elapsed, end)
+        self._rates.note(host.key, map(_CHARGED, slices), elapsed, end)
         hourly = None
         joules = powered_s = devices = 0.0
         for piece in slices:

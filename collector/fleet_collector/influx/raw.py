@@ -52,6 +52,7 @@ _Workload = _record(WORKLOAD_FIELDS)
 _Host = _record(HOST_FIELDS)
 _workload_fields = attrgetter(*WORKLOAD_FIELDS)
 _encode_lines = msgspec.json.Encoder().encode_lines
+_AT_ONCE = 24  # samples, whose text stays in the processor's cache through its several copies
 _COLON_TO_EQUALS = bytes.maketrans(b":", b"=")
 
 
@@ -88,6 +89,12 @@ def is_kept(host: str, start_ms: int, end_ms: int, interval: float) -> bool:
 
 def encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
     """Return the points of some samples, and how many there are."""
+    starts = range(0, len(readings), _AT_ONCE)
+    parts = [_encode(readings[at : at + _AT_ONCE], now) for at in starts]
+    return b"".join([body for body, _ in parts]), sum(points for _, points in parts)
+
+
+def _encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
     heads: list[bytes] = []
     records: list[object] = []
     ends: list[bytes] = []

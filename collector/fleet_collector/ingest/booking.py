@@ -1,7 +1,8 @@
 """The one way into the ledger, for every source's facts."""
 
 from collections import defaultdict
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from fleet_collector.ledger import batches, books, coverage, facts, jobs, peaks, periods, usage
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
@@ -11,14 +12,14 @@ from fleet_collector.ledger.store import Ledger
 from fleet_core.errors import InputError
 from fleet_core.ranges import Ranges
 from fleet_cost.fact_columns import FactColumns
-from fleet_cost.facts import Fact, Peak, add_up, busiest, cut, outside
+from fleet_cost.facts import Fact, add_up, busiest, cut, outside
 from fleet_cost.jobs import JobUse
 from fleet_cost.usage import Series, Usage, add
 
 _Held = dict[int, list[tuple[Series, list[Fact], Usage]]]  # jobs' facts and their sums, by period
 
 
-class Booked(NamedTuple):
+class Booked(Struct, gc=False):
     """What came of some facts. Seconds are device-seconds, and are not counted for `new` time."""
 
     usages: list[Usage]  # for agents' readings, what each list of facts added
@@ -39,7 +40,7 @@ class Booking:
         if self._batch.state == "undone":
             raise InputError(f"batch {batch} was undone meanwhile, so nothing is booked")
         self._sums: dict[tuple[int, int], Usage] = {}
-        self._peaks: dict[tuple[int, int], Peak] = {}
+        self._peaks: dict[tuple[int, int], tuple[float, ...]] = {}
         self._jobs: dict[tuple[int, int, int], JobUse] = {}
         self._latest: dict[int, float] = {}
         # Facts to store, all at once. The lists are by their kind, each with its series' id.
@@ -51,8 +52,8 @@ class Booking:
     ) -> Booked:
         """Book facts about one host.
 
-        `gap` marks time that is billed without having been observed. `new` promises that the time
-        is new to the ledger, and that the caller records its coverage.
+        `gap` marks time that is billed without having been observed. `new` promises that the facts
+        all have one time, that it is new to the ledger, and that the caller records its coverage.
         """
         claim, won_s, lost_s = LIVE, 0.0, 0.0
         if not new:
@@ -67,7 +68,7 @@ class Booking:
                 labelled = [(series, _without(each, repeats)) for series, each in labelled]
         if new or claim == LIVE:
             held: _Held = defaultdict(list)
-            usages = [self._sum(series, each, held) for series, each in labelled]
+            usages = [self._sum(series, each, held, aligned=new) for series, each in labelled]
             if held:
                 self._add_jobs(held)
             return Booked(usages, won_s, lost_s)
@@ -134,15 +135,15 @@ class Booking:
             batches.extend(ledger, claim.batch, start / 1000, end / 1000, seconds)
         return before if fresh_ms < given_ms else {}, won_ms / 1000, (given_ms - won_ms) / 1000
 
-    def _sum(self, series: Series, given: list[Fact], held: _Held) -> Usage:
+    def _sum(self, series: Series, given: list[Fact], held: _Held, *, aligned: bool) -> Usage:
         whole, number = add_up(given), self._ledger.series.id(series)
-        if len(spans := {(fact.start_ms, fact.end_ms) for fact in given}) == 1:
+        if aligned or len({(fact.start_ms, fact.end_ms) for fact in given}) == 1:
             # As a rule they are side by side, inside one period, and observed throughout.
-            ((start_ms, end_ms),) = spans
+            start_ms, end_ms = given[0].start_ms, given[0].end_ms
             start, end = periods.edges(self._ledger, start_ms / 1000)
             if end_ms <= end * 1000 and not whole.unobserved_s:
-                seconds = (end_ms - start_ms) / 1000
-                peak = Peak(whole.busy_s / seconds, seconds) if whole.billed_s else None
+                seconds, busy = (end_ms - start_ms) / 1000, whole.busy_s
+                peak = (busy / seconds, seconds) if busy or whole.idle_s else None
                 self._add((start, number), whole, peak)
                 if given[0].job:
                     held[start].append((series, given, whole))
@@ -156,11 +157,11 @@ class Booking:
                 held[start].append((series, inside, part))
         return whole
 
-    def _add(self, key: tuple[int, int], part: Usage, peak: Peak | None) -> None:
+    def _add(self, key: tuple[int, int], part: Usage, peak: tuple[float, ...] | None) -> None:
         self._sums[key] = add(self._sums[key], part) if key in self._sums else part
         if peak:
             held = self._peaks.get(key)
-            self._peaks[key] = Peak(*map(max, peak, held)) if held else peak
+            self._peaks[key] = tuple(map(max, peak, held)) if held else peak
 
     def _add_jobs(self, held: _Held) -> None:
         for start, given in held.items():

@@ -68,19 +68,22 @@ def put_lines(ledger: Ledger, queue: Queue, lines: list[str]) -> None:
 
 def head(ledger: Ledger, queue: Queue) -> QueueHead | None:
     """Return the oldest points of a queue."""
-    bodies: list[bytes] = []
     last_id = points = size = 0
     more = False
-    query = "SELECT id, points, body FROM outbox WHERE queue = ? ORDER BY id"
-    cursor = ledger.db.execute(query, (queue.value,))
-    for number, count, body in cursor:
-        if bodies and (points + count > _BATCH_POINTS or size + len(body) > _BATCH_BYTES):
-            more = True
-            break
-        bodies.append(body)
-        last_id, points, size = number, points + count, size + len(body)
-    cursor.close()
-    return QueueHead(queue, last_id, points, b"".join(bodies), more) if bodies else None
+    with ledger.reading():
+        query = "SELECT id, points, size FROM outbox WHERE queue = ? ORDER BY id"
+        cursor = ledger.db.execute(query, (queue.value,))
+        for number, count, length in cursor:
+            if last_id and (points + count > _BATCH_POINTS or size + length > _BATCH_BYTES):
+                more = True
+                break
+            last_id, points, size = number, points + count, size + length
+        cursor.close()
+        if not last_id:
+            return None
+        query = "SELECT body FROM outbox WHERE queue = ? AND id <= ? ORDER BY id"
+        bodies = [body for (body,) in ledger.db.execute(query, (queue.value, last_id))]
+    return QueueHead(queue, last_id, points, b"".join(bodies), more)
 
 
 def remove(ledger: Ledger, queue: Queue, last_id: int) -> None:

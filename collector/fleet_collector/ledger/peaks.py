@@ -28,7 +28,7 @@ _SETTLED = f"SELECT period, total(devices), max(seconds) {_AMONG} AND of_facts I
 _OF_AGENTS = f"SELECT period, series, devices, seconds {_AMONG} AND of_facts = 0"
 
 
-def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Peak]) -> None:
+def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Sequence[float]]) -> None:
     """Take agents' peaks by period and series id, where they are higher than those held."""
     rows = [(start, False, series, *peak) for (start, series), peak in sorted(peaks.items())]
     ledger.db.executemany(RAISE, rows)

@@ -42,7 +42,8 @@ class SourceUnreadable(HostRule):
 
     def judge(self, subject: Host, firing: Alert | None) -> bool | None:
         """A host that is seen through Prometheus goes silent instead."""
-        return bool(self._problems(subject)) if subject.sample else None
+        sample = subject.sample
+        return bool(sample.problems and self._problems(subject)) if sample else None
 
     def describe(self, subject: Host, currency: str) -> Finding:
         """Pass on the agent's own words, with the devices that no rule can see."""
