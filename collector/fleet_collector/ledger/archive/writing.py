@@ -42,15 +42,14 @@ _UNLIKENESS = " + ".join(
     f"abs(own.{name} - alike.{name} * scale)" for name in ("busy_s", "measured_j", "output_tokens")
 )
 _MATCHES = f"""
-SELECT period, series, first(account ORDER BY unlikeness, abs(scale - 1), account) AS account,
-    first(scale ORDER BY unlikeness, abs(scale - 1), account) AS scale
-FROM (
+SELECT period, series, account, scale FROM (
     SELECT period, series, account,
         coalesce({_BILLED.format("own")} / nullif({_BILLED.format("alike")}, 0), 1) AS scale,
         round({_UNLIKENESS}, 3) AS unlikeness
     FROM (FROM usage JOIN hosts USING (series)) AS own
     JOIN (FROM books JOIN labels USING (account)) AS alike USING (period, host))
-WHERE scale < 1e6 GROUP BY 1, 2"""
+WHERE scale < 1e6 QUALIFY 1 = row_number() OVER (
+    PARTITION BY period, series ORDER BY unlikeness, abs(scale - 1), account)"""
 
 _lines = msgspec.json.Encoder().encode_lines
 
