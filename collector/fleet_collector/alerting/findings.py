@@ -169,8 +169,8 @@ class _Idling:
             sums = {key: total(books[key].values()) for key in keys & books.keys()}
             ranked = sorted(sums, key=lambda key: (-round(sums[key].idle_cost, 6), key))
             outlined = {key: sums[key] for key in ranked[most:]}
-        if keys:
-            self._demand.expect(keys - outlined.keys())
+        for demand in self._demand if keys else ():
+            demand.expect(keys - outlined.keys())
 
         def restate(episode: Episode) -> Alert | None:
             if not _is_idle(alert := episode.alert):

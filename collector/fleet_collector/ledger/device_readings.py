@@ -97,11 +97,13 @@ def latest(ledger: Ledger, hosts: Collection[str] | None = None) -> dict[str, Ho
 
 def has_unread_hosts(ledger: Ledger, period: int) -> bool:
     """Tell whether a period's books have a host of which no reading is kept."""
+    query = "SELECT account FROM {} WHERE period = ?"
+    rows = ledger.archive.select("books", period, period + 1, query, (period,))
     query = (
-        "SELECT 1 FROM books JOIN accounts ON id = account "
-        "WHERE period = ? AND host != '' AND host NOT IN (SELECT host FROM host_readings)"
+        "SELECT 1 FROM accounts WHERE id IN (SELECT value FROM json_each(?)) "
+        "AND host != '' AND host NOT IN (SELECT host FROM host_readings)"
     )
-    return bool(ledger.db.execute(query, (period,)).fetchone())
+    return bool(ledger.db.execute(query, (json.dumps([n for (n,) in rows]),)).fetchone())
 
 
 def history(ledger: Ledger, host: str, index: int) -> Iterator[tuple[float, DeviceLevels | None]]:
