@@ -14,12 +14,13 @@ from pathlib import Path
 
 from benchmarks.parts.release import first_release
 from fleet_collector.app.pipeline import Pipeline
-from fleet_collector.ledger import queries, rollups
+from fleet_collector.ledger import device_readings, queries, rollups
 from fleet_collector.ledger.archive import moving
 from fleet_collector.ledger.archive.layout import TABLES, Stage
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
-from fleet_core.units import DAY, HOUR
+from fleet_core.units import DAY
 from fleetctl.simulator import build_fleet, payloads, write_tables
 
 FIRST, YEAR, FLEET, DEVICES_IN_A_WORKLOAD = 20_514 * DAY, 365, 10_000, 50
@@ -70,6 +71,12 @@ def main():
         with Ledger.open(settings.state_dir, lambda: FIRST + 2 * YEAR * DAY) as ledger:
             with ledger.writing():
                 ledger.db.execute("DELETE FROM periods WHERE start >= ?", (FIRST + DAY,))
+                ledger.db.executemany(  # only the last samples were recent enough to be kept
+                    "INSERT INTO device_history SELECT ?, host, body FROM device_history "
+                    f"WHERE period = {FIRST + DAY}",
+                    zip(range(FIRST + DAY - device_readings.KEEP, FIRST + DAY, PERIOD)),
+                )
+                assert ledger.db.execute("SELECT count(*) FROM device_history").fetchone()[0]
                 for name, table in TABLES.items():
                     repeat(ledger, name, range(YEAR - kept[table.stage], YEAR))
                 for each in (rollups.BY_HOST, rollups.POOLED, rollups.LATENCY):
@@ -78,7 +85,7 @@ def main():
                     repeat(ledger, "rollups", range(parted, YEAR), f"{kind} AND NOT whole")
 
             def spend():
-                totals = queries.totals(ledger, FIRST + HOUR / 4, FIRST + DAY, ["host"])
+                totals = queries.totals(ledger, FIRST + PERIOD, FIRST + DAY, ["host"])
                 return round(sum(each.cost for each in totals.values()), 6)
 
             before = spend()

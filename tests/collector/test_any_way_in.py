@@ -202,3 +202,5 @@ async def test_an_idle_day_gives_one_finding_as_a_backlog_as_a_file_and_in_a_bac
     assert (
         idle(first) == idle(late.report(**day).findings) == ("chat", "search", 2 * 4 * 730 * 0.98)
     )
+    filed.archive()
+    assert filed.report(**day).findings == late.report(**day).findings

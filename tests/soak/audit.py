@@ -113,7 +113,10 @@ def audit(fleet, skew=SKEW_SECONDS):
 
 def so_far(fleet):
     """Describe each host in mid-run: time yet to be booked, and tokens that its time lacks."""
-    booked, parts = in_ledger(fleet, {"model": ["m"]}), []  # not what imports put in a backlog's time
+    booked, parts = (
+        in_ledger(fleet, {"model": ["m"]}),
+        [],
+    )  # not what imports put in a backlog's time
     for name, host in fleet.hosts.items():
         if host.readings:
             usage = booked[name]
