@@ -16,6 +16,8 @@ from fleet_core import text
 from fleet_core.units import format_duration
 from fleet_cost.advice.wording import months, qualified
 
+_ROUNDING_ERROR = 1e-6  # what is left when equal sums are subtracted
+
 
 def render(template: str, review: Review | None, **context: Any) -> str:
     """Return a page."""
@@ -43,7 +45,7 @@ def _moment(iso: str) -> str:
 
 def _whole_money(amount: float | None, currency: str, always: bool = False) -> str:
     """Return money without cents, where they would only be noise."""
-    if amount is None or (0 < abs(amount) < 100 and not always):
+    if amount is None or (_ROUNDING_ERROR < abs(amount) < 100 and not always):
         return text.money(amount, currency)
     return text.money(round(amount), currency).removesuffix(".00")
 
