@@ -127,7 +127,7 @@ def collector(stack, folder, fleet, broker, influx_url, command=FLEETCTL):
     process = connected(stack, [*command, "collector", "run", "-c", config], folder / "log")
     # Not Ledger.read, which would read a copy of an earlier release's file.
     db = stack.enter_context(closing(database.connect(folder / "state/ledger.db", read_only=True)))
-    ledger = Ledger(db, time.time)
+    ledger = Ledger(db, time.time, folder / "state")
     return Consumer(
         process,
         lambda rounds: ledger.counters().get("samples") == rounds * len(fleet.hosts),

@@ -31,8 +31,11 @@ def book_rows(
     starts = [period.start for period in periods if not period.dirty]
     sums = ", ".join(" + ".join(names) for names in fields)
     query = f"SELECT period, account, {sums} FROM {{}} WHERE period {_IN}"
-    rows = ledger.archive.select(table, *_span(starts), query, (json.dumps(starts),))
-    return np.fromiter(chain.from_iterable(rows), float).reshape(-1, 2 + len(fields))
+    # A day at a time, since rows take ten times the memory of their numbers.
+    days = (list(same) for _, same in groupby(starts, lambda start: start // DAY))
+    rows = (ledger.archive.select(table, *_span(day), query, (json.dumps(day),)) for day in days)
+    numbers = chain.from_iterable(chain.from_iterable(rows))
+    return np.fromiter(numbers, float).reshape(-1, 2 + len(fields))
 
 
 def peak_rows(

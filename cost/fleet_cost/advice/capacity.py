@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from statistics import median
 from typing import Literal, NamedTuple
@@ -73,14 +75,28 @@ class LoadLimit(NamedTuple):
     blind: bool = False
 
 
-class Curve(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Curve:
     """Medians by load, the lightest first, so that an incident does not pass for a limit."""
 
     points: Sequence[LoadPoint]
     steps: int
     groups: Sequence[Sequence[LoadPoint]]  # the quarter hours behind each point
 
-    @property
+    @cached_property
+    def measures(self) -> list[TokenMeasure]:
+        """How the engine reports the time for each further token."""
+        return measures_of(self.points)
+
+    @cached_property
+    def trends(self) -> dict[str, Trend | None]:
+        """Each latency's trend, where three points or more have it."""
+        known = {metric: _readings(self.points, metric) for metric in ("ttft", *TOKEN_MEASURES)}
+        return {
+            name: Trend.through(each) if len(each) >= 3 else None for name, each in known.items()
+        }
+
+    @cached_property
     def has_latency(self) -> bool:
         """Whether the engine reported any."""
         return any(point.ttft or point.tpot or point.itl for point in self.points)
@@ -155,7 +171,7 @@ def _limit(curve: Curve, target: Target) -> LoadLimit | None:
         further = _PER_EXTRAPOLATION * math.log(load / top.load)
         return LoadLimit(load, math.hypot(noise, further), stretch, basis)
 
-    by_latency = _extrapolate(curve.points, target)
+    by_latency = _extrapolate(curve, target)
     if top.utilization and _utilization_follows_load(curve.points):
         full = top.load / min(top.utilization, 1)
         if by_latency < full:
@@ -177,14 +193,14 @@ def _utilization_follows_load(points: Sequence[LoadPoint]) -> bool:
     return top.utilization / light.utilization > math.pow(top.load / light.load, 0.3)
 
 
-def _extrapolate(points: Sequence[LoadPoint], target: Target) -> float:
+def _extrapolate(curve: Curve, target: Target) -> float:
     """Return the load at which latency's trend reaches the target, or infinity if it has none."""
-    measures = measures_of(points)
+    measures = curve.measures
     measure = target.measure if target.measure in measures else next(iter(measures), "tpot")
     limits = [math.inf]
     for metric, allowed in (("ttft", target.ttft), (measure, target.tpot)):
-        if len(known := _readings(points, metric)) >= 3 and (trend := Trend.through(known)):
-            limits.append(max(trend.load_at(allowed), points[-1].load))
+        if trend := curve.trends[metric]:
+            limits.append(max(trend.load_at(allowed), curve.points[-1].load))
     return min(limits)
 
 

@@ -14,7 +14,6 @@ from fleet_cost.advice.capacity import (
     TokenMeasure,
     capacity_at,
     learn_curve,
-    measures_of,
 )
 from fleet_cost.advice.latency_fit import LatencyFit
 from fleet_cost.advice.policy import Policy, WorkloadPolicy
@@ -104,7 +103,7 @@ class Situation:
     @cached_property
     def measures(self) -> list[TokenMeasure]:
         """How its engine reports the time for each further token."""
-        return measures_of(self.curve.points) if self.curve else []
+        return self.curve.measures if self.curve else []
 
     def delivered(self, metric: str) -> float | None:
         """Return a latency's p95 in its busiest hours."""
