@@ -20,7 +20,7 @@ from fleet_core.tls import end_date
 # Mosquitto's default window. After this many messages more are probably held back, so do not rest.
 _WINDOW = 20
 _CHUNK_BYTES = 2**16  # over a TLS record, so that none is left half read where polling cannot see
-_MOST_CHUNKS_AT_ONCE = 64
+_MOST_BYTES_AT_ONCE = 2**21
 
 
 class Client(aiomqtt.Client):
@@ -95,12 +95,13 @@ class Client(aiomqtt.Client):
                 self._disconnected.set_exception(error)
 
     def _read(self, sock: Any) -> None:
-        paho, ended = self._client, False
+        paho, received, ended = self._client, 0, False
         receipts: list[bytes] = []
         try:
-            for _ in range(_MOST_CHUNKS_AT_ONCE):
+            while received < _MOST_BYTES_AT_ONCE:
                 if ended := not (chunk := self._receive(_CHUNK_BYTES)):
                     break
+                received += len(chunk)
                 paho._last_bytes_received = time.monotonic()
                 receipts += self._packets.feed(chunk)
         except BlockingIOError:
