@@ -7,20 +7,27 @@ label, and all of them are in its memory. It is asked only for cost, and does no
 before, split idle from busy time or look for findings.
 """
 
-import json
 import math
-import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
 
 from benchmarks.parts import history
-from benchmarks.report_speed import Question, from_cold_start, from_collector
+from benchmarks.report_speed import (
+    Question,
+    backdate_findings,
+    cpu_of_family,
+    download,
+    from_cold_start,
+    from_collector,
+    timed,
+)
 from fleet_collector.ledger.periods import floor
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import load_collector_settings
@@ -28,7 +35,7 @@ from fleet_core.text import UNASSIGNED
 from fleet_core.units import DAY, HOUR
 from fleetctl.simulator import build_fleet, samples
 from tests.support.remote_write import write
-from tests.support.servers import Mosquitto, Prometheus, open_url
+from tests.support.servers import Mosquitto, Prometheus
 
 RUNS = 3
 SERIES_IN_A_WRITE = 50
@@ -58,15 +65,9 @@ def load(url, devices, prices, times):
     write(url, [("team:cost", {"team": team}, times, each) for team, each in hourly.items()])
 
 
-def ask(url, query, until):
-    """Return the median seconds that a query takes after a first run, and its cost by team."""
-    address, seconds = f"{url}/api/v1/query?{urlencode({'query': query, 'time': until})}", []
-    for _ in range(1 + RUNS):
-        began = time.perf_counter()
-        body = open_url(address, timeout=300).read()
-        seconds.append(time.perf_counter() - began)
-    rows = json.loads(body)["data"]["result"]
-    return statistics.median(seconds[1:]), {r["metric"]["team"]: float(r["value"][1]) for r in rows}
+def ask(server, query, until):
+    url = f"{server.url}/api/v1/query?{urlencode({'query': query, 'time': until})}"
+    return timed(partial(download, url), partial(cpu_of_family, server.child.pid), RUNS)
 
 
 def main(devices=10_000, scrape=300):
@@ -81,6 +82,7 @@ def main(devices=10_000, scrape=300):
     with tempfile.TemporaryDirectory() as scratch:
         ours = Path(scratch, "ours")
         config = history.build(ours, devices, today - 62 * DAY, today, question.edge_days)
+        backdate_findings(ours)
         cold = from_cold_start(sys.executable, ours, question, RUNS)
         with Mosquitto(Path(scratch, "broker")) as broker:
             (warm,) = from_collector(sys.executable, ours, [question], broker, RUNS)
@@ -90,15 +92,17 @@ def main(devices=10_000, scrape=300):
         with Prometheus(Path(scratch, "prometheus")) as server:
             prices = {row.accelerator: row.amount for row in terms.prices}
             load(server.url, list(devices_of(fleet, terms, today - HOUR)), prices, times)
-            found = {name: ask(server.url, each, question.until) for name, each in queries.items()}
+            found = {name: ask(server, each, question.until) for name, each in queries.items()}
     print(
         f"{devices:,} simulated devices, scraped every {scrape} s: {devices * len(times):,} samples"
     )
+    print("seconds, with CPU seconds in brackets, and the total cost")
     for name, each in (("fleetctl's collector", warm), ("fleetctl from a cold start", cold)):
-        print(f"{name:28}{each.wall:7.3f} s {each.total['cost']:18,.2f}")
-    for name, (seconds, by_team) in found.items():
-        print(f"{name:28}{seconds:7.3f} s {sum(by_team.values()):18,.2f}")
-        assert math.isclose(sum(by_team.values()), warm.total["cost"]), "the totals differ"
+        print(f"{name:28}{each}{each.total['cost']:18,.2f}")
+    for name, each in found.items():
+        cost = sum(float(row["value"][1]) for row in each.answer["data"]["result"])
+        print(f"{name:28}{each}{cost:18,.2f}")
+        assert math.isclose(cost, warm.total["cost"]), "the totals differ"
 
 
 if __name__ == "__main__":

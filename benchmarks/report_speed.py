@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -59,7 +60,14 @@ class Question(NamedTuple):
 class Timing(NamedTuple):
     wall: float
     cpu: float
-    total: dict
+    answer: dict
+
+    @property
+    def total(self):
+        return self.answer["total"]
+
+    def __str__(self):
+        return f"{self.wall:.2f} ({self.cpu:.2f})".rjust(14)
 
 
 def questions(today, days):
@@ -90,18 +98,27 @@ def unsettle(folder, question):
         )
 
 
-def timed(folder, question, answer, cpu_seconds, runs):
-    """Return the medians, after one run that warms the caches."""
+def backdate_findings(folder):
+    """The rules fired in the last hour. Every report has to restate what they found."""
+    with contextlib.closing(sqlite3.connect(folder / "state/alerts.db")) as db, db:
+        db.execute(f"UPDATE episodes SET since = since - {DAY}")
+
+
+def timed(answer, cpu_seconds, runs, prepare=lambda: None):
+    """Return the medians and the JSON answer, after one run that warms the caches."""
     walls, cpus = [], []
     for _ in range(1 + runs):
-        unsettle(folder, question)
+        prepare()
         began, used = time.perf_counter(), cpu_seconds()
         body = answer()
         walls.append(time.perf_counter() - began)
         cpus.append(cpu_seconds() - used)
-    return Timing(
-        *(statistics.median(each[1:]) for each in (walls, cpus)), json.loads(body)["total"]
-    )
+    return Timing(statistics.median(walls[1:]), statistics.median(cpus[1:]), json.loads(body))
+
+
+def download(url):
+    with open_url(url, timeout=300) as reply:
+        return reply.read()
 
 
 def from_cold_start(python, folder, question, runs):
@@ -111,7 +128,8 @@ def from_cold_start(python, folder, question, runs):
     def cpu_seconds():
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    return timed(folder, question, lambda: subprocess.check_output(command), cpu_seconds, runs)
+    prepare = partial(unsettle, folder, question)
+    return timed(partial(subprocess.check_output, command), cpu_seconds, runs, prepare)
 
 
 def cpu_of_family(pid):
@@ -140,9 +158,8 @@ def from_collector(python, folder, asked, broker, runs):
 
         def ask(question):
             url = f"http://127.0.0.1:{port}/api/v1/report?{urlencode(question.options)}"
-            return timed(
-                folder, question, lambda: open_url(url, timeout=300).read(), cpu_seconds, runs
-            )
+            prepare = partial(unsettle, folder, question)
+            return timed(partial(download, url), cpu_seconds, runs, prepare)
 
         return [ask(question) for question in asked]
 
@@ -169,6 +186,8 @@ def main(devices=10_000, days=366, runs=3):
         with subprocess.Popen([old, "-P", FIRST_LEDGER, theirs, *map(str, sizes)]) as builder:
             history.build(ours, devices, since, today, filed)
         assert builder.returncode == 0
+        backdate_findings(ours)
+        backdate_findings(theirs)
         print(
             f"{days} days of {devices:,} simulated devices. Seconds, with CPU seconds in brackets"
         )
@@ -179,8 +198,7 @@ def main(devices=10_000, days=366, runs=3):
     for question, *found in zip(asked, *warm, *cold, strict=True):
         print(f"{question.name:34}", end="")
         for new, first in (found[:2], found[2:]):
-            cells = (f"{each.wall:.2f} ({each.cpu:.2f})".rjust(14) for each in (new, first))
-            print("", "".join(cells), f"{new.wall / first.wall:6.2f}", end="")
+            print(f" {new}{first} {new.wall / first.wall:6.2f}", end="")
         print()
         check(question, devices, found[::2], found[1::2])
 

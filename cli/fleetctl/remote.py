@@ -6,7 +6,7 @@ import ssl
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
@@ -18,11 +18,13 @@ from fleet_collector.settings.http import MAX_DEADLINE, check_token
 from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question
 from fleet_core.errors import InputError
-from fleet_core.http import HttpClient, HttpError, HttpReply, bearer
 from fleet_core.service import collect_garbage_rarely
 from fleet_core.settings import check_url, read_secret
 from fleet_core.text import printable
 from fleetctl.options import current_user
+
+if TYPE_CHECKING:  # otherwise only --url loads it, since that is slow
+    from fleet_core.http import HttpError, HttpReply
 
 AnswerT = TypeVar("AnswerT")
 
@@ -54,6 +56,8 @@ class Remote:
 
     def ask(self, question: Question[AnswerT]) -> AnswerT:
         """Return the answer."""
+        from fleet_core.http import HttpError
+
         try:
             return cast(AnswerT, self._decode(question, self._exchange(question)))
         except HttpError as error:
@@ -62,7 +66,7 @@ class Remote:
             cause = _UNREADABLE
         raise InputError(f"--url {self.address.geturl()}: {cause}")
 
-    def _unreachable(self, error: HttpError) -> str:
+    def _unreachable(self, error: "HttpError") -> str:
         if (cause := error.cause) is None:
             return f"{error}; {_UNREADABLE}"
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -78,7 +82,9 @@ class Remote:
             fix = "check that the collector runs, and its `listen`"
         return f"{error}; {fix}"
 
-    def _exchange(self, question: Question[Any]) -> HttpReply:
+    def _exchange(self, question: Question[Any]) -> "HttpReply":
+        from fleet_core.http import HttpClient, bearer
+
         values = msgspec.to_builtins(question)
         path, body = question.path, None
         if "{id}" in path:
@@ -96,7 +102,7 @@ class Remote:
         with contextlib.closing(client):
             return client.request(question.method, self.address.geturl() + path, json=body)
 
-    def _decode(self, question: Question[Any], reply: HttpReply) -> object:
+    def _decode(self, question: Question[Any], reply: "HttpReply") -> object:
         if reply.status != 200:
             raise InputError(self._explain(reply.status, reply.body))
         if question.returns is not Document:

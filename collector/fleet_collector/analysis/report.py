@@ -121,12 +121,18 @@ def build_report(
     settings: ReportSettings,
     *,
     forecasts: bool = True,
+    ungrouped: ReportSource | None = None,
 ) -> Report:
-    """Return a report without findings."""
+    """Return a report without findings.
+
+    The forecast is faster from `ungrouped`, a source that need not know the request's `by`.
+    """
     known = source.dimensions()
     check_dimensions(request.by, (*known, *CALENDAR), "--by")
     check_dimensions(request.where, known, "--where")
-    return _Builder(source, request, settings).report(tables, forecasts=forecasts)
+    return _Builder(source, request, settings).report(
+        tables, (ungrouped or source) if forecasts else None
+    )
 
 
 def _named(by: Sequence[str], key: Key) -> Figures:
@@ -147,7 +153,7 @@ class _Builder:
             self._entries, request.own_labels, request.where, settings.max_label_values
         )
 
-    def report(self, tables: Tables, *, forecasts: bool) -> Report:
+    def report(self, tables: Tables, for_forecast: ReportSource | None) -> Report:
         source, request, since, until = self._source, self._request, self._since, self._until
         currency = source.currency(since, until)
         entries = self._charged.entries(since, until) if request.spread else self._entries
@@ -179,7 +185,7 @@ class _Builder:
             total=total,
             rows=rows,
             coverage=self._coverage(total),
-            forecast=self._forecast(tables, currency) if forecasts else None,
+            forecast=self._forecast(for_forecast, tables, currency) if for_forecast else None,
             notes=[
                 *self._empty_note(rows),
                 *self._folding.notes,
@@ -321,8 +327,8 @@ class _Builder:
             list_priced_accelerators=accelerators("list_priced_s"),
         )
 
-    def _forecast(self, tables: Tables, currency: str) -> Forecast | None:
-        source, where = self._source, self._request.where
+    def _forecast(self, source: ReportSource, tables: Tables, currency: str) -> Forecast | None:
+        where = self._request.where
         scopes = [{"team"}, *({*dict(scope)} for scope in tables.label_budgets)]
         # A budget is for all of its spend, so no other filter can apply to it.
         if not any(where.keys() <= names for names in scopes):

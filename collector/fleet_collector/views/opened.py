@@ -1,6 +1,7 @@
 """A request and its source, held at one state while a document is made from them."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -70,9 +71,12 @@ def report_from_ledger(
 ) -> Report:
     """Return a report, with findings, from one state of the ledger."""
     with ledger.reading():
-        names = dimensions_read(request, tables)
-        source = LedgerSource(ledger, tables, names, keeping(names))
-        report = build_report(source, tables, request, settings.report)
+        source, ungrouped = (
+            LedgerSource(ledger, tables, names, keeping(names))
+            for each in (request, dataclasses.replace(request, by=()))
+            for names in [dimensions_read(each, tables)]
+        )
+        report = build_report(source, tables, request, settings.report, ungrouped=ungrouped)
         since, until = source.snap(request.since), source.snap(request.until)
         found = ledger_findings(settings, tables, ledger, request.where, since, until)
         report.findings = msgspec.to_builtins(found)
