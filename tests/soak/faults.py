@@ -156,7 +156,8 @@ def swap_release(fleet, target, _, chance):
 def upgrade(fleet, _target, _seconds, chance):
     """Upgrade a ledger that holds an import, with kills at ever later writes until it is done."""
     collector, history = fleet.collector, fleet.history
-    path, rows = history.draw_rows(chance)
+    # That release keeps only sums, so replacing part of them is exact only if its rows are alike.
+    path, rows = history.draw_rows(chance, [600])
     old_import = [collector.python, "-m", "fleetctl", "import", path, "--config", collector.config]
     subprocess.run(old_import, check=True, capture_output=True)
     history.batches[1] = Batch(False, rows)

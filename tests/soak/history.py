@@ -102,12 +102,12 @@ class History:
         path.write_text("\n".join([_COLUMNS, *lines]) + "\n")
         return path
 
-    def draw_rows(self, chance):
+    def draw_rows(self, chance, figures=range(60, 700)):
         """Return a file of up to two days, and its rows."""
         first = chance.randrange(-_ROWS_A_MONTH, _ROWS_A_MONTH - 2)
         starts = range(first, min(first + chance.randint(2, 144), _ROWS_A_MONTH))
         rows = {
-            (self.edge + n * ROW, *device): tuple(chance.randint(60, 700) for _ in range(3))
+            (self.edge + n * ROW, *device): tuple(chance.choice(figures) for _ in range(3))
             for n in starts
             for device in _DEVICES
         }
