@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
@@ -56,6 +56,7 @@ REQUESTS = [
     f"GET /alerts?q=a {HEAD}Cookie: fleetctl_session=x; a=b\r\nSec-Fetch-Dest: document\r\n\r\n",
     f"POST /login {HEAD}Content-Type: {ENCODED}; charset=utf-8\r\n\r\n{FORM}",
     f"POST /login {HEAD}Content-Type: multipart/form-data; boundary=b\r\n\r\n{PARTS}",
+    f"POST /login {HEAD}Content-Type: {ENCODED}\r\nContent-Encoding: gzip\r\n\r\n{FORM}",
 ]
 
 
@@ -75,13 +76,13 @@ def address(books):
 def requests(draw):
     """Return a kind of question, and the query or the body of one of its examples, changed."""
     route = draw(st.sampled_from(sorted(KINDS)))
-    kind, example = KINDS[route], draw(st.sampled_from(ROUTES[route].examples))
+    kind, usual = KINDS[route], draw(st.sampled_from(ROUTES[route].examples))
     names = st.sampled_from(kind.__struct_encode_fields__ or ("x",))
     more = draw(st.lists(st.tuples(names, VALUES), min_size=1, max_size=2))
-    if isinstance(example, dict):
-        body = draw(damaged_json(example) | st.just(example | dict(more)))
+    if isinstance(usual, dict):
+        body = draw(damaged_json(usual) | st.just(usual | dict(more)))
         return kind, json.dumps(body).encode()
-    kept = [pair for pair in parse_qsl(example[1:]) if pair[0] not in dict(more)]
+    kept = [pair for pair in parse_qsl(usual[1:]) if pair[0] not in dict(more)]
     return kind, [*kept, *more]
 
 
@@ -104,10 +105,11 @@ def status(address, text):
 
 
 def test_the_undamaged_requests_are_answered(address):
-    assert [status(address, text) for text in REQUESTS] == [200, 200, 401, 303, 401]
+    assert [status(address, text) for text in REQUESTS] == [200, 200, 401, 303, 400, 400]
 
 
 @fuzz
+@example(text=REQUESTS[4].replace("--b", "--b\r\n--b", 1))
 @given(
     text=st.sampled_from(REQUESTS).flatmap(
         lambda text: damaged_text(text, ["%ff", "%00", "\udc80"])

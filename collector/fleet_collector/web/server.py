@@ -165,6 +165,8 @@ class Site:
             response = self._failed(Failure(503, said, str(error)))
         except InputError as error:
             response = self._failed(Failure(400, str(error)))
+        except web.RequestPayloadError:
+            response = self._failed(Failure(400, "the body is not in the encoding that it states"))
         except web.HTTPException as error:
             response = self._failed(Failure(error.status, error.reason.lower()))
             response.headers.update({n: v for n, v in error.headers.items() if n == "Allow"})

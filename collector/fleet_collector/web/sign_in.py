@@ -1,6 +1,7 @@
 """Signing in and out in a browser."""
 
 import base64
+import contextlib
 import hashlib
 import re
 from html import escape
@@ -82,9 +83,11 @@ def routes(logins: Logins) -> list[web.RouteDef]:
         return _form("/", 200)
 
     async def sign_in(request: web.Request) -> web.Response:
-        try:
-            fields = await request.post()
-        except (ValueError, LookupError):
+        fields = None
+        if request.content_type != "multipart/form-data":  # the page's form uploads nothing
+            with contextlib.suppress(ValueError, LookupError):
+                fields = await request.post()
+        if fields is None:
             return _form("/", 400, "The form could not be read. Try again.")
         target = str(fields.get("next"))
         target = target if _OWN_PATH.fullmatch(target) else "/"
