@@ -129,4 +129,4 @@ def parse_range(
 
 def format_time(seconds: float, zone: tzinfo = UTC) -> str:
     """Return an ISO 8601 time with its offset, to the second."""
-    return datetime.fromtimestamp(seconds, zone).isoformat(timespec="seconds")
+    return datetime.fromtimestamp(min(seconds, _TIMES[1]), zone).isoformat(timespec="seconds")

@@ -88,6 +88,18 @@ def test_the_undamaged_bills_are_read(march):
     assert [reconciled(march, bill).invoice_total for bill in bills] == [326.5, 303, 309, 221]
 
 
+def test_a_line_dated_at_the_calendars_end_is_left_out(march):
+    rows = [PLAIN[0], PLAIN[1] | {"date": "9999-12-31T23:59:59-23:59"}]
+    assert reconciled(march, sheet(rows)).invoice_total == 240.5
+
+
+def test_a_parquet_file_with_a_damaged_column_name_is_refused(march):
+    path = as_parquet(march, GOOGLE)
+    path.write_bytes(path.read_bytes().replace(b"cost_type", b"cost\xfftype"))
+    with pytest.raises(InputError, match="export the bill again"):
+        march.reconcile(path)
+
+
 @fuzz
 @given(bill=damaged_text(sheet(PLAIN)) | damaged_cells(PLAIN).map(sheet))
 def test_plain_invoices(march, bill):
@@ -123,6 +135,9 @@ SACCT = damaged_text(PARSABLE, SACCT_PIECES * 4) | damaged_json(
 
 
 @fuzz
+@example(
+    as_json(wrapped=True).replace(f'"start": {T0}', '"start": -1').replace(str(T0 + 3600), "9")
+)
 @given(SACCT)
 def test_sacct(text):
     with saved("jobs.txt", text) as path:

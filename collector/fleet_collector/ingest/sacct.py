@@ -246,6 +246,8 @@ class Accounting:
             return
         if end > self._now + MAX_AHEAD:
             raise InputError("ends in the future; pass --tz if times are local")
+        if start < 0:
+            raise InputError("starts before 1970; correct or remove it")
         if not 0 < end - start <= _LONGEST_JOB:
             raise InputError("ends before it starts, or years after; correct or remove it")
         nodes = list(dict.fromkeys(expand(entry.nodes)))

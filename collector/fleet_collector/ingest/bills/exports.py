@@ -118,6 +118,8 @@ def _connect() -> Iterator["DuckDBPyConnection"]:
                 yield duck
         except duckdb.Error as error:
             raise InputError(_complaint(str(error))) from None
+        except (RuntimeError, UnicodeDecodeError):  # of DuckDB's binding, at text that is not UTF-8
+            raise InputError("a file of the bill is damaged; export the bill again") from None
 
 
 def _complaint(text: str) -> str:
