@@ -35,8 +35,8 @@ def backup(
         how = "match their checksums" if by_checksum else "are sound, though it has no checksums"
         print(f"The files of {folder} {how}.")
         return
-    target = backups.dated(folder) if keep else folder
-    size = backups.back_up(load_collector_settings(config).state_dir, target)
+    target, earlier = (backups.dated(folder), backups.newest(folder)) if keep else (folder, None)
+    size = backups.back_up(load_collector_settings(config).state_dir, target, earlier)
     print(f"Wrote {size / 2**20:,.1f} MiB to {target}. Keep your configuration and tables too.")
     if keep:
         backups.prune(folder, keep)

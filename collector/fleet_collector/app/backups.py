@@ -25,8 +25,11 @@ _DATED = re.compile(r"fleetctl-\d{8}T\d{6}Z(\.partial)?")
 _SIDE_FILES = ("", "-wal", "-shm")
 
 
-def back_up(state_dir: Path, target: Path) -> int:
-    """Write each database as of one moment, and the archive, to a new folder. Return its size."""
+def back_up(state_dir: Path, target: Path, earlier: Path | None = None) -> int:
+    """Write each database as of one moment, and the archive, to a new folder. Return its size.
+
+    Archive files that an `earlier` backup has are shared with it, by hard links.
+    """
     with _named_failures():
         if not (state_dir / schema.FILE).exists():
             raise InputError(f"{state_dir}: there is no ledger here; check state_dir")
@@ -43,9 +46,8 @@ def back_up(state_dir: Path, target: Path) -> int:
             if (state_dir / name).exists():
                 files.copy(state_dir / name, partial / name)
         sums = [f"{checksum(file)}  {file.name}\n" for file in sorted(partial.iterdir())]
-        sums += [
-            f"{f.sha256}  {layout.FILES / f.name}\n" for f in _copy_archive(state_dir, partial)
-        ]
+        archived = _copy_archive(state_dir, partial, earlier)
+        sums += [f"{file.sha256}  {layout.FILES / file.name}\n" for file in archived]
         (partial / MANIFEST).write_text("".join(sums))
         partial.rename(target)
     except (OSError, StorageError, InputError) as error:
@@ -58,6 +60,13 @@ def back_up(state_dir: Path, target: Path) -> int:
 def dated(folder: Path) -> Path:
     """Return the name of a backup that is taken now, among others in a folder."""
     return folder / f"fleetctl-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def newest(folder: Path) -> Path | None:
+    """Return the latest whole one of a folder's dated backups."""
+    with _named_failures():
+        found = (path for path in folder.glob("*") if _DATED.fullmatch(path.name))
+        return max((path for path in found if not path.suffix), default=None)
 
 
 def prune(folder: Path, keep: int) -> None:
@@ -154,13 +163,24 @@ def _named_failures() -> Iterator[None]:
         raise InputError(f"{error.filename}: {error.strerror}{fix}") from None
 
 
-def _copy_archive(source: Path, target: Path) -> list[File]:
+def _copy_archive(source: Path, target: Path, earlier: Path | None = None) -> list[File]:
     """Copy the files that the ledger in `target` lists, and return them."""
     for file in (listed := manifest(target)):
         (target / layout.FILES).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(checked(source, file), target / layout.FILES / file.name)
-        sync(checked(target, file))
+        original, copy = checked(source, file), target / layout.FILES / file.name
+        if not (earlier and _link(earlier, file, copy)):
+            shutil.copyfile(original, copy)
+            sync(checked(target, file))
     return listed
+
+
+def _link(backup: Path, file: File, link: Path) -> bool:
+    """Share a backup's file, if it has a sound one and the file system has hard links."""
+    try:
+        link.hardlink_to(checked(backup, file))
+    except (ArchiveError, OSError):
+        return False
+    return True
 
 
 def _manifest(backup: Path) -> dict[str, str]:
