@@ -282,7 +282,8 @@ class Pipeline:
                 for point in self.alerting.drain_points()
             ]
             outbox.put_lines(ledger, Queue.EVENTS, points)
-            entries.queue_latency(ledger)
             dropped = outbox.trim(ledger, limit)
+        with self._surviving("queue latency for InfluxDB"):
+            entries.queue_latency(ledger)
         if dropped and self._complaints.allows("outbox"):
             log.error("outbox full; dropped the oldest raw points", points=dropped)

@@ -41,19 +41,20 @@ class InfluxWriter:
         self._backoffs = {queue: Backoff() for queue in Queue}
         self._not_before = dict.fromkeys(Queue, 0.0)
         self._failures: dict[Queue, tuple[float, str]] = {}
+        self._history_failure: tuple[float, str] | None = None
         self._complaints = Throttle()
 
     @property
     def failure(self) -> tuple[float, str] | None:
         """Since when writes have been failing, and why."""
-        return min(self._failures.values(), default=None)
+        return min(self._failures.values(), default=self._history_failure)
 
     async def run(self) -> None:
         """Send until cancelled."""
         while True:
             try:
                 busy = await self.send_some()
-            except (StorageError, ArchiveError) as error:
+            except StorageError as error:
                 busy = False
                 if self._complaints.allows("ledger"):
                     log.error("cannot update the outbox", error=str(error))
@@ -69,7 +70,7 @@ class InfluxWriter:
 
     async def send_some(self) -> bool:
         """Send one batch of each queue. Return whether more may be ready."""
-        busy = not books.export_history(self._ledger)
+        busy = self._queue_history()
         if not outbox.depth(self._ledger, Queue.COST).points:
             self._compared = self._compared or await self._compare()
             due = self._compared and time.monotonic() >= self._seal_at
@@ -83,6 +84,19 @@ class InfluxWriter:
             if (batch := outbox.head(self._ledger, queue)) and await self._send(batch):
                 busy |= batch.more or queue is Queue.COST  # changes may wait to be sealed
         return busy
+
+    def _queue_history(self) -> bool:
+        """Return whether more is ready. A lost archive file holds up only what is older."""
+        try:
+            done = books.export_history(self._ledger)
+        except ArchiveError as error:
+            since = self._history_failure[0] if self._history_failure else self._ledger.clock()
+            self._history_failure = since, f"cannot send old days: {error}"
+            if self._complaints.allows("history"):
+                log.error("cannot send old days to InfluxDB", error=str(error))
+            return False
+        self._history_failure = None
+        return not done
 
     async def _try(self, queue: Queue, request: Callable[[], ResultT]) -> ResultT | None:
         """Make a queue's request in a thread. After a failure, return None and hold it back."""

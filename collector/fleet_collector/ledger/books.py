@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 
 import msgspec
 import numpy as np
@@ -21,7 +22,6 @@ from fleet_collector.ledger import (
 )
 from fleet_collector.ledger.adjustments import Books, Cause
 from fleet_collector.ledger.archive import live, moving
-from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.entries import Difference, Entries
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.schema import ADJUSTED, PERIOD
@@ -157,18 +157,19 @@ def settle_some(ledger: Ledger, before: int) -> int:
         while run := _next_run(ledger, 0, before):
             if done and time.monotonic() > pause:
                 return before
-            try:
-                _restore(ledger, run)
-            except ArchiveError:
+            if ledger.archive.fault_in_day(run[0].start):
                 before = periods.floor(run[0].start, DAY)
                 continue
+            _restore(ledger, run)
             _settle_run(ledger, run)
             before, done = run[0].start, done + 1
-        while rows := ledger.db.execute("SELECT period FROM reopened_periods LIMIT 1").fetchall():
-            if done and time.monotonic() > pause:
-                return before
-            release(ledger, rows[0][0], rows[0][0] + PERIOD)
-            done += 1
+        reopened = ledger.db.execute("SELECT period FROM reopened_periods ORDER BY 1").fetchall()
+        for day, rows in groupby(reopened, lambda row: periods.floor(row[0], DAY)):
+            for (start,) in () if ledger.archive.fault_in_day(day) else rows:
+                if done and time.monotonic() > pause:
+                    return before
+                release(ledger, start, start + PERIOD)
+                done += 1
     ledger.archive.check_unsettled()
     return 0
 
@@ -297,9 +298,12 @@ def _unsettled_closed(ledger: Ledger) -> list[Period]:
 
 
 def settle_caused(ledger: Ledger, starts: Collection[int]) -> None:
-    """Post what a command changed in some closed periods, before late data changes them too."""
+    """Post what a command changed in some closed periods, before late data changes them too.
+
+    Where a file cannot be read, the late data is taken all the same, and shares that cause.
+    """
     for (start,) in ledger.db.execute("SELECT period FROM pending_causes").fetchall():
-        if start in starts:
+        if start in starts and not ledger.archive.fault_in_day(start):
             settle_range(ledger, start, start + 1)
 
 
@@ -362,17 +366,20 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         return True
     with ledger.writing():
         query = "SELECT start FROM periods WHERE start < ? ORDER BY start DESC LIMIT ?"
-        starts = [start for (start,) in ledger.db.execute(query, (before, limit))]
+        found = [start for (start,) in ledger.db.execute(query, (before, limit))]
+        # Of one day, so that a file that cannot be read holds up nothing newer.
+        starts = [start for start in found if start // DAY == found[0] // DAY]
+        done = len(starts) == len(found) < limit
         for start in starts:
             _queue_for_export(ledger, Entries.of(ledger.archive.of_period("books_pooled", start)))
-        ledger.put("exported_from", since := starts[-1] if len(starts) == limit else 0)
+        ledger.put("exported_from", since := 0 if done else starts[-1])
         # It gets a closed month as that was closed.
         for start in adjustments.kept_periods(ledger, since, before):
             drift = adjustments.drift(ledger, start, stored(ledger, start))
             export(ledger, start, adjustments.negated(drift))
         for each in adjustments.stored(ledger, since, before):
             export(ledger, each.posted, each.books, adjustment=True)
-    return len(starts) < limit
+    return done
 
 
 def open_silent_periods(ledger: Ledger, since: int, limit: int = 2000) -> int:

@@ -11,7 +11,7 @@ from pytest import approx
 
 from fleet_collector.app import backups
 from fleet_collector.app.imports import Importer
-from fleet_collector.ledger import queries
+from fleet_collector.ledger import periods, queries
 from fleet_collector.ledger.archive import layout, moving
 from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.store import Ledger
@@ -19,7 +19,8 @@ from fleet_collector.views.status import read_fleet_status
 from fleet_core.errors import InputError
 from tests.collector.archive import killer
 from tests.collector.archive.support import HEADER, files, hour_of, live_rows
-from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books, Host
+from tests.collector.closing.months import LATE_IS_FINE, close, reopen, reprice
+from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books, Host, influx_toml, price_list
 from tests.support.processes import REPO, fleetctl
 
 EVERYTHING = moving.Policy(2**32, 0)
@@ -28,6 +29,10 @@ EVERYTHING = moving.Policy(2**32, 0)
 def cost(ledger):
     """Of a range that only quarter hours can give."""
     return queries.totals(ledger, T0 + 900, T0 + DAY - 900, ["host"])["a",].cost
+
+
+def listed(books, table):
+    return next(file for file in books.ledger.archive.files() if file.holds == table)
 
 
 def published_cost(state):
@@ -133,6 +138,87 @@ def test_a_lost_file_is_an_error_until_it_is_copied_back(books, tmp_path, harm, 
     assert (books.pipeline.archive_error, books.total()["cost"]) == ("", approx(8))
 
 
+def test_a_lost_file_holds_up_only_its_day_of_a_closed_month(open_books, tmp_path):
+    books = open_books(now=T0 + 32 * DAY, toml=LATE_IS_FINE, prices=ONE_DOLLAR)
+    books.send(hour_of("a"))
+    close(books)
+    books.send(hour_of("b"))
+    books.archive()
+    moved = (path := files(books, "*.closed_rows.*")[0]).rename(tmp_path / "moved")
+    with pytest.raises(ArchiveError, match="missing"):
+        reprice(books, prices=price_list("H100-SXM,2,device-hour"))
+    (ack,) = books.send(hour_of("c"))
+    assert not ack.refused
+
+    moved.rename(path)
+    books.archive()
+    moved = (path := books.ledger.archive.path(listed(books, "closed_rows"))).rename(moved)
+    with pytest.raises(ArchiveError, match="missing"):
+        reopen(books)
+    books.send(hour_of("d", T0 + 31 * DAY))
+    books.settle()
+    assert not periods.within(books.ledger, T0 + DAY, T0 + 32 * DAY, dirty=True)
+    assert path.name in books.pipeline.archive_error
+    moved.rename(path)
+    books.settle()
+    assert (books.pipeline.archive_error, books.total()["cost"]) == ("", approx(4 * 2 * 2))
+
+
+def test_a_lost_file_keeps_only_old_days_from_influxdb(books, open_books, influx, tmp_path):
+    moved = {path: path.rename(tmp_path / path.name) for path in files(books)}
+    database = influx.new_database()
+    books = open_books(prices=ONE_DOLLAR, toml=influx_toml(influx.url, database))
+    books.send(hour_of("b", T0 + DAY))
+    assert not books.ship()
+    assert influx.query(database, "SELECT sum(cost) FROM cost")[0]["sum"] == approx(2)
+    for path, elsewhere in moved.items():
+        elsewhere.rename(path)
+    assert books.ship()
+    assert influx.query(database, "SELECT sum(cost) FROM cost")[0]["sum"] == approx(
+        books.total()["cost"]
+    )
+    assert len(influx.query(database, "SELECT ttft_p50 FROM latency")) == 2
+
+
+def test_replaced_files_make_room_though_no_new_one_can_be_written(books):
+    (old := files(books)[0].with_name("replaced.parquet")).touch()
+    os.utime(old, (T0, T0))
+    books.send(hour_of("b"))
+    books.settle()
+
+    def fill_the_disk(_):
+        (books.settings.state_dir / layout.UNFINISHED / "books").symlink_to("/dev/full")
+
+    with pytest.raises(ArchiveError, match="No space left"):
+        moving.run(books.ledger, EVERYTHING, fill_the_disk)
+    assert not old.exists()
+    assert cost(books.ledger) == approx(1.5)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
+def test_what_root_archives_is_the_services_before_it_counts(open_books):
+    books = open_books(prices=ONE_DOLLAR)
+    books.send(hour_of("a"))
+    books.settle()
+    os.chown(state := books.settings.state_dir, 9470, 9470)
+    state.chmod(0o750)
+    seen = set()
+
+    def look(statement=" archive_files VALUES"):
+        if " archive_files VALUES" in statement:
+            stats = (path.stat() for path in state.glob("archive/**/*"))
+            seen.update((each.st_uid, each.st_gid, each.st_mode & 0o777) for each in stats)
+
+    books.ledger.db.set_trace_callback(look)
+    umask = os.umask(0o077)
+    try:
+        moving.run(books.ledger, EVERYTHING)
+    finally:
+        assert os.umask(umask) == 0o077
+    look()
+    assert seen == {(9470, 9470, 0o750), (9470, 9470, 0o640)}
+
+
 def test_a_new_ledger_leaves_the_files_of_the_one_before_alone(archived, tmp_path):
     shutil.copytree(archived / "archive", tmp_path / "archive")
     for path in (paths := set(tmp_path.glob("archive/*/*.parquet"))):
@@ -162,6 +248,18 @@ def test_a_backup_holds_the_archive_and_a_restore_puts_it_back(books, tmp_path):
     flip_a_bit(next(backup.glob("archive/files/*.usage.*")))
     with pytest.raises(InputError, match="is damaged; use another backup"):
         backups.verify(backup)
+
+
+def test_dated_backups_share_the_files_that_are_sound(books, tmp_path):
+    first = tmp_path / "all/fleetctl-20200101T000000Z"
+    backups.back_up(books.settings.state_dir, first)
+    flip_a_bit(next(first.glob("archive/files/*.usage.*")))
+    fleetctl("backup", first.parent, "--keep", 2, "-c", books.config)
+    second = backups.newest(first.parent)
+    links = {path.suffixes[0]: path.stat().st_nlink for path in second.glob("archive/files/*")}
+    assert (links.pop(".usage"), set(links.values())) == (1, {2})
+    backups.prune(first.parent, 1)
+    assert backups.verify(second)
 
 
 def test_a_day_whose_only_import_is_undone_leaves_the_archive(open_books):

@@ -81,6 +81,8 @@ def run(
     """Archive what is due, and return those days. A day that fails does not hold up the others."""
     done, failure = [], None
     with _working(ledger):
+        for path in _expired(ledger):  # first, since the rest may need the room
+            path.unlink()
         found = days(ledger)
         for count, day in enumerate(found):
             progress(count / len(found))
@@ -89,8 +91,6 @@ def run(
             except ArchiveError as error:
                 failure = failure or error
         _move_jobs(ledger)
-        for path in _expired(ledger):
-            path.unlink()
     if failure:
         raise failure
     return done
@@ -126,22 +126,35 @@ def publish(ledger: Ledger) -> None:
             new.unlink(missing_ok=True)
             new.hardlink_to(path)
             new.replace(link)
-    if files and not (mark := ledger.archive.state_dir / layout.OWNER).exists():
+    mark = ledger.archive.state_dir / layout.OWNER
+    if files and not (mark.exists() and mark.read_text()):  # a full disk leaves it empty
         mark.write_text(lineage.family(ledger))
-    owner = ledger.archive.state_dir.stat()
-    for path in (root.parent, *root.parent.rglob("*")) if os.geteuid() != owner.st_uid else ():
-        with contextlib.suppress(PermissionError):  # as root, hand it to the service
-            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    _hand_over(ledger.archive.state_dir)
+
+
+def _hand_over(state_dir: Path) -> None:
+    """Give the service what root has made in its archive."""
+    owner, folder = state_dir.stat(), state_dir / layout.FOLDER
+    if os.geteuid() == 0 != owner.st_uid and folder.exists():
+        for path in (folder, *folder.rglob("*")):
+            if path.lstat().st_uid != owner.st_uid:
+                with contextlib.suppress(PermissionError):
+                    os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 @contextlib.contextmanager
 def locked(state_dir: Path) -> Iterator[None]:
-    """Wait until no other process writes a folder's archive, and keep it so."""
+    """Wait until no other process writes a folder's archive, and keep it so.
+
+    Whoever can read the folder can read what is made meanwhile, whatever the user's umask.
+    """
     lock = os.open(state_dir, os.O_RDONLY)
+    umask = os.umask(0o777 & ~os.fstat(lock).st_mode | 0o022)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
     finally:
+        os.umask(umask)
         os.close(lock)
 
 
@@ -156,6 +169,9 @@ def _working(ledger: Ledger) -> Iterator[None]:
                 raise ArchiveError(f"{folder}: belongs to another ledger; move it aside")
             for each in (layout.FILES, layout.UNFINISHED):
                 (state_dir / each).mkdir(parents=True, exist_ok=True)
+            for each in (state_dir / layout.UNFINISHED).iterdir():
+                each.unlink()
+            _hand_over(state_dir)
             for each in (state_dir, folder):
                 writing.sync(each)
             try:
@@ -200,6 +216,7 @@ def _archive(ledger: Ledger, start: int, policy: Policy) -> bool:
 
 def _list(ledger: Ledger, day: int, copy: writing.Copy) -> None:
     """Put a day's new files in the manifest. SQLite still has all of their rows."""
+    _hand_over(ledger.archive.state_dir)
     with ledger.writing():
         delete = "DELETE FROM archive_files WHERE day = ? AND holds != 'jobs' RETURNING *"
         for row in ledger.db.execute(delete, (day,)).fetchall():
@@ -249,6 +266,7 @@ def _move_jobs(ledger: Ledger) -> None:
     while rows := ledger.db.execute(_PAST_JOBS).fetchall():
         with engine.explained("archive the names of jobs"):
             file = writing.copy_jobs(ledger, periods.floor(ledger.clock(), DAY), rows)
+        _hand_over(ledger.archive.state_dir)
         with ledger.writing():
             ledger.db.execute(_LIST, file)
             ledger.db.executemany("DELETE FROM jobs WHERE id = ?", [row[:1] for row in rows])

@@ -19,8 +19,8 @@ SELECT * FROM archive_files WHERE holds = ? AND day > ? AND day < ? AND last_job
 ORDER BY day"""
 _MOVED = "SELECT period FROM archived_periods WHERE period >= ? AND period < ? AND stage >= ?"
 _UNSETTLED = f"""
-SELECT * FROM archive_files WHERE holds != 'jobs' AND day IN (SELECT start / {DAY} * {DAY}
-    FROM periods CROSS JOIN archived_periods ON period = start WHERE dirty)"""
+SELECT start / {DAY} * {DAY} FROM periods WHERE dirty
+UNION SELECT period / {DAY} * {DAY} FROM reopened_periods"""
 _NEARBY_JOBS = 10_000
 
 
@@ -124,10 +124,19 @@ class Archive:
                 found.append(str(error))
         return found
 
+    def fault_in_day(self, time: int) -> str:
+        """Describe a file that a change to some time's UTC day may need, if it cannot be read."""
+        day = time // DAY * DAY
+        files = [file for holds in TABLES for file in self._files(holds, day - 1, day + 1)]
+        if any(file.holds == "job_usage" for file in files):
+            files += self._files("jobs", -DAY, 2**62)
+        return next(iter(self.faults(files, read=True)), "")
+
     def check_unsettled(self) -> None:
         """Raise ArchiveError if a period waits to be settled, and its files cannot be read."""
-        for row in self._db.execute(_UNSETTLED).fetchall():
-            checked(self.state_dir, File._make(row))
+        for (day,) in self._db.execute(_UNSETTLED).fetchall():
+            if fault := self.fault_in_day(day):
+                raise ArchiveError(fault)
 
     def columns(self, table: str) -> dict[str, str]:
         """Return the SQLite type of each of a table's archived columns, by name."""

@@ -102,7 +102,7 @@ class _Writer:
     def __init__(self, ledger: Ledger, day: int) -> None:
         self._ledger, self._day = ledger, day
         self._folder = ledger.archive.state_dir / layout.UNFINISHED
-        self._duck = engine.connect(self._folder / "spill")
+        self._duck = engine.connect(spill=self._folder)
         self._counts: dict[str, int] = {}
         self._paths: dict[str, list[Path]] = {}
 
