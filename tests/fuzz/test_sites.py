@@ -15,7 +15,7 @@ from fleet_collector.web.site_questions import AskOutline, AskSums
 from fleet_core.errors import InputError
 from tests.collector.sites.support import Fleet, ask, impostor
 from tests.collector.web import two_teams
-from tests.fuzz.damage import damaged_json, fuzz
+from tests.fuzz.damage import damaged_json, slow_fuzz
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def site(tmp_path_factory):
         yield made
 
 
-@fuzz
+@slow_fuzz
 @given(data=st.data())
 def test_replies(site, data):
     key = data.draw(st.sampled_from(list(site.whole)))
