@@ -88,7 +88,8 @@ def clock_back(fleet, target, seconds, chance):
 
 
 def long_step(fleet, target, seconds, chance):
-    _step_clock(fleet.processes[target].control, 3 * seconds, chance.choice(LONG_STEPS))
+    """Step by half of what `set_clock` does: two clocks that agree on a wrong time are believed."""
+    _step_clock(fleet.processes[target].control, 3 * seconds, chance.choice(LONG_STEPS) // 2)
 
 
 def set_clock(fleet, target, _, chance):

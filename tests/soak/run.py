@@ -33,10 +33,10 @@ class Outcome(NamedTuple):
 
     def __str__(self):
         columns = (*Line._fields[2:-1], "unexplained", "allowed")
-        rows = [f"{'':23}" + "".join(f"{column:>14}" for column in columns)]
+        rows = [f"{'':23}" + "".join(f"{column:>18}" for column in columns)]
         rows += [
             f"{line.host:8}{line.quantity:15}"
-            + "".join(f"{getattr(line, column):14,.3f}" for column in columns)
+            + "".join(f"{getattr(line, column):18,.3f}" for column in columns)
             + ("" if line.holds else "  WRONG")
             for line in self.lines
         ]
@@ -58,7 +58,10 @@ def _start(fleet, pool):
     late = [fleet.processes[name].control for name in names if name == "late"]
     for clock in late:
         clock.offset_seconds = -5 * 365 * 86400
-    list(pool.map(lambda daemon: daemon.running or daemon.start(), daemons))
+    # `damaged` would soon drop its first samples, and time before a first sample is not billed.
+    last = [fleet.processes[name] for name in names if name == "damaged"]
+    for group in ([each for each in daemons if each not in last], last):
+        list(pool.map(lambda daemon: daemon.running or daemon.start(), group))
     for clock in late:
         clock.offset_seconds = 0
     fleet.wait_until_booked(names)

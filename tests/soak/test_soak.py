@@ -32,7 +32,7 @@ SHORT = [
     (faults.freeze, "collector"),
     (faults.clock_back, "collector"),
 ]
-# These choose steps of an hour and of 400 days, and a spool that is overwritten whole.
+# These choose steps of an hour and of 200 days, and a spool that is overwritten whole.
 SEEDS = {
     faults.clock_forward: 5,
     faults.clock_back: 5,
