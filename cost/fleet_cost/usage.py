@@ -163,11 +163,6 @@ SPECKS = [1e-9 if field.endswith("_cost") else 1e-5 for field in AMOUNT_FIELDS]
 COUNTED = [isinstance(value, int) for value in NO_USAGE[:-1]]
 
 
-def charges_of(amounts: Amounts) -> Charges:
-    """Return the money half of some Amounts."""
-    return Charges._make(amounts[: len(Charges._fields)])
-
-
 def usage_of(amounts: Amounts) -> Usage:
     """Return the measured half of some Amounts."""
     return Usage._make(amounts[len(Charges._fields) :])

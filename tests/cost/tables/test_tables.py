@@ -11,7 +11,7 @@ from fleet_cost.tables import ApiPrice
 from fleet_cost.tables.explain import quote, rate
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Site
-from fleet_cost.usage import Series, Usage, charges_of, total
+from fleet_cost.usage import Series, Usage, total
 from tests.support.processes import REPO
 
 H100 = Series("gpu-01", "ams1", accelerator="NVIDIA H100 80GB HBM3", host_devices=8)
@@ -26,7 +26,7 @@ def hourly(tables, series=H100, date="2026-03-01"):
 
 
 def cost(books):
-    return sum(charges_of(total(books.values()))[:3])
+    return sum(total(books.values())[:3])
 
 
 def test_without_tables_there_are_list_prices_in_dollars_only(load):
