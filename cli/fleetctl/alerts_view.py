@@ -106,10 +106,11 @@ def print_racks(found: Racks) -> None:
     out = console()
     if not found.racks:
         out.print("No rack has reported. Give hosts a `rack` label, and racks a row in racks.csv.")
-        out.print("A login that is limited to teams sees only the racks that no other team uses.")
+        out.print("If your token is limited to teams, it shows no rack that another team uses.")
         return
     headers = ["site", "rack", ">budget", ">latest?", ">peak", ">of budget", ">throttled", ">hot?"]
-    out.print(plain(f"Racks from {moment(found.since)} to {moment(found.until)} UTC", "bold"))
+    title = f"Racks from {moment(found.since)} to {moment(found.until)} UTC"
+    out.print(plain("SIMULATED fleet: " * found.simulated + title, "bold"))
     rows = (_rack_row(rack, found.until) for rack in found.racks)
     out.print(table([*headers, "source?", "host fits"], rows))
     out.print(

@@ -17,7 +17,8 @@ def print_plans(found: Racks, names: Collection[str]) -> None:
             "No rack peaked above the target. `--rack NAME` shows how many hosts one can take."
         )
     for rack in racks:
-        out.print(plain(f"Rack {rack.rack}{f' at {rack.site}' if rack.site else ''}", "bold"))
+        title = f"Rack {rack.rack}{f' at {rack.site}' if rack.site else ''}"
+        out.print(plain("SIMULATED fleet: " * found.simulated + title, "bold"))
         for line in plan_lines(rack):
             out.print(printable(line), soft_wrap=line.startswith("    "))
         out.print()

@@ -23,11 +23,8 @@ def print_savings(found: Savings) -> None:
         )
         for each in found.savings
     ]
-    out.print(
-        table(
-            ["id", "state", "subject", "kind", ">predicted", ">measured"], rows, "Savings, a month"
-        )
-    )
+    title = "SIMULATED fleet: " * found.simulated + "Savings, a month"
+    out.print(table(["id", "state", "subject", "kind", ">predicted", ">measured"], rows, title))
     for each in found.savings:
         if said := remark(each, currency):
             out.print(plain(f"{each.subject}: {said}"))

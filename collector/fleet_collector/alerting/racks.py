@@ -49,6 +49,7 @@ class Racks(Struct):
     since: float
     until: float
     racks: list[RackReport]
+    simulated: bool = False
 
 
 class RackDraw(NamedTuple):

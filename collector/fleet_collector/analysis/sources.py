@@ -25,6 +25,7 @@ from fleet_collector.ledger.adjustments import Books, Cause
 from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.latency_queries import Latency, latencies
 from fleet_collector.ledger.queries import Key, KeyOf, Reading, Where
+from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import Totals
 from fleet_core.errors import InputError
@@ -114,6 +115,15 @@ def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) 
     if not made_up:
         return None if any(account.simulated for account, _ in rows) else 0.0
     return min(1.0, round(made_up / sum(sums.busy_s + sums.idle_s for _, sums in rows), 12))
+
+
+def ends_simulated(ledger: Ledger) -> bool:
+    """Tell whether the latest data is simulated, for results that are not a sum over a range."""
+    if not (extent := periods.extent(ledger)):
+        return False
+    until = periods.floor(extent[1])  # the open period would have to be priced
+    latest = queries.by_account(ledger, until - PERIOD, until, pooled=True)
+    return any(account.simulated for account in latest)
 
 
 class LedgerSource:

@@ -11,6 +11,7 @@ from fleet_collector.alerting import silences
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.advising.service import fleet_advice
 from fleet_collector.analysis.savings import followed, visible_savings
+from fleet_collector.analysis.sources import ends_simulated
 from fleet_collector.ledger import periods, queries, savings
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
@@ -33,12 +34,14 @@ class Savings(Struct):
     measured_monthly_saving: float | None
     predicted_for_measured: float | None
     savings: list[Saving]
+    simulated: bool = False
 
 
 def list_savings(settings: CollectorSettings, now: float) -> Savings:
     """Return every saving, by state and then by money."""
     with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
-        return summarize_savings(settings, followed(ledger), _open(settings, ledger, now), now)
+        found = summarize_savings(settings, followed(ledger), _open(settings, ledger, now), now)
+        return replace(found, simulated=ends_simulated(ledger))
 
 
 def summarize_savings(

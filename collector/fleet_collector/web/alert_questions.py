@@ -9,6 +9,7 @@ from fleet_collector.alerting.queries import Alerts, alert_history, current_aler
 from fleet_collector.alerting.rack_plans import add_plans
 from fleet_collector.alerting.racks import Racks, racks
 from fleet_collector.alerting.rules import known_labels
+from fleet_collector.analysis.sources import ends_simulated
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.questions import API, Question
@@ -86,7 +87,8 @@ class AskRacks(Question[Racks], kw_only=True):
                         settings.rules, settings.rules_encoding
                     ).options.device_share,
                 )
-        return Racks(start, end, found)
+        with Ledger.read(settings.state_dir, lambda: now) as ledger:
+            return Racks(start, end, found, ends_simulated(ledger))
 
 
 class AskSilences(Question[silences.Silences]):

@@ -56,7 +56,10 @@ def test_a_week_finds_what_was_planted_and_can_be_explored_served_and_graphed(de
     assert demo.report["total"]["unallocated_cost"] > 0
     (notebook,) = fleetctl_json("jobs", "lab/notebook-0", *config)["jobs"]
     assert (notebook["utilization"], notebook["saving"]) == (0, notebook["cost"])
-    assert "ams1-r03" in fleetctl("racks", *config).stdout
+    racks = fleetctl("racks", *config).stdout
+    assert racks.startswith("SIMULATED")
+    assert "ams1-r03" in racks
+    assert fleetctl("savings", *config).stdout.startswith("SIMULATED")
 
     now = time.time()
     live = f'SELECT * FROM "raw"."host" WHERE time > {now:.0f}s'

@@ -30,8 +30,8 @@ from urllib.parse import urlencode
 import msgspec
 
 from fleet_collector.alerting.queries import current_alerts
-from fleet_collector.ledger import periods, queries
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.analysis.sources import ends_simulated
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.pages import downloads
@@ -228,8 +228,6 @@ def _asset(name: AssetName) -> Document:
 def _frame_facts(settings: CollectorSettings, now: float) -> FrameFacts:
     with Ledger.read(settings.state_dir, lambda: now) as ledger, ledger.reading():
         newest = extent[1] if (extent := periods.extent(ledger)) else None
-        since = periods.floor(newest or now) - PERIOD
-        recent = queries.by_account(ledger, since, since + PERIOD, pooled=True)
-    simulated = any(account.simulated for account in recent)
+        simulated = ends_simulated(ledger)
     firing = sum(not alert.muted_by for alert in current_alerts(settings.state_dir))
     return FrameFacts(newest, simulated, firing)
