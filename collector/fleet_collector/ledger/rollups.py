@@ -17,6 +17,7 @@ from fleet_collector.ledger.sheets import Sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import PEAK, WIDTH, stored_rows
 from fleet_core.units import DAY, HOUR, MINUTE
+from fleet_cost.usage import AMOUNT_FIELDS
 
 Span = tuple[int, int]
 
@@ -43,6 +44,11 @@ _CUTS = sorted(
         *(int(time[:-3]) * HOUR + int(time[-2:]) * MINUTE for time in _MIDNIGHTS.split()),
     ]
 )
+# The most, of each amount, in a day of a large account. The peak is not a sum.
+_LEFT_BY_ROUNDING = np.array(
+    [{"cost": 1e-7, "j": 0.1}.get(name.rpartition("_")[2], 1e-4) for name in AMOUNT_FIELDS[:-1]]
+    + [np.inf]
+)[:, np.newaxis]
 _BLOCK = "kind = ? AND whole = ? AND since = ?"
 _BLOCKS = "kind = ? AND whole = ? AND since >= ? AND since < ?"
 
@@ -51,7 +57,17 @@ def add(ledger: Ledger, rollup: Rollup, changes: Mapping[int, Sheet]) -> None:
     """Add signed changes, by the start of their period, inside a transaction."""
     for block, more in _by_block(ledger, rollup, changes):
         held = _load(ledger, rollup, block)
-        _store(ledger, rollup, block, sheets.total([*held, *more], peak=rollup.peak))
+        sheet = sheets.total([*held, *more], peak=rollup.peak)
+        if held and rollup is not LATENCY:
+            _clear_cancelled(sheet, more)
+        _store(ledger, rollup, block, sheet)
+
+
+def _clear_cancelled(sheet: Sheet, changes: list[Sheet]) -> None:
+    """Zero the accounts that some changes have emptied, which rounding would leave in reports."""
+    if (empty := (abs(sheet.columns) <= _LEFT_BY_ROUNDING).all(0)).any():
+        lowered = np.concatenate([keys[(columns < 0).any(0)] for keys, columns in changes])
+        sheet.columns[:-1, empty & np.isin(sheet.keys, lowered)] = 0
 
 
 def lower_peaks(ledger: Ledger, rollup: Rollup, fallen: Mapping[int, Sheet]) -> None:

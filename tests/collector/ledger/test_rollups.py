@@ -114,6 +114,22 @@ def test_only_recent_days_keep_their_parts_in_whatever_order_they_come(open_book
             assert {day for (day,) in books.ledger.db.execute(query, rollup[:1])} == {*parted}
 
 
+def test_a_large_team_that_is_relabelled_away_leaves_no_row(open_books):
+    """Each host draws as much as a thousand real devices, so that its sums round coarsely."""
+    rng, books = random.Random(1), open_books(prices=ONE_DOLLAR)
+    for name in "abcdef":
+        host = Host(name, team=f"old-{name}")
+        for _ in range(4):
+            devices = [gpu(n, rng.random(), power_watts=rng.uniform(9e3, 15e3)) for n in range(64)]
+            books.send(host.sample(6 * HOUR, devices))
+    books.settle()
+    books.write_tables(hosts="host,team\n" + "".join(f"{name},new\n" for name in "abcdef"))
+    for start in range(T0, T0 + DAY, 5 * HOUR):
+        repricing.apply(books.ledger, books.settings.tables().terms, start, start + 5 * HOUR)
+    for by in (["team"], ["team", "host"]):
+        assert {row["team"] for row in books.report(by=by).rows} == {"new"}
+
+
 def test_a_local_day_in_any_zone_needs_no_quarter_hours(open_books):
     books = open_books(prices=ONE_DOLLAR)
     books.take(f"time,host,device,accelerator\n{format_time(T0)},h,0,H100-SXM\n", interval=60)
