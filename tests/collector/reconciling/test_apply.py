@@ -115,3 +115,16 @@ def test_the_command(march):
     march.books.write_tables(prices=path.with_name("new.csv").read_text())
     rates = {row.host: row.amount for row in march.books.settings.tables().terms.prices}
     assert rates == {"a": 5, "b": 5, "c": 2.5}
+
+
+def test_a_bill_reaches_archived_days_and_so_does_its_undo(march):
+    def ragged():
+        return march.costs(since="2026-03-02T06:00", until="2026-03-02T23:15")
+
+    before = ragged()
+    march.books.archive()
+    march.reconcile(sheet([focus("a", 384)]), apply=True)
+    assert not march.books.ledger.db.execute("SELECT 1 FROM books").fetchall()
+    assert ragged() == before | {"a": 2 * before["a"]}
+    march.undo()
+    assert (ragged(), march.costs()) == (before, TABLES)
