@@ -10,6 +10,7 @@ SHORT = [
     (faults.second_agent, "twinned"),
     (faults.import_file, "books"),
     (faults.clone, "late"),
+    (faults.clock_back, "collector"),
     (faults.long_step, "collector"),
     (faults.kill, "prometheus"),
     (faults.set_clock, "cramped"),
@@ -30,7 +31,6 @@ SHORT = [
     (faults.clock_back, "late"),
     (faults.cut, "influxdb"),
     (faults.freeze, "collector"),
-    (faults.clock_back, "collector"),
 ]
 # These choose steps of an hour and of 200 days, and a spool that is overwritten whole.
 SEEDS = {
@@ -43,7 +43,7 @@ SEEDS = {
 
 @pytest.mark.timeout(420)
 def test_the_books_equal_the_truth_after_many_kinds_of_fault(tmp_path):
-    plan = [Fault(*pair, 2.5, 0.6, SEEDS.get(pair[0], at)) for at, pair in enumerate(SHORT)]
+    plan = [Fault(*pair, 2.0, 0.5, SEEDS.get(pair[0], at)) for at, pair in enumerate(SHORT)]
     # Other tests share the cores. Two hosts' tokens and joules must be exact all the same.
     outcome = soak(tmp_path, plan, skew=2.0)
     assert outcome.passed, str(outcome)
