@@ -14,6 +14,7 @@ from fleet_collector.settings.files import FileSettings
 from fleet_collector.settings.http import HttpSettings
 from fleet_collector.settings.notify import LinkSettings, NotifySettings
 from fleet_collector.settings.prometheus import PrometheusSettings
+from fleet_collector.settings.unchanged import UntilChanged
 from fleet_core import settings
 from fleet_core.errors import InputError
 from fleet_core.labels import label_key
@@ -28,6 +29,12 @@ from fleet_cost.usage import AMOUNT_FIELDS
 AGENT_KEYS = frozenset(
     ("host", "interval", "labels", "spool", "devices", "power", "discovery", "engines", "workloads")
 ) | {"kubernetes", "slurm", "resource_id_file"}
+
+_TABLE_KEYS = (
+    *("prices", "capacity", "hosts", "racks", "sites", "mappings", "budgets", "sharing"),
+    *("splits", "api_prices", "catalogue"),
+)
+_last_tables = UntilChanged[Tables]()
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -241,29 +248,20 @@ class CollectorSettings(settings.Settings):
         return self.mqtt.certificates() | ({"http.cert_file": min(served)} if served else {})
 
     def tables(self) -> Tables:
-        """Read the user's tables and the catalogue."""
+        """Return the user's tables and the catalogue, as their files are now."""
+        paths = {key: path for key in _TABLE_KEYS if (path := getattr(self, key))}
         try:
-            return self._tables()
+            return _last_tables.get(repr(self), [*paths.values()], lambda: self._tables(paths))
         except InputError:  # it quotes a row, which may be any team's
             if not callers.current().limited:
                 raise
         raise InputError("one of the collector's tables has a fault; tell whoever runs it")
 
-    def _tables(self) -> Tables:
+    def _tables(self, paths: dict[str, Path]) -> Tables:
         tables = load_tables(
-            prices=self.prices,
-            capacity=self.capacity,
-            hosts=self.hosts,
-            racks=self.racks,
-            sites=self.sites,
-            mappings=self.mappings,
-            budgets=self.budgets,
-            sharing=self.sharing,
-            splits=self.splits,
-            api_prices=self.api_prices,
-            catalogue=self.catalogue,
+            **paths,
             currency=self.currency,
-            layouts={key: self.layout(key) for key in vars(self).values() if isinstance(key, Path)},
+            layouts={path: self.layout(path) for path in paths.values()},
         )
         listed = (*self.known_labels, *(self.influxdb.labels if self.influxdb else ()))
         return dataclasses.replace(tables, label_keys=(*tables.label_keys, *listed))
