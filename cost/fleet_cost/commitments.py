@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from fleet_core.units import HOUR, HOURS_PER_MONTH, WEEK
 from fleet_cost.catalogue import Accelerator
@@ -34,6 +36,15 @@ class DemandStep(NamedTuple):
     devices: float  # with those that existing terms cover
     prepaid: float = 0.0  # how many existing terms cover
     needed: float | None = None  # of `devices`, once idle ones are freed; None is all
+
+
+class _Steps(NamedTuple):
+    """Steps as columns, since sizing passes over them a hundred times."""
+
+    start: NDArray[np.float64]
+    seconds: NDArray[np.float64]
+    devices: NDArray[np.float64]
+    prepaid: NDArray[np.float64]
 
 
 class CommitmentSize(Struct, frozen=True, kw_only=True):
@@ -88,21 +99,23 @@ def size_commitment(
     Demand that falls leaves the existing terms in use, so it comes out of the new commitment first.
     """
     break_even = committed / on_demand
-    freed = [s if s.needed is None else s._replace(devices=s.needed) for s in steps]
-    best = _best_size(steps, break_even)
+    *columns, needed = (np.array(each, np.float64) for each in zip(*steps, strict=True))
+    held = _Steps(*columns)
+    freed = held._replace(devices=np.where(np.isnan(needed), held.devices, needed))
+    best = _best_size(held, break_even)
     size = best if devices is None else devices
 
-    def saving(replayed: Sequence[DemandStep], scale: float = 1.0) -> float:
+    def saving(replayed: _Steps, scale: float = 1.0) -> float:
         return (_used(replayed, size, scale) * on_demand - size * committed) * HOURS_PER_MONTH
 
     weeks = sum(step.seconds for step in steps) / WEEK
     # The mean of a random walk over a term strays by a step times the root of a third of the term.
     spread = _weekly_drift(steps, size, weeks) * math.sqrt(term_months * _WEEKS_PER_MONTH / 3)
     low = math.exp(-_Z_80 * min(spread, 10))
-    demand, expected, least = _used(steps, math.inf), saving(steps), saving(steps, low)
+    demand, expected, least = _used(held, math.inf), saving(held), saving(held, low)
     before = demand * on_demand * HOURS_PER_MONTH
     # In tenths of a percent.
-    losing = bisect.bisect(range(1001), False, key=lambda n: saving(steps, 1 - n / 1000) < -1e-6)
+    losing = bisect.bisect(range(1001), False, key=lambda n: saving(held, 1 - n / 1000) < -1e-6)
     return CommitmentSize(
         devices=size,
         best=size == best,
@@ -116,42 +129,40 @@ def size_commitment(
         monthly_cost_after=before - expected,
         monthly_saving=expected,
         monthly_saving_low=least,
-        monthly_saving_high=saving(steps, 1 / low),
+        monthly_saving_high=saving(held, 1 / low),
         demand_low=low,
         term_cost=size * committed * HOURS_PER_MONTH * term_months,
-        use=_used(steps, size) / size if size else None,
+        use=_used(held, size) / size if size else None,
         break_even_use=break_even,
         break_even_fall=(losing - 1) / 1000 if expected > 0 else None,
         fall=fall,
-        monthly_saving_if_demand_falls=saving(steps, 1 - fall),
+        monthly_saving_if_demand_falls=saving(held, 1 - fall),
         monthly_saving_if_idle_freed=saving(freed),
         devices_if_idle_freed=_best_size(freed, break_even),
     )
 
 
-def _used(steps: Sequence[DemandStep], size: float, scale: float = 1.0) -> float:
+def _used(steps: _Steps, size: float, scale: float = 1.0) -> float:
     """Return how many devices of a new commitment are in use on average, with demand scaled."""
-    used = sum(
-        seconds * min(size, devices * scale - prepaid)
-        for _, seconds, devices, prepaid, _ in steps
-        # Where existing terms cover it all, they may have room for growth too.
-        if min(devices, devices * scale) > prepaid + 1e-9
-    )
-    return used / sum(step.seconds for step in steps)
+    _, seconds, devices, prepaid = steps
+    # Where existing terms cover it all, they may have room for growth too.
+    beyond = devices * min(1, scale) > prepaid + 1e-9
+    used = seconds * np.minimum(size, devices * scale - prepaid)
+    return float(used[beyond].sum() / seconds.sum())
 
 
-def _best_size(steps: Sequence[DemandStep], break_even: float) -> int:
+def _best_size(steps: _Steps, break_even: float) -> int:
     """Return how many devices each pay for themselves, in all the history and in its last week.
 
     The last week keeps out demand that has already gone.
     """
-    end = steps[-1].start + steps[-1].seconds
-    spans = steps, [step for step in steps if step.start + step.seconds > end - WEEK]
+    ends = steps.start + steps.seconds
+    spans = steps, _Steps(*(column[ends > ends[-1] - WEEK] for column in steps))
 
     def loses(n: int) -> bool:
         return any(_used(span, n + 1) - _used(span, n) <= break_even + 1e-9 for span in spans)
 
-    return bisect.bisect(range(math.ceil(max(step.devices for step in steps))), False, key=loses)
+    return bisect.bisect(range(math.ceil(steps.devices.max())), False, key=loses)
 
 
 def _weekly_drift(steps: Sequence[DemandStep], size: int, weeks: float) -> float:

@@ -11,8 +11,10 @@ from fleet_collector.ledger.store import Ledger
 from fleet_cost.quantities import KeyT
 from fleet_cost.usage import Account
 
+# Without the cast SQLite makes no index on `id`, and scans the kinds for each row of the books.
 _QUERY = """
-WITH kinds AS MATERIALIZED (SELECT value >> 32 AS id, value & 4294967295 AS kind FROM json_each(?1))
+WITH kinds AS MATERIALIZED (
+    SELECT CAST(value >> 32 AS INTEGER) AS id, value & 4294967295 AS kind FROM json_each(?1))
 SELECT period, kind, total(busy_s + idle_s + unobserved_s),
     total(CASE WHEN idle_s > busy_s * ?2 THEN busy_s * ?2 - idle_s END)
 FROM {} CROSS JOIN kinds WHERE account = id AND period IN (SELECT value FROM json_each(?3))
