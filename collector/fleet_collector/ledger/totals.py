@@ -7,8 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fleet_collector.ledger import schema, sheets
+from fleet_collector.ledger.archive.reading import Among
 from fleet_collector.ledger.sheets import Columns, Sheet
 from fleet_collector.ledger.store import Ledger
+from fleet_core.units import DAY
 from fleet_cost.usage import AMOUNT_FIELDS, SPECKS, Account, Amounts
 
 WIDTH = len(AMOUNT_FIELDS)
@@ -17,6 +19,8 @@ PEAK = AMOUNT_FIELDS[-1:]
 _SPECKS = np.array(SPECKS)[:, np.newaxis]
 # With more accounts than this, a scan beats looking each one up.
 _MOST_LOOKED_UP = 500
+# For this many, a whole day of archived rows takes no longer to read than one sum of them.
+_MOST_READ_BY_THE_DAY = 100
 _LISTED = "IN (SELECT value FROM json_each(?))"
 
 
@@ -95,7 +99,31 @@ def stored_rows(
         query = f"SELECT account, {', '.join(sums)} FROM {{}} WHERE {where} GROUP BY account"
     else:
         query = f"SELECT account, {', '.join(names)} FROM {{}} WHERE {where}"
-    found = sheets.columns_of(ledger.archive.select(table, *span, query, values), 1 + len(read))
+    if table == "books" and among and len(among) <= _MOST_READ_BY_THE_DAY:
+        with ledger.reading():
+            live = ledger.db.execute(query.format(table), values).fetchall()
+            archived = _archived_books(ledger, names, span, among)
+        found = np.hstack((sheets.columns_of(live, 1 + len(read)), archived))
+    else:
+        found = sheets.columns_of(ledger.archive.select(table, *span, query, values), 1 + len(read))
     columns = np.zeros((WIDTH, found.shape[1]))
     columns[read] = found[1:]
     return sheets.merged(Sheet(found[0].astype(np.int64), columns), peak=True)
+
+
+def _archived_books(
+    ledger: Ledger, names: Sequence[str], span: tuple[int, int], among: Sequence[int]
+) -> Columns:
+    """Return the account and some fields of archived rows. A chart's steps share their day's."""
+    day, numbers = span[0] // DAY * DAY, ", ".join(map(str, among))
+    query = f"SELECT period, account, {', '.join(names)} FROM {{}} WHERE account IN ({numbers})"
+
+    def read() -> Columns:
+        few = Among("account", set(among))
+        rows = ledger.archive.query("books", day, day + DAY, query, among=few)
+        return sheets.columns_of(rows, 2 + len(names))
+
+    if not ledger.archive.moved("books", *span):
+        return np.zeros((1 + len(names), 0))
+    found = ledger.once("archived books", read, (day, query))
+    return found[1:, (found[0] >= span[0]) & (found[0] < span[1])]
