@@ -1,6 +1,8 @@
 """A collector on simulated time, and samples to feed it."""
 
 import asyncio
+import copy
+import shutil
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -77,7 +79,7 @@ class Books:
         self.open()
 
     def write_tables(self, **tables):
-        self._tables |= tables
+        self._tables = self._tables | tables
         for name, text in self._tables.items():
             (self.folder / f"{name}.csv").write_text(text)
         keys = "".join(f'{name} = "{name}.csv"\n' for name in self._tables)
@@ -88,6 +90,15 @@ class Books:
         self.pipeline = Pipeline(self.settings, lambda: self.now)
         self.ledger = self.pipeline.ledger
         self.ledger.db.execute("PRAGMA synchronous = OFF")
+
+    def copy(self, folder):
+        """Return the same in another folder, to be changed apart from this."""
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+        other = copy.copy(self)
+        other.folder, other.config = folder, folder / self.config.name
+        other.settings = load_collector_settings(other.config)
+        other.open()
+        return other
 
     def restart(self):
         self.pipeline.close()

@@ -156,19 +156,22 @@ KINDS = {f"{kind.method} {kind.path}": kind for kind in QUESTIONS}
 
 
 @pytest.fixture(scope="module")
-def fleets(tmp_path_factory):
+def one(tmp_path_factory):
+    with two_teams(tmp_path_factory.mktemp("one"), MARK, 2) as books:
+        yield books
+
+
+@pytest.fixture(scope="module")
+def fleets(one, tmp_path_factory):
     """Two fleets that only the other team tells apart."""
-    with (
-        two_teams(tmp_path_factory.mktemp("one"), MARK, 2) as one,
-        two_teams(tmp_path_factory.mktemp("other"), "yyk", 3) as other,
-    ):
+    with two_teams(tmp_path_factory.mktemp("other"), "yyk", 3) as other:
         yield one, other
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def served(one, tmp_path_factory):
     with (
-        two_teams(tmp_path_factory.mktemp("served"), MARK, 2) as books,
+        one.copy(tmp_path_factory.mktemp("served")) as books,
         server(books, token=SecretStr("shared")) as books.url,
     ):
         books.callers = {"shared": Caller("", "operator")}
