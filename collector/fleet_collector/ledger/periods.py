@@ -9,8 +9,11 @@ import numpy as np
 
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_core.units import DAY
+from fleet_core.units import DAY, MINUTE
 from fleet_cost.columns import Ints, repeated, run_starts
+
+# With no sample for this long, readers are told how old the newest one is.
+OUT_OF_DATE = 20 * MINUTE
 
 
 class Period(NamedTuple):

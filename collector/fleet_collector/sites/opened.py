@@ -10,6 +10,7 @@ import msgspec
 from fleet_collector.analysis.report import CollectorPart, Report, build_report, dimensions_read
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import Entry
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.queries import selector
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.sites.source import Answers, SitesSource, signed_notes
@@ -17,6 +18,7 @@ from fleet_collector.views import wording
 from fleet_collector.views.opened import Opened, later_changes
 from fleet_core.labels import CALENDAR, COLLECTOR
 from fleet_core.text import some
+from fleet_core.units import format_time
 from fleet_cost.tables import Tables
 from fleet_cost.terms import Site, Terms
 from fleet_rules.alerts import Alert, by_stake
@@ -65,6 +67,7 @@ class OpenedSites(Opened):
         entries = source.entries(request.since, source.snap(request.until))
         report.notes = [
             *wording.collector_notes(report),
+            *_out_of_date(self.answers, request),
             *report.notes,
             *_namesakes(request, entries),
             *later_changes(source, report),
@@ -89,6 +92,15 @@ def open_sites(
     opened = OpenedSites(settings, tables, request, SitesSource(answers, kept), None)
     opened.answers, opened.parts = answers, parts
     return opened
+
+
+def _out_of_date(answers: Answers, request: Request) -> Iterator[str]:
+    """Name each collector that answers, but whose data stops short of a range that ends now."""
+    recent = answers.now - periods.OUT_OF_DATE
+    for member in answers.members if (request.until or answers.now) > recent else ():
+        if (extent := member.holds.extent) and extent[1] < recent:
+            newest = format_time(int(extent[1]), request.zone)
+            yield f"The newest data of {member.name} is from {newest}. It has booked none since."
 
 
 def _namesakes(request: Request, entries: list[Entry]) -> Iterator[str]:

@@ -94,7 +94,7 @@ class AskCommitments(Question[CommitmentPlan], kw_only=True):
 
     path = API + "commitments"
     returns = CommitmentPlan
-    slow = True
+    lengthy = True
 
     price: Names = ()  # each CHIP=PRICE, or a price alone
     discount: str | None = None

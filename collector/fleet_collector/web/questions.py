@@ -60,6 +60,8 @@ class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):
     media_types: ClassVar[Names] = ("*/*",)  # of a Document
     # Slow questions wait in a queue of their own, so that they delay no others.
     slow: ClassVar[bool] = False
+    # So do those that take seconds on a large fleet, so that they delay no page.
+    lengthy: ClassVar[bool] = False
     reads_only: ClassVar[bool] = True  # by default, only of a GET
     role: ClassVar[Role] = "viewer"
     team_limit: ClassVar[TeamLimit] = "refused"
@@ -244,7 +246,7 @@ class AskAdvice(Question[Advice], kw_only=True):
     path = API + "advice"
     returns = Advice
     team_limit = "applied"
-    slow = True
+    lengthy = True
 
     since: str | None = None
     until: str | None = None

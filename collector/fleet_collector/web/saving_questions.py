@@ -14,7 +14,7 @@ class AskSavings(Question[Savings]):
     path = API + "savings"
     returns = Savings
     team_limit = "applied"
-    slow = True
+    lengthy = True
 
     def answer(self, settings: CollectorSettings, now: float) -> Savings:
         """Return the savings."""
@@ -28,7 +28,7 @@ class ChangeSaving(Question[Saving], kw_only=True):
     method = "POST"
     returns = Saving
     team_limit = "applied"
-    slow = True
+    lengthy = True
 
     name: str
     state: SavingState

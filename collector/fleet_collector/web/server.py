@@ -12,11 +12,14 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.callers import Caller
+from fleet_collector.ledger import periods
+from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings, split_address
 from fleet_collector.web import (
     access,
@@ -106,6 +109,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     AskMetrics,
 )
 
+_OF_MANY_SITES = (overview.AskOverview, explore.AskExplore)
 _CALLER = web.RequestKey("caller", Caller)
 _PROBES = ("/healthz", "/readyz")
 _MAX_BODY_BYTES = 2**18
@@ -128,6 +132,7 @@ class Site:
         self._kinds: dict[web.AbstractRoute, type[Question[Any]]] = {}
         self._quick = Worker(pipeline.settings, pipeline.clock)
         self._slow = Worker(pipeline.settings, pipeline.clock)
+        self._lengthy = Worker(pipeline.settings, pipeline.clock)
         # It waits on other collectors, whose own questions must not wait behind it.
         self._sites = Worker(pipeline.settings, pipeline.clock)
         self._responses: Counter[str] = Counter()
@@ -151,9 +156,8 @@ class Site:
 
     async def close(self) -> None:
         """End the workers."""
-        await self._quick.close()
-        await self._slow.close()
-        await self._sites.close()
+        for worker in (self._quick, self._slow, self._lengthy, self._sites):
+            await worker.close()
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -230,7 +234,9 @@ class Site:
         else:
             # A form on another site can post any other type without the browser asking first.
             return self._failed(Failure(415, "send Content-Type: application/json"))
-        worker = self._slow if kind.slow else self._quick
+        if kind in _OF_MANY_SITES and "source" not in request.query and await self._is_only_a_hub():
+            question = msgspec.structs.replace(question, source="sites")
+        worker = self._lengthy if kind.lengthy else self._slow if kind.slow else self._quick
         if isinstance(question, ReportQuestion) and question.source == "sites":
             worker = self._sites
         reply = await worker.ask(question, request[_CALLER])
@@ -247,6 +253,16 @@ class Site:
         elif kind.returns is Document:
             response.headers[WARNINGS_HEADER] = json.dumps([w[:1000] for w in reply.warnings])
         return response
+
+    async def _is_only_a_hub(self) -> bool:
+        """Tell whether it lists other collectors, and has no data of its own."""
+        settings = self._pipeline.settings
+
+        def has_data() -> bool:
+            with Ledger.read(settings.state_dir) as ledger:
+                return periods.extent(ledger) is not None
+
+        return bool(settings.collectors) and not await asyncio.to_thread(has_data)
 
     def _failed(self, failure: Failure) -> web.Response:
         if failure.status >= 500:

@@ -150,6 +150,11 @@ class WorkloadAdvice(Struct, frozen=True, kw_only=True):
         return {name: value for name, value in found.items() if value}
 
     @property
+    def why_not_smaller(self) -> str:
+        """Why it cannot do with fewer of today's devices, if that was ruled out."""
+        return next((each.reason for each in self.rejected if each.candidate == "right-sizing"), "")
+
+    @property
     def shown(self) -> Option | None:
         """The option behind the verdict."""
         return self.advised or self.trial

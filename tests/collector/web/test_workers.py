@@ -85,6 +85,20 @@ async def test_samples_are_acknowledged_while_a_report_hangs(books):
     await asyncio.wait([running])
 
 
+async def test_no_page_waits_behind_commitments(books):
+    with server(books) as url:
+        stall(books)
+        plan = asyncio.create_task(asyncio.to_thread(request, url, "/commitments"))
+        pipe = await until(lambda: open_if_read(books.settings.prices))
+        assert request(url, "/runbook").status == 200
+        assert not plan.done()
+        books.settings.prices.unlink()
+        books.write_tables()
+        os.write(pipe, ONE_DOLLAR.encode())
+        os.close(pipe)
+        assert (await plan).status == 200
+
+
 async def test_a_late_answer_is_given_up_and_its_process_ended(books):
     before = children()
     stall(books)

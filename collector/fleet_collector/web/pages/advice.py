@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict
 
+from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.racks import RackReport
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views import commitments, power_plans, savings
@@ -17,7 +18,8 @@ from fleet_collector.web.saving_questions import ChangeSaving
 from fleet_core.text import UNKNOWN, count
 from fleet_cost.advice import wording
 from fleet_cost.advice.results import Advice, WorkloadAdvice
-from fleet_cost.savings import Saving, SavingState
+from fleet_cost.savings import WASTE, Saving, SavingScope, SavingState
+from fleet_rules.alerts import Alert
 from fleet_rules.kinds.rack_power import SAFE_LOAD
 
 Tokens = Annotated[float, Meta(ge=1, le=10**7)]
@@ -66,6 +68,7 @@ class AskAdvicePage(DownloadablePage, kw_only=True):
                 "advice": latest.advice,
                 "savings": [each for each in latest.savings.savings if each.state == self.state],
                 "verdicts": attempt(self._verdicts, latest.advice),
+                "unavoidable": _idle_but_needed(settings, latest.advice, latest.savings.savings),
             }
         advice = views.narrow(latest.advice, self.workload, self.site, self.team)
         return values | {
@@ -107,6 +110,24 @@ class AskAdvicePage(DownloadablePage, kw_only=True):
             for each in advice.workloads
         ]
         return paged(columns, rows, sort=self.sort, q=self.q, page=self.page)
+
+
+def _idle_but_needed(
+    settings: CollectorSettings, advice: Advice, listed: list[Saving]
+) -> list[tuple[WorkloadAdvice, Alert]]:
+    """Return the workloads of which an alert says that they waste money, and no saving does."""
+    saved = {each.scope.owner for each in listed}
+    alerts = {
+        SavingScope.of(each.labels).owner: each
+        for each in current_alerts(settings.state_dir)
+        if each.kind in WASTE and each.money_per_month
+    }
+    found = {
+        owner: (each, alerts[owner])
+        for each in advice.workloads
+        if (owner := SavingScope.of(each.labels).owner) in alerts and owner not in saved
+    }
+    return sorted(found.values(), key=lambda pair: -(pair[1].money_per_month or 0))
 
 
 def _concerns(saving: Saving, advice: Advice) -> bool:
@@ -239,6 +260,7 @@ class AskCommitmentsPage(DownloadablePage, kw_only=True):
     path = "/commitments"
     template = "commitments.html"
     section = "Advice"
+    lengthy = True
 
     price: str = ""  # CHIP=PRICE, with spaces between several
     discount: str | None = None

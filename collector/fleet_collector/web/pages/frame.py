@@ -206,6 +206,7 @@ def _renderer(template: str) -> Callable[[dict[str, Any]], str]:
     environment = app_environment()
     environment.globals |= {
         "navigation": NAVIGATION,
+        "out_of_date": periods.OUT_OF_DATE,
         "address": address,
         "asset_address": asset_address,
     }

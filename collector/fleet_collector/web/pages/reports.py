@@ -161,20 +161,20 @@ class ReportPage(AppPage, ReportQuestion[Document], kw_only=True):
         kept = {name: value for name, value in self.parameters().items() if name in shared}
         return address(path, **kept | values | {"by": None} | changes)
 
-    def below(self, by: Sequence[str], dimension: str, row: Figures) -> str | None:
+    def below(self, report: Report, by: Sequence[str], dimension: str, row: Figures) -> str | None:
         """Return the URL of one row's spend, one level down, from the cell of a dimension."""
         if any(row[name] == OTHER for name in by if name not in BUILT_IN):
             return None  # it stands for many values
         own = [(name, row[name]) for name in by if name not in CALENDAR]
         filters = [each for each in self.filters() if each[0] not in by] + own
-        dates = next(({"since": row[n], "until": _after(row[n])} for n in CALENDAR if n in by), {})
+        dates = next((_range_of(row[name], report) for name in CALENDAR if name in by), {})
         return self.narrowed(dimension if dimension in SUBJECTS else "explore", filters, **dates)
 
     def columns(self, report: Report, figures: Sequence[ReportColumn]) -> list[ListingColumn]:
         """Return a report's dimensions, which lead one level down, and some of its figures."""
         by = report.by
         names = [
-            ListingColumn(name, name.replace("_", " "), link=partial(self.below, by, name))
+            ListingColumn(name, name.replace("_", " "), link=partial(self.below, report, by, name))
             for name in by
         ]
         return names + [ListingColumn(c.key, _title(c), partial(_cell, c, report)) for c in figures]
@@ -199,6 +199,13 @@ def _cell(column: ReportColumn, report: Report, value: float | None) -> str:
     ):
         return exact_money(value, report.currency, 0)
     return column.text({column.key: value})
+
+
+def _range_of(period: str, report: Report) -> dict[str, str]:
+    """Return the part of a day or a month that a report has. Its own ends are in its zone."""
+    since = report.since if report.since.startswith(period) else period
+    until = report.until if report.until.startswith(period) else _after(period)
+    return {"since": since, "until": until}
 
 
 def _after(period: str) -> str:

@@ -68,7 +68,7 @@ def leads(
         known = {*_dimensions(part, opened), *CALENDAR}
         by = [name for name in report.by if name in known]
         subject = next((name for name in reversed(by) if name in SUBJECTS), "")
-        return _at(page, part, opened).below(by, subject, row)
+        return _at(page, part, opened).below(report, by, subject, row)
 
     def links(row: Figures) -> list[tuple[str, str]]:
         names = holders.get(tuple(row[name] for name in labels), ())

@@ -55,7 +55,8 @@ class Chart(NamedTuple):
             for each, tone in zip(self.series, self.tones, strict=True)
         ]
         columns = zip(*(each.values for each in self.series), strict=True)
-        totals = [write(sum(filter(None, column))) for column in columns] if self.stacked else None
+        known = ([value for value in column if value is not None] for column in columns)
+        totals = [write(sum(k)) if k else "unknown" for k in known] if self.stacked else None
         symbol = "" if self.unit in _WRITERS else text.money(0, self.unit).removesuffix("0.00")
         return self._asdict() | {"series": series, "totals": totals, "symbol": symbol}
 
@@ -111,7 +112,7 @@ def paged(
         spelt = (" ".join(column.text(row) for column in names).casefold() for row in rows)
         rows = [row for row, name in zip(rows, spelt, strict=True) if all(w in name for w in words)]
     if key := sort.removeprefix("-"):
-        if rows and key not in rows[0]:
+        if not all(isinstance(row.get(key, ()), str | int | float | None) for row in rows):
             raise InputError(f"sort: use one of {', '.join(column.key for column in columns)}")
         known = [row for row in rows if row[key] is not None]
         known.sort(key=lambda row: row[key], reverse=key != sort)

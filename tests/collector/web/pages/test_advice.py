@@ -6,6 +6,7 @@ from pytest import approx
 
 from fleet_collector.views.advice import whole_money
 from fleet_core.text import money
+from fleetctl.simulator.holders import SHARED
 from tests.support.browser import check_page, rows
 from tests.support.processes import fleetctl_json
 
@@ -84,3 +85,15 @@ def test_a_quote_is_sized_as_commit_sizes_it(demo, page):
     size, saves = pool["sizing"]["devices"], money(pool["sizing"]["monthly_saving"])
     assert f"commit to {size}, which saves {saves} a month" in page.inner_text("#pools h2")
     check_page(page)
+
+
+def test_an_idle_workload_that_cannot_shrink_is_told_why_it_has_no_saving(demo, page):
+    page.goto(f"{demo.url}/advice")
+    why = "4 x A100-SXM-80GB, at 2 for each replica: its peak, headroom and spare replicas need"
+    (said,) = page.locator("#unavoidable li").all_inner_texts()
+    assert said.startswith(f"{SHARED} is idle for $9,9")
+    assert why in said
+    assert SHARED not in page.inner_text("#savings")
+    page.click("#unavoidable a[href^=alert]")
+    page.click("#not-a-saving a")
+    assert why in page.inner_text("#actions")
