@@ -33,17 +33,20 @@ def charts(page):
 @pytest.fixture(scope="module")
 def days(tmp_path_factory):
     """Three archived days. Host a's utilization follows the hour, and b stops after the first."""
-    with Books(tmp_path_factory.mktemp("days"), now=T0 + 3 * DAY, prices=ONE_DOLLAR) as books:
+    with Books(tmp_path_factory.mktemp("days"), now=T0 + 8 * DAY, prices=ONE_DOLLAR) as books:
         a, b = Host("a", start=T0), Host("b", start=T0)
         for hour in range(72):
             books.send(a.sample(HOUR, [gpu(0, hour / 100, owner=0)], [serving(team="search")]))
         books.send(b.sample(DAY, [gpu(owner=0)], [serving(team="ads")]))
+        books.settle()
+        # A later day ends their sums by the hour, so that only the files have those.
+        books.send(Host("c", start=T0 + 7 * DAY).sample(HOUR, [gpu()]))
         assert books.archive()
         yield books
 
 
 def test_a_hosts_chart_has_each_step_of_its_archived_days(days):
-    spend, use, *_ = charts(shown(days, "host?host=a&since=3d&tz=Asia/Tokyo"))
+    spend, use, *_ = charts(shown(days, "host?host=a&since=8d&until=5d&tz=Asia/Tokyo"))
     assert spend["x"] == list(range(T0, T0 + 3 * DAY, HOUR))
     assert spend["totals"] == ["$1.00"] * 72
     assert use["series"][0]["values"] == approx([hour / 100 for hour in range(72)])
@@ -58,7 +61,7 @@ def test_the_total_of_a_step_that_has_no_price_is_unknown(tmp_path):
 
 
 def test_the_row_of_a_day_that_the_range_cuts_leads_to_the_same_spend(days):
-    view = "explore?since=60h&until=6h&by=day&tz=Asia/Tokyo"
+    view = "explore?since=180h&until=126h&by=day&tz=Asia/Tokyo"
     links = re.findall(r'<th scope="row" class="name"><a href="([^"]+)', shown(days, view))
 
     def costs(address):

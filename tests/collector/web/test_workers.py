@@ -124,8 +124,8 @@ async def test_a_worker_that_dies_is_replaced(books):
 
 
 async def test_an_answer_too_big_for_its_memory_is_refused(books):
-    with books.settings.prices.open("r+b") as prices:
-        prices.truncate(2**28)
+    # A line that is within a table's limits, and whose cells take over 100 MiB.
+    books.settings.prices.write_text(ONE_DOLLAR + "\u0100," * 1_390_000, "utf-8")
     settings = books.settings.model_copy(update={"http": HttpSettings(memory="128MiB")})
     worker = Worker(settings, time.time)
     reply = await worker.ask(AskExport(), ANYONE)
