@@ -152,7 +152,7 @@ async def test_asks_a_recognised_engine_for_its_metrics_and_nobody_for_anything_
         ]
 
         sample = await sample_once(agent_settings(tmp_path, discovery={"enabled": False}), 0)
-        assert (sample.workloads, len(engine.requests)) == ((), 2)
+        assert (sample.workloads, len(engine.requests)) == ((), 3)
 
 
 @pytest.mark.parametrize(
