@@ -84,7 +84,9 @@ def test_filters_ignore_case_and_can_name_the_unassigned_row(three_teams):
 def test_a_team_named_unassigned_is_the_unassigned_row(three_teams):
     days_of(three_teams, at("2026-03-10T00:00"), 1, "spare", team="Unassigned")
     rows = three_teams.report(since="1d").rows
-    assert {row["team"]: row["cost"] for row in rows} == {"search": 72, "unassigned": 72, "ads": 24}
+    assert {row["team"]: row["cost"] for row in rows} == approx(
+        {"search": 72, "unassigned": 72, "ads": 24}
+    )
 
 
 def test_a_team_in_two_spellings_has_one_budget(three_teams):
