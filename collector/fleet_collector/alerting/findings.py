@@ -119,10 +119,10 @@ class _Idling:
     @cached_property
     def _demand(self) -> list[Demand]:
         """The latest demand must fit in what is left too, even if it came after the range."""
-        present = periods.present(self._ledger)
-        if present - _LOOKBACK <= self._end:
+        latest, present = periods.floor(self._last - _LOOKBACK), periods.present(self._ledger)
+        if latest <= self._end:
             return [Demand(self._ledger, self._start, present)]
-        spans = (self._start, self._end), (present - _LOOKBACK, present)
+        spans = (self._start, self._end), (latest, present)
         return [Demand(self._ledger, *span) for span in spans]
 
     def _uses(self, key: WorkloadKey) -> list[PeriodUse]:
