@@ -1,6 +1,7 @@
 """Fixtures for real servers, and seeded property tests."""
 
 import contextlib
+import gc
 import os
 
 import pytest
@@ -17,6 +18,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# As `fleetctl` sets it. Idle BLAS threads spin, and take a core from the other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

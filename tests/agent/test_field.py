@@ -75,7 +75,7 @@ def test_mig_slices_that_cannot_be_listed_are_not_idle(tmp_path):
 def test_captured_pages_reach_the_report_as_differences(tmp_path, mosquitto):
     t0, t1 = (shared(f"serving/vllm_v1_{name}.prom").read_text() for name in ("t0", "t1"))
     restarted = re.sub(r"(?m)^(process_start_time_seconds) .*", rf"\1 {time.time()}", t0)
-    script = [t0, 500, t1, restarted]
+    script = [t0, t0, 500, t1, restarted]  # the first only identifies the engine
     served = []
 
     def page(request):

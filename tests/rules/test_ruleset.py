@@ -73,7 +73,7 @@ def test_anchors_share_settings_between_rules():
         ("rules:\n\t- kind: heartbeat", "line 2: not valid YAML: there is a tab"),
         ("rules: [a]", "rule 1 is not a set of keys"),
         ("rules: []\n---\nrules: []", "several YAML documents"),
-        ("rules: &a [*a]", "not valid YAML"),
+        ("rules: &a [*a]", "is used inside what it stands for"),
         (EXAMPLE + "    above: 80%\n", "line 8: not valid YAML: above is set twice"),
         (EXAMPLE.replace("89%", "89"), "line 5: rule RackNearBudget: above: '89' is above 1"),
         (EXAMPLE.replace("above", "abov"), "line 5: .*did you mean above?"),
