@@ -19,7 +19,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-servers:
+servers: | $(BIN)/pip # both may call apt
 	scripts/get-servers.sh
 
 # Tests start fleetctl hundreds of times. Under PYTHONDONTWRITEBYTECODE each start would compile it.

@@ -5,6 +5,7 @@ Error is abs(predicted / measured - 1) of the per-chip throughput ratio, in both
 Given a CSV with the columns of measurements.csv, it scores the shipped fit on that instead.
 """
 
+import functools
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +53,7 @@ def score_pairs(pairs, calibration):
             )
 
 
+@functools.cache
 def held_out_scores():
     """Return a score for each ordered pair, predicted without anything from its publisher."""
     return [
@@ -89,9 +91,9 @@ def print_table(scores, name_of):
     return summaries
 
 
-def main():
-    if sys.argv[1:]:
-        rows = read_shipped(Path(sys.argv[1]).absolute(), Measurement)
+def main(table=None):
+    if table:
+        rows = read_shipped(Path(table).absolute(), Measurement)
         sources = sorted({row.source for row in rows})
         pairs = (pair for source in sources for pair in pairs_in(source, rows))
         print_table(list(score_pairs(pairs, None)), str)
@@ -118,4 +120,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

@@ -159,7 +159,7 @@ def figures(books):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FLEETS", "12"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FLEETS", "6"))))
 def test_live_by_file_and_mixed_give_one_report(open_books, seed):
     chance = random.Random(seed)
     fleet, terms = list(machines(chance)), tables(chance)

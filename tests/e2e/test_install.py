@@ -75,10 +75,21 @@ def test_the_dockerfiles_steps_install_an_agent_offline_and_then_everything(tmp_
     assert "pip install" in run(fleetctl, "collector", "run", cwd=tmp_path, status=2)
 
     build_stage("build-all", tmp_path)
-    report = json.loads(run(fleetctl, "demo", "--format", "json", cwd=tmp_path))
-    assert report["simulated"]
-    kinds = {finding["kind"] for finding in report["findings"]}
-    assert kinds == {"low_utilization", "rack_power", "cheaper_accelerator"}
+    packages = ("agent", "cli", "collector", "core", "cost", "rules")
+    needed = {
+        str(path.relative_to(REPO / package))
+        for package in packages
+        for path in (REPO / package).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    }
+    assert needed <= files_of(tmp_path / "wheels")
+    rows = "time,host,device,accelerator,utilization_pct\n2026-03-02T10:00Z,a,0,H100-SXM,50\n"
+    (tmp_path / "rows.csv").write_text(rows)
+    run(fleetctl, "import", "rows.csv", "--interval", "1h", cwd=tmp_path)
+    page = run(
+        fleetctl, "report", "--since=2026-03", "--by=accelerator", "--format=html", cwd=tmp_path
+    )
+    assert "H100-SXM" in page
     run(fleetctl, "dashboards", "grafana", cwd=tmp_path)
     assert list(tmp_path.glob("units/**/*.service"))
     assert list(tmp_path.glob("grafana/**/*.json"))

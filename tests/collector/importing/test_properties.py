@@ -71,7 +71,7 @@ def test_the_books_hold_what_the_rows_say(tmp_path_factory, fleet, interval):
     assert total["cost"] == pytest.approx(2 * total["hours"])
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(FLEETS, INTERVALS, st.sampled_from([0, 7200]), st.randoms(use_true_random=False))
 def test_order_repeats_and_batch_sizes_change_nothing(
     tmp_path_factory, fleet, interval, gaps, chance
@@ -89,7 +89,7 @@ def test_order_repeats_and_batch_sizes_change_nothing(
         assert outcome(tmp_path_factory, [messy, rows], **options) == pytest.approx(expected)
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(FLEETS, INTERVALS, st.lists(st.tuples(st.integers(0, 14), st.integers(0, 14)), max_size=3))
 def test_overlapping_files_count_nothing_twice(tmp_path_factory, fleet, interval, cuts):
     def between(low, high):

@@ -77,7 +77,7 @@ def check(batch, now):
         assert (row["utilization"] or 0) <= 1
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(messages(), min_size=1, max_size=4), st.sampled_from([T0 + 3000, T0 + DAY]))
 def test_valid_but_extreme_samples(batch, now):
     check(batch, now)

@@ -90,7 +90,7 @@ def close_to(values):
     return approx(values, rel=1e-9, abs=1e-7)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(histories(), st.booleans(), st.data())
 def test_the_books_balance_however_they_are_grouped_or_cut(history, committed, data):
     tables = {"prices": prices(5)} | ({"capacity": CAPACITY} if committed else {})

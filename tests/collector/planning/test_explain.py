@@ -116,6 +116,7 @@ def test_a_month_is_compared_with_the_calendar_month_before(open_books):
     books = open_books(prices=prices, now=at("2026-04-01T12:00"), toml=LATE_IS_FINE)
     hosts = [Host(site, site=site, start=start) for site in ("hourly", "flat")]
     books.send(*(host.sample(DAY) for host in hosts for _ in range(59)))
+    books.settle()
     found = explain(books, month="2026-03", by=("site",))
     assert waterfall.title(found) == "March 2026 against February 2026 (UTC)"
     assert (found.before, amounts(found)) == (approx(1000 + 672), approx({"calendar": 72}))

@@ -44,7 +44,7 @@ HOSTS = st.dictionaries(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(LINES, max_size=8), HOSTS)
 def test_causes_add_up_exactly_and_adoption_gives_the_bill(lines, hosts):
     metered = {

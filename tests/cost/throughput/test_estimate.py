@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import subprocess
 import sys
 
@@ -96,15 +95,9 @@ def test_what_does_not_fit_or_is_not_supported_is_said():
     assert "does not fit" in result.notes[0]
 
 
-def run(benchmark, *arguments):
-    # Threads only slow down matrices this small.
-    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", f"benchmarks.{benchmark}", *arguments]
-    return subprocess.check_output(command, cwd=REPO, env=env, text=True)
-
-
 def test_the_shipped_calibration_is_what_the_fit_gives(tmp_path):
-    run("advisor_fit", tmp_path / "fresh.json")
+    command = [sys.executable, "-m", "benchmarks.advisor_fit", tmp_path / "fresh.json"]
+    subprocess.check_output(command, cwd=REPO)
     fresh, shipped = json.loads((tmp_path / "fresh.json").read_text()), shipped_calibration()
     assert fresh["parameters"] == pytest.approx(shipped.parameters, rel=2e-3)
     assert list(fresh["weights"].values()) == pytest.approx([*shipped.weights.values()], abs=0.01)
@@ -112,8 +105,9 @@ def test_the_shipped_calibration_is_what_the_fit_gives(tmp_path):
     assert fresh["speed_width"] == shipped.speed_width
 
 
-def test_held_out_publishers_score_as_the_manual_says():
-    table = [line for line in run("advisor_accuracy").splitlines() if line.startswith("|")]
+def test_held_out_publishers_score_as_the_manual_says(capsys):
+    assert advisor_accuracy.main() == 0
+    table = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
     assert len(table) > 10
     assert "\n".join(table) in (REPO / "docs/compare.md").read_text()
 
