@@ -83,7 +83,7 @@ class Follower:
         # Samples may still be on their way, so time after the newest is left for later.
         newest_ms = await _off_loop(partial(self._source.newest, start_ms, target_ms))
         end_ms = min(end_ms, max(newest_ms, target_ms - _LATE_MS))
-        windows = self._source.read(since_ms, start_ms, end_ms, final=False)
+        windows = self._source.read(since_ms, start_ms, end_ms)
         while window := await _off_loop(partial(next, windows, None)):
             found = await _off_loop(partial(window.by_host, fine=True))
             usages = self._book(batch, window, found)

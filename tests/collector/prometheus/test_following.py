@@ -201,3 +201,24 @@ async def test_a_collectors_clock_that_was_far_ahead_skips_no_time(case, open_bo
     gateway.interfere = lambda request: None
     await following.run(1)
     assert case.total()["device_hours"] == approx(2 - 30 / HOUR)
+
+
+@pytest.mark.parametrize(
+    ("last_steps", "missed", "known"), [([40] * 6, 200, False), ([40] * 9 + [30] * 3, 55, True)]
+)
+async def test_windows_that_infer_different_intervals_leave_no_time_unbilled(
+    case, open_books, gateway, last_steps, missed, known
+):
+    """The first poll ends 45 s after a scrape. The next scrape may be `known` to it."""
+    last = HOUR - 45
+    slower = last - numpy.cumsum([0, *reversed(last_steps)])[::-1]
+    later = scrapes(last + missed, 2 * HOUR, 40)
+    early = numpy.concatenate([scrapes(0, slower[0] - 15), slower, later[: int(known)]])
+    case.has(dcgm(early), dcgm(scrapes(0, 2 * HOUR), host="h2"))
+    following = Following(case, open_books, gateway)
+    await following.run(1)
+    case.has(dcgm(later[int(known) :]))
+    following.skip(2 * MINUTE)
+    await following.run(2)
+    billed = case.by("host")
+    assert billed["h1"] == approx(billed["h2"])

@@ -83,17 +83,18 @@ def _gaps(
     held: Mapping[_Payer, dict[str, Values]],
     nobody: _Payer,
 ) -> dict[_Payer, list[tuple[int, int, float]]]:
-    """Return the gaps that end in this window. Whoever held the device on both sides pays."""
+    """Return the gaps that touch this window. Whoever held the device on both sides pays."""
     found = defaultdict(list)
     for at in scrapes.gaps.tolist():
         start, end = int(scrapes.ends[at]), int(scrapes.times[at + 1])
-        if end <= window.start_ms or (
-            start >= window.end_ms if window.last else end > window.end_ms
-        ):
+        if end <= window.start_ms or start >= window.end_ms:
             continue
         if end - start > window.longest_gap_ms:
             window.noticed.note("absent", device.label)
             continue
+        # An earlier window may have inferred a shorter interval. What it did observe beats a gap.
+        if scrapes.times[at] < window.start_ms:
+            start = int(scrapes.times[at])
         shares = {
             holder: float(min(sum(each[side] for each in parts.values()) for side in (at, at + 1)))
             for holder, parts in held.items()

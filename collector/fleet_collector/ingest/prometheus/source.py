@@ -60,9 +60,7 @@ class PrometheusSource:
         self._length_ms = _FIRST_MS
         self._densest = 0.0  # samples a millisecond
 
-    def read(
-        self, since_ms: int, start_ms: int, until_ms: int, *, final: bool = True
-    ) -> Iterator[ReadWindow]:
+    def read(self, since_ms: int, start_ms: int, until_ms: int) -> Iterator[ReadWindow]:
         """Yield the windows from `start_ms` on, of a range that began at `since_ms`."""
         empty = False
         while start_ms < until_ms:
@@ -73,8 +71,7 @@ class PrometheusSource:
             if names := self._names(start_ms, end_ms):
                 window = QueryWindow(
                     self.client, self._settings.selector, self._labels, self.noticed, names,
-                    start_ms, end_ms, since_ms, final and end_ms == until_ms,
-                    round(self._settings.bill_gaps * 1000),
+                    start_ms, end_ms, since_ms, round(self._settings.bill_gaps * 1000),
                 )  # fmt: skip
                 fleet = ScrapedFleet(window, self._catalogue)
             if fleet:

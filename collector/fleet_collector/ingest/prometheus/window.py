@@ -28,7 +28,6 @@ class QueryWindow:
     start_ms: int
     end_ms: int
     since_ms: int  # where the whole import begins, and so any gap at the earliest
-    last: bool  # no window follows
     longest_gap_ms: int
 
     def read(self, name: str, matchers: str = "", *, last: bool = False) -> list[RawSeries]:
