@@ -47,6 +47,7 @@ class Stream(Struct, array_like=True):
     holes: list[tuple[int, int, int]] = []
     device: str = ""  # the first in its newest sample
     device_since: int = 0  # the sequence from which that has been so
+    shared: bool = False  # its boot has streams under another host's name too
 
     @property
     def agent_epoch(self) -> str:
@@ -75,6 +76,10 @@ class Stream(Struct, array_like=True):
                 low, high, _ = self.holes.pop()
                 since_ms, until_ms = min(low, since_ms), max(high, until_ms)
             self.holes = [*self.holes, (since_ms, until_ms, offset_ms)][-_MAX_HOLES:]
+
+    def hole_offset(self, uptime_ms: float) -> int | None:
+        """Return what turns an uptime into a time, if it lies in one of this stream's holes."""
+        return next((add for low, high, add in self.holes if low <= uptime_ms <= high), None)
 
     def holds(self, seq: int) -> bool:
         """Tell whether a sequence was seen before."""
@@ -118,6 +123,12 @@ def hosts_of(ledger: Ledger, epoch: str) -> list[str]:
     """Return the first few hosts that have sent an epoch."""
     query = "SELECT host FROM streams WHERE epoch = ? LIMIT 8"
     return [host for (host,) in ledger.db.execute(query, (epoch,))]
+
+
+def hosts_with(ledger: Ledger, device: str) -> list[str]:
+    """Return the last few hosts that have reported a device."""
+    query = "SELECT host FROM devices WHERE uuid = ? GROUP BY host ORDER BY max(id) DESC LIMIT 64"
+    return [host for (host,) in ledger.db.execute(query, (device,))]
 
 
 def forget(ledger: Ledger, host: str, epoch: str) -> None:

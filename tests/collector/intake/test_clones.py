@@ -1,6 +1,7 @@
 """A copied disk books its backlog once, and a copied VM is billed beside its original."""
 
 import itertools
+import random
 
 import pytest
 from pytest import approx
@@ -105,3 +106,45 @@ def test_devices_that_change_within_an_epoch_are_no_conflict(open_books):
     messages = [minute(host, device) for device in ("GPU-a", "GPU-a", "GPU-b", "GPU-b")]
     (ack,) = books.send(*messages, *messages)
     assert (ack.ranges, ack.refused, minutes_by_host(books)) == (((1, 4),), (), {"h1": 4})
+
+
+CARD = "GPU-8c1f5a52-0d3e-4b7a-9c66-2f1e0a7d4b93"
+
+
+def slewed(stretches, restarts):
+    """One boot's minutes, each dated as longer by some milliseconds, in several epochs."""
+    host, messages, end_ms = Host(epoch=EPOCH), [], T0 * 1000
+    for number, stretch in enumerate(stretches):
+        if number in restarts:
+            host = Host(epoch=f"{number:016x}")
+        start_ms, end_ms = end_ms, end_ms + 60_000 + stretch
+        times = {"start_ms": start_ms, "end_ms": end_ms, "seconds": 60}
+        devices, uptime = [gpu(id=CARD, owner=0)], 1060 + 60 * number
+        messages.append(host.sample(60, devices, [serving()], uptime_seconds=uptime, **times))
+    return messages
+
+
+@pytest.mark.parametrize("stretch", [3000, -3000])
+def test_an_earlier_epochs_backlog_meets_the_next_while_the_clock_is_slewed(open_books, stretch):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + 600)
+    messages = slewed([0, stretch, stretch, stretch, 0], restarts=[4])
+    books.send(messages[0], messages[4], *messages[1:4])
+    assert minutes_by_host(books) == {"h1": 5}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_slewed_backlog_that_both_copies_deliver_in_any_order_is_whole(open_books, seed):
+    books, chance = open_books(prices=ONE_DOLLAR, now=T0 + 900), random.Random(seed)
+    first, *rest = slewed(chance.choices([3000, 3000, -3000], k=12), restarts=[3, 8])
+    books.send(first)
+    booted = Host("h2", start=T0 + 700, epoch="0123456789abcdef", boot="b2")
+    copy = [minute(booted, "GPU-b"), *sent_by("h2", rest[:9])]
+    # Each sends its newest sample first, and then its backlog in order.
+    copy.insert(chance.choice([0, 0, 9]), copy.pop())
+    queues = [copy, [rest[-1], *rest[:-1]]]
+    while queues := [queue for queue in queues if queue]:
+        queue = queues[0] if chance.random() < 0.7 else queues[-1]
+        assert not any(ack.refused for ack in books.send(queue.pop(0)))
+        if chance.random() < 0.1:
+            books.restart()
+    assert sum(minutes_by_host(books).values()) == approx(13)

@@ -1,10 +1,12 @@
 """Telling apart the machines behind one epoch, which only a copied disk or VM can share."""
 
+import math
 import re
 from collections.abc import Callable
 
 from fleet_collector.ingest.agents.roster import HostState
 from fleet_collector.ledger import streams
+from fleet_collector.ledger.devices import UUID_LENGTH
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.streams import FORK, Stream
 from fleet_core.messages import Sample
@@ -43,7 +45,40 @@ def owner(
         for other in holder.streams.values()
         if other.first_ms < sample.start_ms
     )
-    return sender if rebooted and sample.seq > stream.last_seq else holder
+    original = _boot_began_ms(sender, sample) < _boot_began_ms(holder, sample)
+    return sender if (rebooted or original) and sample.seq > stream.last_seq else holder
+
+
+def _boot_began_ms(host: HostState, sample: Sample) -> float:
+    booked = (s for s in host.streams.values() if s.last_ms and s.boot == sample.boot != "")
+    return min((each.first_ms for each in booked), default=math.inf)
+
+
+def elsewhere(
+    ledger: Ledger, own: HostState, stream: Stream, sample: Sample, host: Callable[[str], HostState]
+) -> list[tuple[HostState, Stream]]:
+    """Return the streams of a sample's boot that are booked under other names, and mark them."""
+    device = first_device(sample)
+    if not (sample.boot and len(device) >= UUID_LENGTH and is_traceable(sample)):
+        return []
+    found = [
+        (other, each)
+        for other in map(host, streams.hosts_with(ledger, device))
+        for each in other.streams.values()
+        if other is not own and each.boot == sample.boot and each.last_uptime is not None
+    ]
+    stream.shared = bool(found)
+    unmarked = [(other.name, each) for other, each in found if not each.shared]
+    for _, each in unmarked:
+        each.shared = True
+    streams.save(ledger, unmarked)
+    return found
+
+
+def has_booked(stream: Stream, sample: Sample) -> bool:
+    """Tell whether a stream took a sample. It also holds the sequences that its agent had lost."""
+    begun = (stream.first_uptime or 0) < (sample.uptime_seconds or 0)
+    return stream.epoch == sample.epoch and begun and stream.holds(sample.seq)
 
 
 def separate(host: HostState, sample: Sample) -> bool:

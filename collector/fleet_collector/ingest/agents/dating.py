@@ -50,15 +50,24 @@ class Dating:
         self._paces: dict[tuple[str, str], _Pace] = {}
         self._doubted = 0.0  # when a host that kept time last contradicted our own clock
 
-    def date(self, host: HostState, stream: Stream, sample: Sample, now: float) -> int:
-        """Correct a new sample's times. Return the milliseconds by which it moved."""
+    def date(
+        self, host: HostState, stream: Stream, sample: Sample, others: list[Stream], now: float
+    ) -> int:
+        """Correct a new sample's times. Return the milliseconds by which it moved.
+
+        `others` are the streams of its boot under other hosts' names.
+        """
         follows = sample.start_ms == stream.last_ms and sample.seq == stream.last_seq + 1
+        if follows and (others or stream is not host.leader):
+            # A hole's ends are booked already, and the agent's own dates need not meet them.
+            follows = _hole_offset(_boot(host, stream, sample, others), sample) is None
         if follows and self._is_sane(sample.end_ms, now):
             return 0
         if sample.uptime_seconds is None:
             start, end = self._by_sequence(host, stream, sample, now)
         else:
-            start, end = self._by_uptime(host, stream, sample, sample.uptime_seconds, now)
+            boot = _boot(host, stream, sample, others)
+            start, end = self._by_uptime(host, stream, sample, boot, now)
         shift = end - sample.end_ms
         sample.seconds, sample.start_ms, sample.end_ms = sample.elapsed, start, end
         for event in sample.events:
@@ -81,13 +90,14 @@ class Dating:
             start = stream.last_ms + (after - 1) * (end - start)
             end += start - sample.start_ms
         if not (after == 1 and self._runs_ahead(sample, end, now)):
-            self._check(host, end, now, dated=bool(stream.last_ms))
+            self._check(end, now, host.leader if stream.last_ms else None)
         return start, end
 
     def _by_uptime(
-        self, host: HostState, stream: Stream, sample: Sample, uptime: float, now: float
+        self, host: HostState, stream: Stream, sample: Sample, boot: list[Stream], now: float
     ) -> tuple[int, int]:
         """Place a sample at the distance that its uptime gives from the others of its boot."""
+        uptime = sample.uptime_seconds or 0
         length, high = max(1, round(sample.elapsed * 1000)), round(uptime * 1000)
         low = high - length
         if len(self._paces) >= _MAX_PACES:
@@ -98,17 +108,13 @@ class Dating:
         agreed = live and abs(now * 1000 - sample.end_ms) < AGREE_MS
         if agreed and host.leader and host.leader.last_ms > (now + DAY) * 1000:
             host.rewind(sample.end_ms - high)
-        boot = [
-            each
-            for each in host.streams.values()
-            if each.last_uptime is not None and (each is stream or each.boot == sample.boot != "")
-        ]
         if not boot:
             return self._begin(host, sample, now, pace, live=live)
 
         first = min(boot, key=lambda each: each.first_uptime or 0)
         last = max(boot, key=lambda each: each.last_uptime or 0)
         begins, ends = (round((u or 0) * 1000) for u in (first.first_uptime, last.last_uptime))
+        leader = host.leader or last
         if high > ends:
             behind = sample.start_ms - (last.last_ms + low - ends)
             if agreed and behind > AGREE_MS:
@@ -121,21 +127,19 @@ class Dating:
                 most = int(length * _SLEW)
                 end += max(-most, min(most, sample.end_ms - end))
             if not (agreed or (low - ends < AGREE_MS and self._runs_ahead(sample, end, now))):
-                self._check(host, end, now, dated=True)
+                self._check(end, now, leader)
             stream.note_hole(ends, low, offset)
             return start, end
         if low < begins:
             offset = first.first_ms - begins
-            self._check(host, high + offset, now, dated=True)
+            self._check(high + offset, now, leader)
             stream.note_hole(high, begins, offset)
             return low + offset, high + offset
-        for each in boot:
-            for since, until, offset in each.holes:
-                if since <= (low + high) / 2 <= until:
-                    self._check(host, min(high + offset, now * 1000), now, dated=True)
-                    return low + offset, high + offset
+        if (of_hole := _hole_offset(boot, sample)) is not None:
+            self._check(min(high + of_hole, now * 1000), now, leader)
+            return low + of_hole, high + of_hole
         # A second agent's view of time that the first has covered.
-        self._check(host, sample.end_ms + last.shift_ms, now, dated=True)
+        self._check(sample.end_ms + last.shift_ms, now, leader)
         return sample.start_ms + last.shift_ms, sample.end_ms + last.shift_ms
 
     def _begin(
@@ -152,7 +156,7 @@ class Dating:
         if live and not doubted and (repeats or not self._is_sane(end, now)):
             start = max(round(now * 1000) - (end - start), leader.last_ms if leader else 0)
             return start, start + end - sample.start_ms
-        self._check(host, end, now, dated=False, retry=waits)
+        self._check(end, now, None, retry=waits)
         if repeats:
             detail = "may be dated before the host's last boot ended; check its clock"
             raise RefusedError("too_old", detail, retry=True)
@@ -166,21 +170,39 @@ class Dating:
         return -self._ahead <= now - end_ms / 1000 <= self._age
 
     def _check(
-        self, host: HostState, end_ms: float, now: float, *, dated: bool, retry: bool = False
+        self, end_ms: float, now: float, leader: Stream | None, *, retry: bool = False
     ) -> None:
-        """Refuse a time that our clock rules out. `dated` says that it follows from booked ones."""
+        """Refuse a time that our clock rules out. Give `leader` if it follows from booked ones."""
         if self._is_sane(end_ms, now):
             return
         # The host's clock has no say in such a time, so ours may have moved: the sample must wait.
-        if dated and host.leader and end_ms > host.leader.last_ms - self._age * 1000:
+        if leader and end_ms > leader.last_ms - self._age * 1000:
             retry = True
-            if end_ms > host.leader.last_ms:
+            if end_ms > leader.last_ms:
                 self._doubted = now
         if (age := now - end_ms / 1000) < 0:
             detail = f"dated {format_duration(-age)} ahead of the collector; check both clocks"
             raise RefusedError("future", detail, retry=retry)
         detail = f"{format_duration(age)} old; check the clock, or raise ledger.max_age"
         raise RefusedError("too_old", detail, retry=retry)
+
+
+def _boot(host: HostState, stream: Stream, sample: Sample, others: list[Stream]) -> list[Stream]:
+    """Return the streams whose uptime is that of a sample."""
+    return [
+        each
+        for each in (*host.streams.values(), *others)
+        if each.last_uptime is not None and (each is stream or each.boot == sample.boot != "")
+    ]
+
+
+def _hole_offset(boot: list[Stream], sample: Sample) -> int | None:
+    """Return what turns a sample's uptime into its time, if it fills a hole in its boot."""
+    if sample.uptime_seconds is None:
+        return None
+    middle_ms = (sample.uptime_seconds - sample.elapsed / 2) * 1000
+    offsets = (each.hole_offset(middle_ms) for each in boot)
+    return next((offset for offset in offsets if offset is not None), None)
 
 
 def _may_overlap(leader: Stream | None, sample: Sample, now: float) -> bool:

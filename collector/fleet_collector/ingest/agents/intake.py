@@ -167,6 +167,15 @@ class Intake:
                 sample.oldest = 1  # the other may hold what this one has lost
             forked = clones.separate(host, sample)
             stream = host.stream(sample)
+        others: list[Stream] = []
+        if stream.shared or not stream.last_ms:
+            found = clones.elsewhere(
+                self._ledger, host, stream, sample, partial(self._host, now=now)
+            )
+            others = [each for _, each in found]
+            host, stream = next(
+                (pair for pair in found if clones.has_booked(pair[1], sample)), (host, stream)
+            )
         if stream.holds(sample.seq):
             commit.counts["duplicates"] += 1
             self._booked.append((sender, host, stream, True))
@@ -176,7 +185,7 @@ class Intake:
             raise RefusedError("too_many_holes", "replay older samples first", retry=True)
 
         newest, begins = sample.seq > stream.last_seq, not stream.last_ms
-        self._correct(commit, host, stream, sample, now)
+        self._correct(commit, host, stream, sample, others, now)
         if host.lost_acknowledged(stream, sample):
             evidence = f"{host.name} had samples acknowledged that the ledger lacks"
             lineage.note_rollback(self._ledger, evidence)
@@ -199,11 +208,17 @@ class Intake:
         self._booked.append((sender, host, stream, replayed or resuming))
 
     def _correct(
-        self, commit: Commit, host: HostState, stream: Stream, sample: Sample, now: float
+        self,
+        commit: Commit,
+        host: HostState,
+        stream: Stream,
+        sample: Sample,
+        others: list[Stream],
+        now: float,
     ) -> None:
         """Take the impossible readings out of a sample, and give it its true times."""
         implausible = forget_implausible(sample)
-        shift = self._dating.date(host, stream, sample, now)
+        shift = self._dating.date(host, stream, sample, others, now)
         if not stream.last_ms:
             stream.first_ms = sample.start_ms
         if sample.seq > stream.last_seq:

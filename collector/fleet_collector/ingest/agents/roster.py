@@ -100,6 +100,7 @@ class HostState:
             return False
         self._as_stored = False
         skipped = sample.oldest > stream.last_seq + 1 and sample.dropped == self.details.dropped
+        skipped &= not stream.shared  # another host may hold them
         return skipped and self.leader.heard > self._ledger.get("renewed_at", 0)
 
     def device_ids(self, site: str, sample: Sample) -> list[int]:
