@@ -23,7 +23,8 @@ from tests.soak.history import Batch
 from tests.soak.hosts import Host
 from tests.support.processes import wait_for
 
-LONG_STEPS = (-2 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
+# No half of one is within a minute of one, even with a short step added.
+LONG_STEPS = (-5 * 3600, -20 * 86400, 3 * 3600, 400 * 86400)
 
 
 def kill(fleet, target, seconds, _):
