@@ -163,6 +163,11 @@ SPECKS = [1e-9 if field.endswith("_cost") else 1e-5 for field in AMOUNT_FIELDS]
 COUNTED = [isinstance(value, int) for value in NO_USAGE[:-1]]
 
 
+def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:
+    """Return totals without racks and hosts."""
+    return merge((account.pooled(), amounts) for account, amounts in entries)
+
+
 def usage_of(amounts: Amounts) -> Usage:
     """Return the measured half of some Amounts."""
     return Usage._make(amounts[len(Charges._fields) :])

@@ -20,6 +20,7 @@ from fleet_collector.ledger import books, device_readings, hosts, jobs, outbox, 
 from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.outbox import Queue
+from fleet_collector.ledger.schema import FOREVER
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core import __version__
@@ -118,7 +119,7 @@ class Pipeline:
             # A long backlog is worked off from the newest period down, and must not leave the
             # present waiting, nor the present it.
             if not self._settled_down_to or abs(now - self._began_settling) > LONGEST_UNSETTLED:
-                self._settled_down_to, self._began_settling = books.FOREVER, now
+                self._settled_down_to, self._began_settling = FOREVER, now
             try:
                 self._settled_down_to = books.settle_some(ledger, self._settled_down_to)
             finally:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 import msgspec
@@ -18,25 +18,25 @@ from fleet_collector.ledger import (
     periods,
     rollups,
     schema,
+    unsent,
     usage,
 )
-from fleet_collector.ledger.adjustments import Books, Cause
+from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.archive import live, moving
 from fleet_collector.ledger.entries import Difference, Entries
 from fleet_collector.ledger.periods import Period
-from fleet_collector.ledger.schema import ADJUSTED, PERIOD
+from fleet_collector.ledger.schema import FOREVER, PERIOD
 from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_core.ranges import Ranges
-from fleet_core.units import DAY, HOUR
+from fleet_core.units import DAY
 from fleet_cost.invoices.adoption import invoiced_books
 from fleet_cost.pricing import price_periods
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
-from fleet_cost.usage import AMOUNT_FIELDS, NOTHING, Account, Amounts, merge, subtract
+from fleet_cost.usage import AMOUNT_FIELDS, NOTHING, Account, Amounts, subtract
 from fleet_cost.usage_columns import PeriodRows
 
 _ADD_POOLED = f"INSERT INTO books_pooled VALUES {{}} {schema.else_adding(AMOUNT_FIELDS)}"
-_ADD_UNSENT = schema.adding("unsent", 3, AMOUNT_FIELDS)
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
 _LISTED = "period IN (SELECT value FROM json_each(?))"
 _TRANSACTION_SECONDS = 0.1
@@ -53,8 +53,6 @@ SELECT *, (
     SELECT total(({_ROW_BYTES} * rows + 4 * bytes) / periods) FROM archive_files
     WHERE holds IN ('books', 'usage', 'facts') AND day = start / {DAY} * {DAY})
 FROM periods WHERE {{}} start >= ? AND start < ? ORDER BY start DESC"""
-
-FOREVER = 2**40
 
 
 def register(ledger: Ledger, terms: Terms) -> int:
@@ -224,7 +222,7 @@ def release(ledger: Ledger, since: int, until: int) -> None:
             continue
         live.restore(ledger, start, start + 1)
         if start >= ledger.get("exported_from", FOREVER):
-            export(ledger, start, adjustments.drift(ledger, start, stored(ledger, start)))
+            unsent.export(ledger, start, adjustments.drift(ledger, start, stored(ledger, start)))
         ledger.db.execute(f"DELETE FROM closed_rows {during}", (start, start + 1))
 
 
@@ -250,9 +248,9 @@ def _settle_run(ledger: Ledger, run: list[Period]) -> None:
     for period, closing in in_closed.items():
         own = changed.books(ledger, period.start)
         posted = adjustments.post(ledger, closing, period, old.books(ledger, period.start), own)
-        export(ledger, posted, own, adjustment=True)
+        unsent.export(ledger, posted, own, adjustment=True)
     exported = pooled.period >= ledger.get("exported_from", FOREVER)
-    _queue_for_export(ledger, pooled[exported & ~np.isin(pooled.period, [p[0] for p in in_closed])])
+    unsent.queue(ledger, pooled[exported & ~np.isin(pooled.period, [p[0] for p in in_closed])])
     # Capacity goes on costing until the period ends, whether or not samples come.
     now, capacity = ledger.clock(), bool(tariffs.terms.capacity)
     accruing = [(capacity and now < period.end, period.start) for period in run]
@@ -335,28 +333,6 @@ def _correct_peaks(ledger: Ledger, new: Entries, fallen: Entries) -> None:
     rollups.lower_peaks(ledger, rollups.POOLED, fallen.pooled(ledger).sheets())
 
 
-def pool(entries: Iterable[tuple[Account, Amounts]]) -> dict[Account, Amounts]:
-    """Return totals without racks and hosts."""
-    return merge((account.pooled(), amounts) for account, amounts in entries)
-
-
-def export(ledger: Ledger, start: int, changed: Books, *, adjustment: bool = False) -> None:
-    """Pass a change on to InfluxDB, unless it has yet to get the period itself."""
-    if start >= ledger.get("exported_from", FOREVER):
-        pooled = pool(changed.items()).items()
-        rows = [(start, ledger.accounts.id(account), *amounts) for account, amounts in pooled]
-        if adjustment:
-            ledger.db.executemany(_ADD_UNSENT, [(ADJUSTED, *row) for row in rows])
-        else:
-            _queue_for_export(ledger, Entries.of(rows))
-
-
-def _queue_for_export(ledger: Ledger, pooled: Entries) -> None:
-    """Note accounts' amounts that InfluxDB has yet to get, for their periods and their hours."""
-    for seconds, entries in ((PERIOD, pooled), (HOUR, pooled.by(HOUR))) if len(pooled) else ():
-        ledger.db.executemany(_ADD_UNSENT, ((seconds, *row) for row in entries.rows()))
-
-
 def export_history(ledger: Ledger, limit: int = 50) -> bool:
     """Queue the next periods that were settled before InfluxDB was set up, newest first.
 
@@ -371,14 +347,14 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         starts = [start for start in found if start // DAY == found[0] // DAY]
         done = len(starts) == len(found) < limit
         for start in starts:
-            _queue_for_export(ledger, Entries.of(ledger.archive.of_period("books_pooled", start)))
+            unsent.queue(ledger, Entries.of(ledger.archive.of_period("books_pooled", start)))
         ledger.put("exported_from", since := 0 if done else starts[-1])
         # It gets a closed month as that was closed.
         for start in adjustments.kept_periods(ledger, since, before):
             drift = adjustments.drift(ledger, start, stored(ledger, start))
-            export(ledger, start, adjustments.negated(drift))
+            unsent.export(ledger, start, adjustments.negated(drift))
         for each in adjustments.stored(ledger, since, before):
-            export(ledger, each.posted, each.books, adjustment=True)
+            unsent.export(ledger, each.posted, each.books, adjustment=True)
     return done
 
 

@@ -3,7 +3,16 @@
 import math
 from collections.abc import Collection, Iterator
 
-from fleet_collector.ledger import adjustments, books, closings, periods, queries, rollups, schema
+from fleet_collector.ledger import (
+    adjustments,
+    books,
+    closings,
+    periods,
+    queries,
+    rollups,
+    schema,
+    unsent,
+)
 from fleet_collector.ledger.adjustments import Adjustment
 from fleet_collector.ledger.closings import Closing
 from fleet_collector.ledger.queries import Reading
@@ -40,7 +49,7 @@ def reopen(ledger: Ledger, closing: Closing, by: str, reason: str) -> None:
             f"not move; reopen {later[-1]} first"
         )
     for each in own:
-        books.export(ledger, each.posted, adjustments.negated(each.books), adjustment=True)
+        unsent.export(ledger, each.posted, adjustments.negated(each.books), adjustment=True)
     db.executemany("REPLACE INTO reopened_periods VALUES (?)", zip(range(*span, schema.PERIOD)))
     db.execute(
         f"INSERT INTO latency_journal SELECT NULL, entries FROM late_latency WHERE {_DURING}", span

@@ -9,7 +9,7 @@ from fleet_collector.ledger import books
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.quantities import KeyT
-from fleet_cost.usage import Account
+from fleet_cost.usage import Account, pool
 
 # Without the cast SQLite makes no index on `id`, and scans the kinds for each row of the books.
 _QUERY = """
@@ -53,7 +53,7 @@ def device_seconds(
         found[start][kinds[number]] = billed, billed + change
     for period in (period for period in wanted if period.dirty):
         fresh, sums = books.current(ledger, period), found[period.start]
-        for account, each in (fresh if by_host else books.pool(fresh.items())).items():
+        for account, each in (fresh if by_host else pool(fresh.items())).items():
             if (kind := kind_of(account)) is not None:
                 billed, needed = sums.get(kind, (0.0, 0.0))
                 spare = max(0.0, each.idle_s - each.busy_s * headroom)

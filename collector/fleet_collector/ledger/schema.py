@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 FILE = "ledger.db"
 PERIOD = 900
+FOREVER = 2**40
 # Ids of batches: of all that agents report, and of all imports made under format 1, if any were.
 AGENTS, FIRST_IMPORTS = 0, 1
 ADJUSTED = -PERIOD  # stands for the length of a bucket that holds adjustments, in `unsent`

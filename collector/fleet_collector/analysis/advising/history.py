@@ -15,7 +15,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_cost.advice.history import HOST_TIME, SUMS, History, build_profiles, rows_of
 from fleet_cost.advice.profiles import HostTime, Place, Profile
 from fleet_cost.advice.steps import Column
-from fleet_cost.usage import Account, Series
+from fleet_cost.usage import Account, Series, pool
 
 _UNKNOWN, _NOWHERE = -2, -1
 
@@ -64,7 +64,7 @@ def _read(
     numbers, parts = {account: number for number, account in accounts.items()}, [rows]
     for period in wanted:
         if period.dirty and (priced := books.current(ledger, period)):
-            priced = priced if table == "books" else books.pool(priced.items())
+            priced = priced if table == "books" else pool(priced.items())
             for account in priced:
                 accounts[numbers.setdefault(account, len(accounts))] = account
             numbered = ((numbers[account], amounts) for account, amounts in priced.items())
