@@ -18,6 +18,7 @@ import msgspec
 from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.silences import add_silence
 from fleet_collector.influx import entries
+from fleet_collector.ledger import logins
 from fleet_collector.ledger.archive import layout
 from fleet_core.messages import Histogram
 from tests.collector.archive.support import PRICES, fill, hour_of, ragged_report
@@ -25,7 +26,7 @@ from tests.collector.closing.months import APRIL_3, LATE_IS_FINE, close
 from tests.collector.jobs.support import listing
 from tests.support.books import HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
 from tests.support.nvml import Nvml
-from tests.support.processes import FLEETCTL, Process, fleetctl, free_port, wait_for
+from tests.support.processes import FLEETCTL, Process, fleetctl, fleetctl_json, free_port, wait_for
 
 STORED = Path(__file__).parent / "stored"
 DATABASES = ("ledger.db", "alerts.db", "spool.db")
@@ -103,6 +104,24 @@ def record_archive(folder, target):
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
+def record_access(folder, target):
+    """Store a limited token and a revoked one, with the record of those changes."""
+    folder.mkdir()
+    (config := folder / "collector.toml").write_text('state_dir = "."\n')
+    made = {
+        name: fleetctl_json("tokens", "create", name, *options, "-c", config)["token"]
+        for name, options in (("ads", ("--role", "operator", "--team", "ads")), ("old", ()))
+    }
+    fleetctl("tokens", "revoke", "old", "-c", config)
+    stored = target / f"access{versions(folder / logins.FILE)['access']}"
+    stored.mkdir()
+    with contextlib.closing(sqlite3.connect(folder / logins.FILE)) as db:
+        db.execute("VACUUM")
+    packed = gzip.compress((folder / logins.FILE).read_bytes(), mtime=0)
+    (stored / f"{logins.FILE}.gz").write_bytes(packed)
+    (stored / "secrets.json").write_text(json.dumps(made, indent=1) + "\n")
+
+
 def record_spool(folder):
     """Let a real agent sample while it has no broker."""
     folder.mkdir()
@@ -137,6 +156,7 @@ def main():
                 db.execute("VACUUM")
             (target / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), mtime=0))
         record_archive(Path(scratch) / "archived", target / f"archive{layout.VERSION}")
+        record_access(Path(scratch) / "access", target)
         expected = {"total": report["total"], "rows": report["rows"], "spool": runs}
         expected["missing"] = [
             part if isinstance(part, str) else part.decode() for part in messages()[4]

@@ -12,7 +12,7 @@ from pytest import approx
 from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.silences import list_silences
-from fleet_collector.ledger import streams
+from fleet_collector.ledger import logins, streams
 from fleet_collector.ledger.alerts.receivers import read_status
 from fleet_collector.ledger.archive import layout, moving
 from fleet_collector.ledger.store import Ledger
@@ -66,6 +66,20 @@ def test_todays_formats_have_a_fixture(open_books, tmp_path):
     versions = record.versions(*(tmp_path / "new/state" / name for name in DATABASES))
     stored = STORED / "-".join(f"{name}{number}" for name, number in versions.items())
     assert (stored / f"archive{layout.VERSION}").is_dir()
+    with logins.writing(tmp_path):
+        pass
+    assert (stored / f"access{record.versions(tmp_path / logins.FILE)['access']}").is_dir()
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/access*")), ids=lambda p: p.parent.name)
+def test_tokens_keep_their_limits_and_stay_revoked(stored, tmp_path):
+    packed = (stored / f"{logins.FILE}.gz").read_bytes()
+    (tmp_path / logins.FILE).write_bytes(gzip.decompress(packed))
+    secrets = json.loads((stored / "secrets.json").read_text())
+    ads, old = (logins.token(tmp_path, logins.hashed(secrets[name])) for name in ("ads", "old"))
+    assert (ads.role, ads.teams, ads.works(NOW)) == ("operator", ("ads",), True)
+    assert not old.works(NOW)
+    assert [each.subject for each in logins.changes(tmp_path, 10)] == ["old", "old", "ads"]
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("*/archive*")), ids=lambda p: p.parent.name)
