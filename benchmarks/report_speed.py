@@ -9,6 +9,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import resource
 import sqlite3
 import statistics
@@ -145,6 +146,7 @@ def cpu_of_family(pid):
 def from_collector(python, folder, asked, broker, runs):
     port = free_port()
     env = {"FLEET_LISTEN": f"127.0.0.1:{port}", "FLEET_MQTT__URL": broker.url}
+    env["FLEET_HTTP__DEADLINE"] = "5m"  # the first release needs minutes for a large fleet
     command = [python, "-m", "fleetctl", "collector", "run", "-c", folder / "collector.toml"]
     with Process(command, folder / "log", env=env, port=port) as collector:
 
@@ -175,10 +177,11 @@ def check(question, devices, ours, theirs):
             assert math.isclose(each.total[key], ours[0].total[key], rel_tol=slack), (question, key)
 
 
-def main(devices=10_000, days=366, runs=3):
-    """Print wall times, with CPU times in brackets."""
+def main(devices=10_000, days=366, runs=3, only=""):
+    """Print wall times, with CPU times in brackets, of the questions whose names match `only`."""
     today, old = floor(time.time(), DAY), first_release()
-    asked, since = questions(today, days), today - days * DAY
+    asked = [each for each in questions(today, days) if re.search(only, each.name)]
+    since = today - days * DAY
     filed = {day for question in asked for day in question.edge_days}
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(Path(scratch, "broker")) as broker:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
@@ -191,9 +194,15 @@ def main(devices=10_000, days=366, runs=3):
         print(
             f"{days} days of {devices:,} simulated devices. Seconds, with CPU seconds in brackets"
         )
-        releases = ((sys.executable, ours, runs), (old, theirs, 1))
-        cold = [[from_cold_start(p, at, each, n) for each in asked] for p, at, n in releases]
-        warm = [from_collector(p, at, asked, broker, n) for p, at, n in releases]
+        cold, warm = [], []
+        for name, python, at, n in (
+            ("This tree", sys.executable, ours, runs),
+            (COMMIT, old, theirs, 1),
+        ):
+            cold.append([from_cold_start(python, at, each, n) for each in asked])
+            print(f"{name}, cold:", *cold[-1], file=sys.stderr)
+            warm.append(from_collector(python, at, asked, broker, n))
+            print(f"{name}, running:", *warm[-1], file=sys.stderr)
     print(f"{'':34}", *(f"{title:>14}{COMMIT:>14}  ratio" for title in ("collector", "cold start")))
     for question, *found in zip(asked, *warm, *cold, strict=True):
         print(f"{question.name:34}", end="")
