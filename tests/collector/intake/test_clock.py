@@ -250,6 +250,21 @@ def test_a_new_host_waits_while_the_others_show_that_the_collectors_clock_is_wro
     assert books.rows("host", until="2026-03-03")["h1"]["output_tokens"] == 13_000
 
 
+def test_a_new_host_with_a_backlog_is_not_dated_by_a_collector_that_stepped_ahead(books):
+    agent, witness = Agent(books), Host("witness")
+    agent.run(60, connected=False)
+    agent.boot("b2")
+    witness.time = books.now - 1
+    books.send(witness.sample(1))
+    books.now += HOUR
+    books.send(witness.sample(1))
+    agent.run(100)
+    books.now -= HOUR
+    agent.run(60)
+    assert not agent.spool
+    assert periods.extent(books.ledger) == (T0, agent.time)
+
+
 def test_a_backlog_that_nothing_can_date_is_refused_for_good_after_an_hour(books):
     message = minutes([-YEAR])[0]
     assert books.send(message)[0].refused[0].retry

@@ -49,6 +49,7 @@ class Dating:
         self._ahead, self._age = limits.max_ahead, limits.max_age
         self._paces: dict[tuple[str, str], _Pace] = {}
         self._doubted = 0.0  # when a host that kept time last contradicted our own clock
+        self._fell_behind = "", 0.0  # the last host whose samples began to come late, and when
 
     def date(
         self, host: HostState, stream: Stream, sample: Sample, others: list[Stream], now: float
@@ -62,6 +63,8 @@ class Dating:
             # A hole's ends are booked already, and the agent's own dates need not meet them.
             follows = _hole_offset(_boot(host, stream, sample, others), sample) is None
         if follows and self._is_sane(sample.end_ms, now):
+            if now * 1000 - sample.end_ms > AGREE_MS > abs(stream.heard * 1000 - stream.last_ms):
+                self._fell_behind = host.name, now
             return 0
         if sample.uptime_seconds is None:
             start, end = self._by_sequence(host, stream, sample, now)
@@ -148,6 +151,9 @@ class Dating:
         """Place the first sample of a boot: at its date or, if that cannot be, by its arrival."""
         start, end, leader = sample.start_ms, sample.end_ms, host.leader
         doubted = abs(now - self._doubted) < _DOUBT_SECONDS
+        # That is how a step ahead of our clock looks, unless it is this host's own backlog.
+        witness, since = self._fell_behind
+        doubted |= witness != host.name and abs(now - since) < _DOUBT_SECONDS
         waits = (live or doubted or abs(now - pace.first_heard) < HOUR) and not sample.simulated
         # This is remembered, since the earlier boot's backlog arrives while the sample waits.
         pace.suspect |= _may_overlap(leader, sample, now)
