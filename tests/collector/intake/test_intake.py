@@ -144,6 +144,20 @@ def test_a_second_agent_under_one_name_adds_nothing(open_books):
     assert books.total()["device_hours"] == approx(53 / HOUR)
 
 
+@pytest.mark.parametrize("step", [HOUR, 200 * DAY])
+def test_an_agent_takes_over_from_its_twin_after_the_collectors_clock_was_ahead(open_books, step):
+    books = open_books(prices=ONE_DOLLAR, now=T0 + 20)
+    first, twin = Host(), Host(start=T0 + 10, epoch="e2")
+    books.send(work(first, 10), work(twin, 10))
+    books.now += step
+    books.restart()
+    books.send(work(twin, 10))
+    books.now += 100 - step
+    (ack,) = books.send(work(first, 110))
+    assert not ack.refused
+    assert books.total()["device_hours"] == approx(120 / HOUR)
+
+
 def test_two_machines_with_one_name_and_their_own_devices_are_both_billed(open_books):
     books = open_books(prices=ONE_DOLLAR)
     books.send(Host(site="ams").sample(), Host(site="fra", epoch="e2").sample())

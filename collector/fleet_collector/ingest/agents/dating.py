@@ -21,6 +21,7 @@ _JITTER_SECONDS = 10
 _LIVE_AFTER = 4  # samples in a row
 _DOUBT_SECONDS = 5 * MINUTE
 _MAX_PACES = 100_000
+_ANY_HOST = ""  # as a witness against our clock, it counts for every host
 
 
 @dataclass(slots=True)
@@ -48,8 +49,8 @@ class Dating:
     def __init__(self, limits: LedgerSettings) -> None:
         self._ahead, self._age = limits.max_ahead, limits.max_age
         self._paces: dict[tuple[str, str], _Pace] = {}
-        self._doubted = 0.0  # when a host that kept time last contradicted our own clock
-        self._fell_behind = "", 0.0  # the last host whose samples began to come late, and when
+        # When the last two hosts to do so contradicted our own clock, after they had kept time.
+        self._doubts: dict[str, float] = {}
 
     def date(
         self, host: HostState, stream: Stream, sample: Sample, others: list[Stream], now: float
@@ -64,7 +65,7 @@ class Dating:
             follows = _hole_offset(_boot(host, stream, sample, others), sample) is None
         if follows and self._is_sane(sample.end_ms, now):
             if now * 1000 - sample.end_ms > AGREE_MS > abs(stream.heard * 1000 - stream.last_ms):
-                self._fell_behind = host.name, now
+                self._doubt(host.name, now)  # our clock stepped ahead, or this is its backlog
             return 0
         if sample.uptime_seconds is None:
             start, end = self._by_sequence(host, stream, sample, now)
@@ -150,10 +151,11 @@ class Dating:
     ) -> tuple[int, int]:
         """Place the first sample of a boot: at its date or, if that cannot be, by its arrival."""
         start, end, leader = sample.start_ms, sample.end_ms, host.leader
-        doubted = abs(now - self._doubted) < _DOUBT_SECONDS
-        # That is how a step ahead of our clock looks, unless it is this host's own backlog.
-        witness, since = self._fell_behind
-        doubted |= witness != host.name and abs(now - since) < _DOUBT_SECONDS
+        doubted = any(
+            abs(now - since) < _DOUBT_SECONDS
+            for witness, since in self._doubts.items()
+            if witness != host.name
+        )
         waits = (live or doubted or abs(now - pace.first_heard) < HOUR) and not sample.simulated
         # This is remembered, since the earlier boot's backlog arrives while the sample waits.
         pace.suspect |= _may_overlap(leader, sample, now)
@@ -167,6 +169,10 @@ class Dating:
             detail = "may be dated before the host's last boot ended; check its clock"
             raise RefusedError("too_old", detail, retry=True)
         return start, end
+
+    def _doubt(self, witness: str, now: float) -> None:
+        others = [each for each in self._doubts.items() if each[0] != witness]
+        self._doubts = dict([*others[-1:], (witness, now)])
 
     def _runs_ahead(self, sample: Sample, end_ms: int, now: float) -> bool:
         """Tell whether only the books are ahead: the host's own date shows our clock is sound."""
@@ -185,7 +191,7 @@ class Dating:
         if leader and end_ms > leader.last_ms - self._age * 1000:
             retry = True
             if end_ms > leader.last_ms:
-                self._doubted = now
+                self._doubt(_ANY_HOST, now)
         if (age := now - end_ms / 1000) < 0:
             detail = f"dated {format_duration(-age)} ahead of the collector; check both clocks"
             raise RefusedError("future", detail, retry=retry)

@@ -63,7 +63,8 @@ class HostState:
         """
         leader = self.leader
         if leader and leader is not stream and stream.first_ms < leader.last_ms < sample.end_ms:
-            quiet = now - max(leader.heard, self._loaded)
+            # Either time may be from before our clock stepped back.
+            quiet = min(abs(now - leader.heard), abs(now - self._loaded))
             if quiet < leader.patience and leader.agent_epoch != stream.agent_epoch:
                 detail = f"another agent reports as {self.name}; give each host its own name"
                 raise RefusedError("conflict", detail, retry=True)
