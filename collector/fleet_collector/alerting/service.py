@@ -13,6 +13,7 @@ from fleet_collector.alerting.points import InfluxPoint, alert_point, rack_point
 from fleet_collector.alerting.rules import checked_rules
 from fleet_collector.alerting.watch import Watch
 from fleet_collector.ingest.readings import HostUsage, Reading
+from fleet_collector.ledger import periods
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.files import StorageError
 from fleet_collector.ledger.store import Ledger
@@ -313,8 +314,10 @@ class Alerting:
                 store.save_episodes(db, [replace(e, told_at=told_at(e, now)) for e in episodes])
             store.save_hosts(db, fleet, fleet.unsaved)
             self._history.write(now)
-            if self._history.prune(now):
-                store.prune_episodes(db, now)
+            if self._history.claim_pruning(now):
+                aged_to = periods.deletion_time(self._ledger)
+                self._history.prune(aged_to)
+                store.prune_episodes(db, aged_to)
 
     def _announce(self, episodes: Iterable[Episode], now: float) -> bool:
         """Log and count the alerts that have just fired or resolved. Say whether any has."""

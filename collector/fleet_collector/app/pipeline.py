@@ -184,8 +184,9 @@ class Pipeline:
                     if host.state == "silent" and not host.prepaid:
                         log.info("host retired", host=host.host)
                         hosts.retire(ledger, host.host)
-                jobs.prune(ledger, now - limits.keep_jobs)
-                device_readings.prune(ledger)
+                aged_to = periods.deletion_time(ledger)
+                jobs.prune(ledger, aged_to - limits.keep_jobs)
+                device_readings.prune(ledger, aged_to)
                 if self.settings.influxdb:
                     outbox.put_lines(ledger, Queue.EVENTS, [self_monitoring.point(ledger)])
             ledger.release_space()

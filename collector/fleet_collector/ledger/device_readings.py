@@ -79,10 +79,10 @@ def save(ledger: Ledger, readings: list[HostReading]) -> None:
     )
 
 
-def prune(ledger: Ledger) -> None:
+def prune(ledger: Ledger, now: float) -> None:
     """Forget what is older than KEEP."""
-    ledger.db.execute("DELETE FROM device_history WHERE period < ?", (ledger.clock() - KEEP,))
-    ledger.db.execute("DELETE FROM host_readings WHERE time < ?", (ledger.clock() - KEEP,))
+    ledger.db.execute("DELETE FROM device_history WHERE period < ?", (now - KEEP,))
+    ledger.db.execute("DELETE FROM host_readings WHERE time < ?", (now - KEEP,))
 
 
 def latest(ledger: Ledger, hosts: Collection[str] | None = None) -> dict[str, HostReading]:

@@ -133,6 +133,12 @@ def extent(ledger: Ledger) -> tuple[int, float] | None:
     return (first[0], ledger.db.execute(query.format("DESC")).fetchone()[1]) if first else None
 
 
+def deletion_time(ledger: Ledger) -> float:
+    """Return the time from which old rows' ages count. A step ahead of the clock adds a day."""
+    held = extent(ledger)
+    return min(ledger.clock(), (held[1] if held else 0) + DAY)
+
+
 def present(ledger: Ledger) -> int:
     """Return the end of a range that includes everything, even from a clock that runs ahead."""
     held = extent(ledger)

@@ -9,6 +9,7 @@ from fleet_collector.alerting.queries import current_alerts, findings
 from fleet_collector.ledger import queries
 from fleet_collector.ledger.alerts import history
 from fleet_core.errors import InputError
+from fleet_core.units import DAY
 from fleet_cost.usage import usage_of
 from fleet_rules.health import Health
 from tests.collector.alerting.support import AT_ONCE
@@ -173,6 +174,18 @@ def test_money_stays_right_when_every_clock_steps_back(collector):
     host.epoch = "two"
     c.run("30m")
     assert c.only().money_per_month == pytest.approx(8 * 4 * 730)
+
+
+def test_a_clock_that_steps_far_ahead_deletes_no_past_alert(collector):
+    c = collector(RULES)
+    host = c.add("a", temperature_celsius=95)
+    c.run("2m")
+    host.set(temperature_celsius=60)
+    c.run("2m")
+    (past,) = c.history()
+    c.now += 500 * DAY
+    c.alerting.evaluate()
+    assert past in c.history()
 
 
 def test_a_reload_keeps_alerts_and_closes_those_of_removed_rules(collector):

@@ -160,6 +160,15 @@ def test_names_of_short_jobs_are_bounded_across_hosts_and_lose_no_money(open_boo
     assert found(books, "99")[0].cost == approx(2)
 
 
+def test_a_clock_that_steps_far_ahead_deletes_no_job(open_books):
+    books, host = open_books(prices=ONE_DOLLAR), Host()
+    books.send(host.sample(DAY, [card(0, 0.5)], [slurm(7)]))
+    books.now += 500 * DAY
+    books.pipeline.maintain()
+    books.now -= 500 * DAY
+    assert by_id(books).keys() == {"7"}
+
+
 def test_old_jobs_are_forgotten_and_their_money_is_not(open_books):
     books, host = open_books(prices=ONE_DOLLAR, toml='[ledger]\nkeep_jobs = "2d"\n'), Host()
     books.send(*(host.sample(DAY, [card(0, 0.5)], [slurm(n)]) for n in range(2)))

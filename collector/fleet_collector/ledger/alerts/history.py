@@ -101,11 +101,15 @@ class History:
         self._workloads, self._racks = [], []
         self._ids.clear()
 
-    def prune(self, now: float) -> bool:
-        """Delete old rows if that is due, and say whether it was."""
+    def claim_pruning(self, now: float) -> bool:
+        """Tell whether it is time to prune, and if so count from now to the next time."""
         if self._written < _PRUNE_ROWS and abs(now - self._pruned_at) < 6 * HOUR:
             return False
         self._written, self._pruned_at = 0, now
+        return True
+
+    def prune(self, now: float) -> None:
+        """Delete old rows."""
         for scope, keep in KEEP.items():
             horizon = self._horizon(f"{scope}_minutes", now - keep)
             if scope == "workload":
@@ -116,7 +120,6 @@ class History:
             stale = (scope, now - keep - 2 * DAY)
             self._db.execute("DELETE FROM subjects WHERE scope = ? AND seen < ?", stale)
         self._db.execute("DELETE FROM filled_in WHERE time <= ?", (now - KEEP["rack"],))
-        return True
 
     def _horizon(self, table: str, expiry: float) -> float:
         """Return the time up to which a table's rows are too old, or too many."""
