@@ -53,7 +53,7 @@ class LatencyTarget(WindowRule):
             total += sum(counts)
             slow += sum(counts[bisect_left(bounds, self.above) + 1 :])
         if total >= self.min_count:
-            if slow > (1 - self.quantile) * total:
+            if slow > (1 - self.quantile) * total + 1e-6:  # 1 - 0.9 is a little under 0.1
                 return True
         elif slow or not (total or _nobody_asks(span.totals)):
             return None

@@ -1,0 +1,28 @@
+"""Verdicts and sentences at the edge of a rule's limit."""
+
+import pytest
+
+from fleet_rules.fleet import Fleet
+from fleet_rules.kinds.latency_target import LatencyTarget
+from fleet_rules.subjects import Identity
+from fleet_rules.windows import Totals
+
+WINDOW = 900
+
+
+@pytest.fixture
+def part():
+    fleet = Fleet(lambda *_: None)
+    fleet.set_windows([WINDOW])
+    host = fleet.place("a", "", "", "")
+    return fleet.add_part(host, Identity("", "", "chat", "H100-SXM", "", ""), 0)
+
+
+@pytest.mark.parametrize("percent", [50, 80, 90, 95, 99])
+def test_a_latency_target_that_is_exactly_met_does_not_fire(part, percent):
+    rule = LatencyTarget(name="x", above="2s", quantile=f"{percent}%", window=WINDOW)
+    workload = part.workload
+    workload.last, workload.totals = WINDOW, Totals(seconds=WINDOW)
+    for in_time, fires in ((percent, False), (percent - 1, True)):
+        workload.latencies = {("ttft", (2.0, 4.0)): (in_time, 100 - in_time, 0)}
+        assert rule.judge(workload, None) is fires
