@@ -72,11 +72,13 @@ class Threshold(Rule[Host | Part]):
         """Each metric and direction is a trouble of its own."""
         return f"{self.kind}/{self.metric}/{'below' if self.above is None else 'above'}"
 
+    def _limit(self, slack: float) -> float:
+        return (self.below or 0) + slack if self.above is None else self.above - slack
+
     def _breaches(self, values: list[float | None], slack: float) -> list[float]:
+        limit = self._limit(slack)
         if self.above is not None:
-            limit = self.above - slack
             return [value for value in values if value is not None and value > limit]
-        limit = (self.below or 0) + slack
         return [value for value in values if value is not None and value < limit]
 
     def judge(self, subject: Host | Part, firing: Alert | None) -> bool | None:
@@ -92,12 +94,13 @@ class Threshold(Rule[Host | Part]):
     def describe(self, subject: Host | Part, currency: str) -> Finding:
         """Give the worst reading, and the device that gave it."""
         values = METRICS[self.metric](subject)
-        breaches = self._breaches(values, self.hysteresis)
+        slack = 0 if self._breaches(values, 0) else self.hysteresis
+        breaches = self._breaches(values, slack)
         worst = min(breaches) if self.above is None else max(breaches)
         show = text.percent if self.metric in FRACTIONS else "{:,.6g}".format
-        limit = (
-            f"under {show(self.below or 0)}" if self.above is None else f"over {show(self.above)}"
-        )
+        limit = f"{'under' if self.above is None else 'over'} {show(self._limit(slack))}"
+        if slack:
+            limit += ", where it resolves"
         name, hourly, which = subject.key, subject.hourly, ""
         if isinstance(subject, Part):
             workload, host = subject.identity.workload, subject.host.key
