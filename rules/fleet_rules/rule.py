@@ -120,24 +120,17 @@ class Rule(Section, Generic[SubjectT]):
 class HostRule(Rule[Host]):
     """A rule over each live sample of a host."""
 
+    scope: ClassVar[str] = "host"
     dashboard = "fleet-host"
     selectable = HOST_LABELS
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "host"
 
 
 class WindowRule(Rule[TrackedWorkload]):
     """A rule over a workload's recent past."""
 
-    window: Duration = Field(3600, ge=1, le=7 * 86400, description="How far back it looks.")
+    scope: ClassVar[str] = "workload"
 
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "workload"
+    window: Duration = Field(3600, ge=1, le=7 * 86400, description="How far back it looks.")
 
     @property
     def reach(self) -> float:

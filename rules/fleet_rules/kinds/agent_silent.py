@@ -65,11 +65,7 @@ class AgentSilent(AbsenceRule):
     """Fires for a host that has not been heard for `after`, or soon after its last will."""
 
     kind = "agent_silent"
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "absent/host"
+    scope: ClassVar[str] = "absent/host"
 
     def judge(self, subject: Computed[Absence], firing: Alert | None) -> bool | None:
         """Only a sample resolves it, by taking the host off the list of the absent."""

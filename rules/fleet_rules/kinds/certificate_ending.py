@@ -1,6 +1,6 @@
 """A certificate that will soon be refused."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -23,17 +23,13 @@ class CertificateEnding(Rule[Computed[Validity]]):
     """Fires for each host's certificate, and each that the collector uses, near its end."""
 
     kind = "certificate_ending"
+    scope: ClassVar[str] = "certificate"
     dashboard = "fleet-pipeline"
     selectable = HOST_LABELS
 
     within: Duration = Field(WARNING_SECONDS, gt=0, description="How long before the end it fires.")
     keep_firing_for: Duration = Field(300, description="Outlasts a restart of the collector.")
     group_by: tuple[str, ...] = Field((), description="Labels that make one message.")
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "certificate"
 
     def judge(self, subject: Computed[Validity], firing: Alert | None) -> bool | None:
         """A host that has been shut out keeps the date that it last gave."""

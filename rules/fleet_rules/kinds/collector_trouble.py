@@ -1,7 +1,7 @@
 """The collector's own trouble."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple, get_args
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
@@ -37,6 +37,7 @@ class CollectorTrouble(Rule[Computed[Trouble]]):
     """Fires once for each component of the collector that is failing."""
 
     kind = "collector_trouble"
+    scope: ClassVar[str] = "collector"
     dashboard = "fleet-pipeline"
     selectable = ()
 
@@ -45,11 +46,6 @@ class CollectorTrouble(Rule[Computed[Trouble]]):
         get_args(Component), min_length=1, description="The components to watch."
     )
     outbox_above: int = Field(100_000, ge=0, description="An outbox this long is a trouble.")
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "collector"
 
     def judge(self, subject: Computed[Trouble], firing: Alert | None) -> bool | None:
         """Only components with something to report are shown to it."""

@@ -1,5 +1,7 @@
 """An alert that always fires, for a dead man's switch."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from fleet_rules.alerts import Alert, Delivery, Finding, Severity
@@ -10,16 +12,12 @@ class Heartbeat(Rule[Computed[None]]):
     """Fires for as long as the collector evaluates rules."""
 
     kind = "heartbeat"
+    scope: ClassVar[str] = "always"
     dashboard = "fleet-pipeline"
     selectable = ()
 
     severity: Severity = Field("info", description="`info`, `warning` or `critical`.")
     delivery: Delivery = Field("heartbeat", description="`page`, `digest` or `heartbeat`.")
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "always"
 
     def judge(self, subject: Computed[None], firing: Alert | None) -> bool | None:
         """Being asked is the proof."""

@@ -1,6 +1,7 @@
 """Racks near their power budget, with who draws the most and what would help."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -43,6 +44,7 @@ class RackPower(Rule[Rack]):
     """Fires for a rack that draws more than a part of its budget in racks.csv."""
 
     kind = "rack_power"
+    scope: ClassVar[str] = "rack"
     dashboard = "fleet-racks"
     selectable = ("site", "rack")
 
@@ -52,11 +54,6 @@ class RackPower(Rule[Rack]):
         None, description="Fire only while power throttling takes this much device time, too."
     )
     group_by: tuple[str, ...] = Field(("site",), description="Labels that make one message.")
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "rack"
 
     def judge(self, subject: Rack, firing: Alert | None) -> bool | None:
         """A rack with a silent host or PDU can be found too high, but never safe."""

@@ -1,5 +1,7 @@
 """Accelerators that have no price, so that every total leaves them out."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from fleet_core import text
@@ -12,15 +14,11 @@ class UnpricedDevices(Rule[Computed[list[Part]]]):
     """Fires for each accelerator type that neither the user's tables nor the catalogue prices."""
 
     kind = "unpriced_devices"
+    scope: ClassVar[str] = "unpriced"
     dashboard = "fleet-cost"
     selectable = ("accelerator",)
 
     delivery: Delivery = Field("digest", description="`page`, `digest` or `heartbeat`.")
-
-    @property
-    def scope(self) -> str:
-        """Which subjects this rule is shown."""
-        return "unpriced"
 
     def judge(self, subject: Computed[list[Part]], firing: Alert | None) -> bool | None:
         """Only unpriced types are shown to it."""
