@@ -231,10 +231,14 @@ def load(
         _folder.reset(token)
 
 
+def first_fault(error: ValidationError) -> Mapping[str, Any]:
+    """A misspelt key also makes the right one missing; the misspelling is the useful half."""
+    return min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+
+
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
     """Return a validation error's first fault as 'key: cause', without the value given."""
-    # A misspelt key also makes the right one missing; the misspelling is the useful half.
-    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    fault = first_fault(error)
     steps = fault["loc"]
     key = "".join(f"[{s + 1}]" if isinstance(s, int) else f".{s}" for s in steps).lstrip(".")
     cause = fault["msg"].removeprefix("Value error, ")

@@ -7,7 +7,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from fleet_core.errors import InputError
-from fleet_core.settings import explain
+from fleet_core.settings import explain, first_fault
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -115,8 +115,7 @@ def validate(model: type[ModelT], entry: LocatedMapping, place: str, what: str =
     try:
         return model.model_validate(entry)
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        line = _line(entry, fault["loc"])
+        line = _line(entry, first_fault(error)["loc"])
         raise InputError(f"{place}: line {line}: {what}{explain(error, model)}") from None
 
 

@@ -35,12 +35,12 @@ class WorkloadKey(NamedTuple):
 
     @classmethod
     def parse(cls, key: str) -> Self:
-        """Return the parts of a `Workload.key`."""
+        """Return the parts of a `TrackedWorkload.key`."""
         return cls(*key.split(_SEPARATOR, len(cls._fields) - 1))
 
     @property
     def text(self) -> str:
-        """The `Workload.key` that has these parts."""
+        """The `TrackedWorkload.key` that has these parts."""
         return _key(self)
 
 

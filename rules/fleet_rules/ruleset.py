@@ -13,6 +13,7 @@ from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
 from fleet_core.labels import check_dimensions, spell_key
 from fleet_core.settings import Duration, Percentage, Section
+from fleet_core.text import some
 from fleet_rules import documents
 from fleet_rules.documents import LocatedMapping
 from fleet_rules.muting import Inhibition
@@ -21,8 +22,6 @@ from fleet_rules.rule import Rule
 from fleet_rules.selectors import ALERT_LABELS
 
 SHIPPED = "the shipped rules"
-
-_NAMES_SHOWN = 3
 
 
 class RuleOptions(Section):
@@ -76,11 +75,9 @@ class RuleSet:
         """Return 'what is dropped; the fix', or nothing."""
         if not (dropped := self.dropped):
             return ""
-        more = len(dropped) - _NAMES_SHOWN
-        names = ", ".join(dropped[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
         watched = any(rule.kind == "agent_silent" for rule in self.rules)
         return (
-            f"{place} replaces the shipped rules, which turns off {names}"
+            f"{place} replaces the shipped rules, which turns off {some(dropped, 3)}"
             f"{'' if watched else ', and no rule notices a silent agent'}; "
             "add `shipped: true` to keep them, or `shipped: false` if you mean to drop them"
         )

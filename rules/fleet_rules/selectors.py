@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fleet_core.errors import suggest
-from fleet_core.labels import BUILT_IN, label_key, spell_key
+from fleet_core.labels import BUILT_IN, spell_key, usable_key
 from fleet_core.text import UNASSIGNED
 
 SUBJECT_LABELS = BUILT_IN
@@ -68,8 +68,5 @@ def check_labels(names: Iterable[str], built_in: tuple[str, ...]) -> None:
 
 
 def _is_own(name: str) -> bool:
-    try:
-        slip = any(name in (known[:-1], f"{known}s") for known in ALERT_LABELS)
-        return label_key(name) == name and not slip
-    except ValueError:
-        return False
+    slip = any(name in (known[:-1], f"{known}s") for known in ALERT_LABELS)
+    return usable_key(name) == name and not slip

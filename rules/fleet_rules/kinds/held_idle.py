@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import time
 from collections.abc import Mapping, Sequence
 from typing import Annotated, NamedTuple
 
@@ -53,7 +52,7 @@ def whole_of(job: Job) -> tuple[str, bool]:
 def _moment(value: object) -> float:
     if not re.match(r"\d{4}-", str(value)):
         raise ValueError("write a date, like 2026-07-01")
-    return parse_time(str(value), now=time.time())
+    return parse_time(str(value), now=0)  # a date does not depend on it
 
 
 class Exemption(Section):
