@@ -19,6 +19,7 @@ finally:
         del sys.modules["rich"]
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_MAX_THROTTLED_KEYS = 1000
 
 
 def redact(text: str) -> str:
@@ -57,9 +58,8 @@ def get_logger(name: str) -> FilteringBoundLogger:
 class Throttle:
     """Lets a repeating complaint into the log once in a while, per key."""
 
-    def __init__(self, seconds: float = 60.0, keys: int = 1000) -> None:
+    def __init__(self, seconds: float = 60.0) -> None:
         self._seconds = seconds
-        self._keys = keys
         self._seen: set[object] = set()
         self._until = 0.0
 
@@ -68,7 +68,7 @@ class Throttle:
         if (now := time.monotonic()) >= self._until:
             self._seen.clear()
             self._until = now + self._seconds
-        if key in self._seen or len(self._seen) >= self._keys:
+        if key in self._seen or len(self._seen) >= _MAX_THROTTLED_KEYS:
             return False
         self._seen.add(key)
         return True

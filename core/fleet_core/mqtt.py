@@ -12,6 +12,7 @@ import aiomqtt
 from fleet_core.backoff import Backoff
 from fleet_core.logs import get_logger
 from fleet_core.mqtt_client import Client
+from fleet_core.tls import client_context
 from fleet_core.transport import Listener
 
 log = get_logger(__name__)
@@ -135,8 +136,6 @@ class MqttLink:
         broker, context = self._broker, None
         if broker.tls:
             # Read at each connection, so that a renewed certificate needs no restart.
-            from fleet_core.tls import client_context
-
             context = client_context(broker.ca_file, broker.cert_file, broker.key_file)
         return Client(
             broker.host,

@@ -136,9 +136,7 @@ class Publisher:
         latest = -1
         ours = [(key, sent) for key, sent in self._unanswered.items() if key.epoch == ack.epoch]
         for key, sent in ours:
-            if key.seq in refused:
-                latest = max(latest, sent.order)
-            elif any(low <= key.seq <= high for low, high in ack.ranges):
+            if key.seq in refused or any(low <= key.seq <= high for low, high in ack.ranges):
                 latest = max(latest, sent.order)
                 if sent.replayed and not refused:
                     self._backoff.reset()

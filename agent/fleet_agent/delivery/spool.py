@@ -119,7 +119,7 @@ class Spool:
         del self._new[: len(new)]  # only now, so that a cancelled call leaves them to the next
         for key in new:
             if key in self._unwritten:
-                self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq + 1)
+                self._hold(key)
         if evicted is not None:
             self.problem = None
             for entry in entries:
@@ -178,6 +178,9 @@ class Spool:
         self._done = {epoch: seqs for epoch, seqs in self._done.items() if seqs}
         return evicted
 
+    def _hold(self, key: Key) -> None:
+        self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq + 1)
+
     def _forget(self, key: Key) -> None:
         if entry := self._unwritten.pop(key, None):
             self._unwritten_bytes -= len(entry.payload)
@@ -190,7 +193,7 @@ class Spool:
         before, kept = len(self), [key for key in self._unwritten if key in self]
         self._held = {}
         for key in kept:
-            self._held.setdefault(key.epoch, Ranges()).add(key.seq, key.seq + 1)
+            self._hold(key)
         self.dropped += {"spool_files_corrupt": 1, "spool_corrupt": before - len(kept)}
         log.error(
             "corrupt spool moved aside",

@@ -143,11 +143,11 @@ class ExporterSource:
                 f"the page has none of the mapped metrics with the label {self._id_label}; "
                 "check url, id_label and metrics"
             )
-        snapshots = [self._snapshot(n, key, devices[key]) for n, key in enumerate(sorted(devices))]
-        ids = {snapshot.id for snapshot in snapshots}
-        self._paced = {key: value for key, value in self._paced.items() if key[0] in ids}
-        keys = zip(snapshots, sorted(devices), strict=True)
-        return snapshots, {snapshot.id: devices[key].xids for snapshot, key in keys}
+        keys = sorted(devices)
+        snapshots = [self._snapshot(n, key, devices[key]) for n, key in enumerate(keys)]
+        xids = {each.id: devices[key].xids for each, key in zip(snapshots, keys, strict=True)}
+        self._paced = {key: value for key, value in self._paced.items() if key[0] in xids}
+        return snapshots, xids
 
     def _snapshot(self, position: int, key: str, series: _Series) -> Snapshot:
         get = series.get

@@ -1,8 +1,7 @@
 """Looking through this host's processes for engines, and for who holds its devices."""
 
 import re
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from fleet_agent.attribution.network import Listener, listeners, reach
 from fleet_agent.attribution.owners import Owner, find_owner
 from fleet_agent.attribution.procfs import Proc, Process
+from fleet_agent.devices.records import now
 from fleet_agent.engines.commands import Command, recognise
 from fleet_agent.settings import MAX_ENGINES, DiscoverySettings
 from fleet_core.metrics.engines import KINDS
@@ -59,18 +59,18 @@ class Discovery:
 
     def census(self, pids: Collection[int]) -> Census:
         """Return the servers, and the lineage of each of `pids`. Blocks."""
-        last, now = self._last, time.clock_gettime(time.CLOCK_BOOTTIME)
+        last, moment = self._last, now()
         holders = {pid: lineage for pid in pids if (lineage := self._lineage(pid))}
         changed = any(
             last.holders.get(pid) is not lineage for pid, lineage in holders.items()
         ) or any(not self._lives(server.process) for server in last.servers)
-        if changed or last.searched_at is None or now - last.searched_at >= self._settings.every:
+        if changed or last.searched_at is None or moment - last.searched_at >= self._settings.every:
             servers = _distinct(self._recognised()) if self._settings.enabled else []
-            self._last = Census([*servers, *self._by_port(holders, servers)], holders, now)
+            self._last = Census([*servers, *self._by_port(holders, servers)], holders, moment)
         else:
             # One that is loading its model will listen soon.
             servers = [self._locate(server) if server.unread else server for server in last.servers]
-            self._last = Census(_distinct(iter(servers)), holders, last.searched_at)
+            self._last = Census(_distinct(servers), holders, last.searched_at)
         return self._last
 
     def _lives(self, process: Process) -> bool:
@@ -168,7 +168,7 @@ def _age(process: Process) -> tuple[float, int]:
     return process.started, process.pid
 
 
-def _distinct(found: Iterator[Server]) -> list[Server]:
+def _distinct(found: Iterable[Server]) -> list[Server]:
     """Merge the processes of one engine: its forks and ranks repeat its command line."""
     servers: list[Server] = []
     for server in sorted(found, key=lambda each: (each.address is None, _age(each.process))):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from fleet_agent.devices.records import now
 from fleet_agent.engines.discovery import Census, Server
 from fleet_agent.engines.engine import Engine, Memory
 from fleet_agent.settings import EngineSettings
@@ -83,7 +84,7 @@ class Roster:
     def _welcome(self, server: Server) -> Engine:
         memory = self._saved.get(server.process.mark, Memory())
         if self._searched_at is not None and server.process.started > self._searched_at:
-            age = time.clock_gettime(time.CLOCK_BOOTTIME) - server.process.started
+            age = now() - server.process.started
             memory.counters.absent_at = time.time() - age
         log.info(
             "engine found", engine=server.command and server.command.kind, pid=server.process.pid

@@ -13,6 +13,7 @@ from fleet_agent.devices.records import DevicePart
 from fleet_agent.schedulers.allocations import Allocation, Scheduler, View
 from fleet_agent.settings import AgentSettings
 from fleet_core.messages import Device
+from fleet_core.metrics.exporters import mig_share
 
 _WHOLE = DevicePart(())
 _FIRST_ANSWER_SECONDS = 2.0
@@ -138,8 +139,6 @@ def _place(allocation: Allocation, names: _Names, into: Holds) -> list[str]:
             continue
         device, part = found
         if grant.profile:
-            from fleet_core.metrics.exporters import mig_share
-
             share = mig_share(grant.profile, device.name)
             part = DevicePart((), f"{owner.id}/{len(held)}", share, profile=grant.profile)
         before = held.get(key := (device.id, part.slice))
