@@ -131,9 +131,8 @@ class Agent:
         sample.problems = {name: text for name, text in own.items() if text} | sample.problems
         sample.dropped = dict(spool.dropped + Counter(sample.dropped))
         sample.backlog, sample.version = len(spool), __version__
-        if (
-            ends := self._settings.mqtt.certificates()
-        ):  # read again, since a renewal needs no restart
+        # Read again, since a renewal needs no restart.
+        if ends := self._settings.mqtt.certificates():
             sample.certificate_ends_ms = min(round(min(ends.values()) * 1000), LAST_MS)
         self._log_changes(sample.problems)
         try:

@@ -20,8 +20,8 @@ _DURATION = re.compile(f"(?:{_TERM})+")
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _LONGEST_SECONDS = 1000 * 365 * DAY
 _LARGEST_BYTES = 2**63
-# A day short of the calendar's ends, so that every zone can show them.
 _LAST_OF_A_RANGE = 2.0**37  # leaves room for the calendar's arithmetic around it
+# A day short of the calendar's ends, so that every zone can show them.
 _TIMES = datetime(1, 1, 2, tzinfo=UTC).timestamp(), datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 
 

@@ -196,7 +196,10 @@ class Attribution:
         weights: dict[tuple[Claimant, ...], int] = defaultdict(int)
         for holder in holders:
             claimants = tuple(self._claimants(holder.pid))
-            weights[claimants] = weights[claimants] + (holder.memory_bytes or 0) if by_memory else 1
+            if by_memory:
+                weights[claimants] += holder.memory_bytes or 0
+            else:  # each counts once, however many processes it has
+                weights[claimants] = 1
         total = sum(weights.values())
         return [
             _Claim(who, first.share * part / total, first.utilization)

@@ -90,9 +90,8 @@ class Slurm:
         local = set(re.findall(socket, self._proc.read("net/unix")))
         due = now >= self._poll_at
         node = self._read_node() if due else None
-        stale = (local - self._local - self._holders.keys()) | (
-            self._local - local
-        ) & self._holders.keys()
+        came, went = local - self._local, self._local - local
+        stale = (came - self._holders.keys()) | (went & self._holders.keys())
         if due or stale:  # nothing on this node tells when a job without a step ends
             stale |= self._holders.keys() - local
         if due:
@@ -186,9 +185,8 @@ def _describe(number: str) -> _QueuedJob | None:
     every = _run("squeue", "-ah", "--states=all", f"-j{number}", f"-O{fields}").split(end)
     for at in range(0, len(every) - 1, len(_FIELDS)):
         cells = ["" if cell == "(null)" else cell for cell in every[at : at + len(_FIELDS)]]
-        if (
-            cells[0].strip() == number and cells[1] in _HOLDING
-        ):  # an array's number gives all its tasks
+        # An array's number gives all its tasks.
+        if cells[0].strip() == number and cells[1] in _HOLDING:
             _, _, name, user, account, start, shares, alias, comment, remark, *tres = cells
             started = int(start) * 1000 if start.isdecimal() else None
             return _QueuedJob(

@@ -100,15 +100,8 @@ COUNTERS = {
 # The labels by which an engine tells its own series apart, as opposed to those of a scrape.
 ENGINE_LABELS = (
     *("model_name", "model", "version", "engine", "engine_type", "WorkerId", "dp_rank", *_RANKS),
-    *(
-        "moe_ep_rank",
-        "finished_reason",
-        "is_streaming",
-        "priority",
-        "cache_source",
-        "source",
-        "status",
-    ),
+    *("moe_ep_rank", "finished_reason", "is_streaming", "priority"),
+    *("cache_source", "source", "status"),
 )
 
 
