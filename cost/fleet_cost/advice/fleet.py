@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from fleet_cost.advice.quotes import Quotes
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.steps import Column
 from fleet_cost.catalogue import Accelerator
-from fleet_cost.chip_names import covers
 from fleet_cost.savings import MoveResult
 from fleet_cost.tables import Tables
 from fleet_cost.terms import Capacity, Scoped
@@ -67,6 +67,7 @@ class AdvisedFleet:
         self.tables, self.policy, self.models, self.now = tables, policy, models, now
         self.quotes = Quotes(tables.terms, now)
         self.currency = tables.terms.currency
+        self._families_of = cache(tables.terms.families_of)
         dated = (replace(each, terms_since=self._last_change(each)) for each in profiles)
         self.situations = [Situation.of(p, policy, tables.catalogue, models) for p in dated]
         priced = {row.accelerator for row in tables.terms.prices} | {*tables.terms.list_prices}
@@ -94,6 +95,11 @@ class AdvisedFleet:
         """Return the identities of a workload's model: as configured, and as served."""
         return sorted({here.identity, self.models.identity(here.profile.account.model)})
 
+    def concerns(self, row: Scoped, site: str, chip: str) -> bool:
+        """Tell whether a price or a term is for a chip at a site, as the cost function has it."""
+        here = row.site.casefold() in ("", site.casefold())
+        return here and row.accelerator in ("", chip, *self._families_of(chip))
+
     def _last_change(self, profile: Profile) -> float:
         terms, account = self.tables.terms, profile.account
         recent = (
@@ -101,7 +107,7 @@ class AdvisedFleet:
             for row in (*terms.prices, *terms.capacity)
             for at in (row.since, row.until)
             if at and profile.first < at <= profile.last
-            if _concerns(row, account.site, account.accelerator)
+            if self.concerns(row, account.site, account.accelerator)
         )
         return max(recent, default=0)
 
@@ -109,7 +115,7 @@ class AdvisedFleet:
         """Return the committed or owned devices that any host of a chip at a site can draw on."""
         rows = self.tables.terms.capacity
         return SharedCapacity(
-            [r for r in rows if not r.host and _concerns(r, site, chip)], self.now
+            [r for r in rows if not r.host and self.concerns(r, site, chip)], self.now
         )
 
     def signed(self, here: Situation) -> int:
@@ -126,11 +132,6 @@ class AdvisedFleet:
         }
         chips |= {name: peer.chip for name, peer in self.peers(here).items()}
         return [chip for name, chip in chips.items() if name != here.chip.name]
-
-
-def _concerns(row: Scoped, site: str, chip: str) -> bool:
-    here = row.site.casefold() in ("", site.casefold())
-    return here and (not row.accelerator or covers(row.accelerator, chip))
 
 
 def _kind_of_work(here: Situation) -> tuple[str, str, bool]:

@@ -146,8 +146,7 @@ def _term_end(here: Situation, fleet: AdvisedFleet) -> str:
         row.until
         for row in rows
         if row.plan in ("committed", "owned") and row.holds(fleet.now)
-        if row.accelerator in ("", account.accelerator)
-        if row.site.casefold() in ("", account.site.casefold())
+        if fleet.concerns(row, account.site, account.accelerator)
     ]
     known = [end for end in ends if end]
     return f" ({format_time(max(known))[:10]})" if known and len(known) == len(ends) else ""

@@ -74,3 +74,17 @@ def test_a_small_saving_is_not_called_nothing(tmp_path):
     chat = advise(tmp_path, [Served("chat", "H100-SXM", 64, 600, daily(0.7))], PRICES)["chat"]
     option = right_size(chat)
     assert (option.devices, option.reason) == (62, "it saves under 10%")
+
+
+def test_a_term_for_one_chip_does_not_hold_its_namesake(tmp_path):
+    """`H200` is the SXM module, so its term pays for no H200 NVL."""
+    quiet = Served("chat", "H200-NVL", 32, 600, daily(0.2))
+    tables = committed(32, 500, chip="H200")
+    chat = advise(tmp_path, [quiet], {"H200-NVL": 4}, tables=tables)["chat"]
+    # 6.4 busy devices and their headroom take 9.
+    assert right_size(chat).monthly_saving == approx((32 - 9) * 4 * 730)
+
+
+def test_the_end_of_a_term_for_a_family_is_named(tmp_path):
+    chat = advise(tmp_path, [QUIET], PRICES, tables=committed(32, -9000, chip="H100"))["chat"]
+    assert any(f"their term ends ({at(40_000)[:10]})" in text for text in chat.would_change)
