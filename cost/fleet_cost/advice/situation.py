@@ -95,9 +95,10 @@ class Situation:
     @property
     def request(self) -> tuple[float, float]:
         """The mean request. Without a count of requests, only the proportion is the workload's."""
-        mix = self.profile.mix or 1
-        whole = 2 * DEFAULT_TOKENS / (1 + mix)
-        tokens_in, tokens_out = self.profile.request or (whole * mix, whole)
+        usage = self.profile.usage
+        ratio = usage.input_tokens / usage.output_tokens if self.profile.measure == "tokens" else 1
+        made = 2 * DEFAULT_TOKENS / (1 + ratio)
+        tokens_in, tokens_out = self.profile.request or (made * ratio, made)
         return max(_rounded(tokens_in), 1), max(_rounded(tokens_out), 1)
 
     @cached_property

@@ -44,6 +44,7 @@ class Served:
     site: str = ""
     purpose: str = ""
     watts: float = 0
+    counts_requests: bool = True
 
     def row(self, n):
         devices = self.devices(n) if callable(self.devices) else self.devices
@@ -60,10 +61,10 @@ class Served:
             cached_tokens=round(self.cached * output * self.request[0] / self.request[1]),
             peak_memory_fraction=self.memory,
             output_tokens=output,
-            requests=output // self.request[1],
+            requests=output // self.request[1] * self.counts_requests,
             input_s=PERIOD,
             output_s=PERIOD,
-            requests_s=PERIOD,
+            requests_s=PERIOD * self.counts_requests,
         )
         labels = {"workload": self.name, "model": self.model, "purpose": self.purpose}
         return Series(self.name, self.site, accelerator=self.accelerator, **labels), usage

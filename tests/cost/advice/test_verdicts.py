@@ -244,6 +244,12 @@ def test_an_estimate_alone_yields_a_bake_off_however_cheap_the_chip(tmp_path):
     assert add_up([advice]).monthly_saving == 0
 
 
+def test_a_request_that_was_not_counted_keeps_its_cached_input(tmp_path):
+    chat = Served("chat", H100, 64, 1000, request=(1600, 400), cached=0.75, counts_requests=False)
+    command = advise(tmp_path, [chat], {H100: 8, TPU: 0.5})["chat"].bake_off_command
+    assert "--random-prefix-len 1200 --random-input-len 400 --random-output-len 400" in command
+
+
 def test_published_results_carry_a_verdict_only_at_a_price_of_your_own(tmp_path):
     served = [Served("chat", H100, 64, 2000, model="Llama-3.3-70B-FP8", request=(1000, 1000))]
     relaxed = [{"tpot": "1s"}]
