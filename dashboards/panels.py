@@ -148,6 +148,7 @@ def _properties(**values: Any) -> list[models.DynamicConfigValue]:
 
 
 def _drill_down(tag: str, uid: str) -> dict[str, str]:
-    kept = (f"${{{name}:queryparam}}" for name in ("datasource", *SHARED_VARIABLES) if name != tag)
+    names = ("datasource", "database", *SHARED_VARIABLES)
+    kept = (f"${{{name}:queryparam}}" for name in names if name != tag)
     query = "&".join(["${__url_time_range}", *kept, f"var-{tag}=${{__value.raw:percentencode}}"])
     return {"title": f"Open this {tag}", "url": f"/d/{uid}?{query}"}

@@ -82,6 +82,12 @@ def test_links_lead_to_a_dashboard_that_has_their_variable(dashboard):
         assert {name, "site", "team", "accelerator", "workload"} <= set(names)
 
 
+@each_dashboard
+def test_links_keep_the_data_source_and_the_database(dashboard):
+    for link in re.findall(r'"url": "(/d/[^"]*)"', json.dumps(dashboard)):
+        assert "${datasource:queryparam}&${database:queryparam}" in link
+
+
 def test_the_command_fills_in_the_collectors_settings_and_no_secret(tmp_path):
     config = tmp_path / "collector.toml"
     config.write_text(
