@@ -11,7 +11,7 @@ from fleet_core.units import HOUR, JOULES_PER_KWH
 from fleet_cost.columns import Floats, Ints, groups, integers, repeated
 from fleet_cost.deployments import OUTPUTS, reconciled
 from fleet_cost.tariffs import Tariff, Tariffs
-from fleet_cost.terms import Capacity
+from fleet_cost.terms import PREPAID, Capacity
 from fleet_cost.usage import (
     COUNTED,
     UNUSED,
@@ -243,7 +243,7 @@ def _rates(tariff: Tariff, pool: Capacity | None) -> _Rates:
     plan, rate = (pool.plan, tariff.rate_of(pool)) if pool else (tariff.plan, tariff.rate)
     return _Rates(
         0.0 if rate is None else tariff.all_in(rate),
-        (rate or 0.0) if plan in ("committed", "owned") else 0.0,
+        (rate or 0.0) if plan in PREPAID else 0.0,
         tariff.list_rate or 0.0,
         tariff.list_rate is None,
         plan == "unpriced",

@@ -15,6 +15,7 @@ from fleet_core.labels import Labels
 from fleet_cost.chip_names import chip_and_variant, covers, look_up
 
 Plan = Literal["on-demand", "spot", "committed", "owned"]
+PREPAID = ("committed", "owned")  # the plans that are owed whether or not the devices are used
 
 
 class Dated(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.profiles import HostTime, Latencies, Place, Profile, Sums
 from fleet_cost.advice.steps import Column, Steps
 from fleet_cost.columns import run_starts
+from fleet_cost.terms import PREPAID
 from fleet_cost.usage import Account, Amounts
 
 # The fields of Amounts that make up each of Sums, and each of HostTime.
@@ -26,7 +27,6 @@ HOST_TIME = [("busy_s",), ("busy_s", "idle_s", "unobserved_s"), ("input_s", *_JO
 # A correction leaves fewer seconds than this behind in the books, and less of any other amount.
 _SPECK = 1e-3
 _LEAST = np.array([1e-9 if name.endswith("cost") else 1e-5 for name in Sums._fields])
-_PREPAID = ("committed", "owned")
 
 
 class History(NamedTuple):
@@ -56,7 +56,7 @@ def build_profiles(history: History) -> list[Profile]:
     starts, accounts, places = starts[order], accounts[order], places[order]
     sums = history.rows[order, 2:]
 
-    prepaid = np.isin(accounts, [n for n in held if history.accounts[n].plan in _PREPAID])
+    prepaid = np.isin(accounts, [n for n in held if history.accounts[n].plan in PREPAID])
     firsts = np.flatnonzero(run_starts(places, starts))
     peaks = _peaks(history.peaks(numbers), starts[firsts], places[firsts])
     steps = _steps(starts[firsts], history.seconds, sums, prepaid, firsts, peaks)

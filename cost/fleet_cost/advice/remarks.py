@@ -10,7 +10,7 @@ from fleet_cost.advice.fleet import AdvisedFleet
 from fleet_cost.advice.results import Option
 from fleet_cost.advice.situation import Situation
 from fleet_cost.advice.wording import qualified
-from fleet_cost.terms import Capacity, Price
+from fleet_cost.terms import PREPAID, Capacity, Price
 from fleet_cost.throughput.physics import has_specs
 
 # A measured saving of this part of the bill is named even where it is not advised.
@@ -145,7 +145,7 @@ def _term_end(here: Situation, fleet: AdvisedFleet) -> str:
     ends = [
         row.until
         for row in rows
-        if row.plan in ("committed", "owned") and row.holds(fleet.now)
+        if row.plan in PREPAID and row.holds(fleet.now)
         if fleet.concerns(row, account.site, account.accelerator)
     ]
     known = [end for end in ends if end]

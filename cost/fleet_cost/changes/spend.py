@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from fleet_cost.changes.causes import Change, Contributor, change_of
 from fleet_cost.quantities import KeyT
+from fleet_cost.terms import PREPAID
 from fleet_cost.usage import UNUSED, Account
 
 SPEND_KINDS = (
@@ -156,7 +157,7 @@ def _price_volume_mix(before: list[SpendLine], after: list[SpendLine]) -> _Parts
 
 def _is_unclaimed(account: Account) -> bool:
     """Tell whether an account is of prepaid capacity that was billed in a pause of the fleet."""
-    return account.plan in ("committed", "owned") and not (account.host or account.workload)
+    return account.plan in PREPAID and not (account.host or account.workload)
 
 
 def _device(account: Account) -> str:

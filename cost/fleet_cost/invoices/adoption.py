@@ -15,13 +15,13 @@ from fleet_cost.invoices.causes import Difference, differences
 from fleet_cost.invoices.lines import BillLine, Payer
 from fleet_cost.invoices.matching import Match
 from fleet_cost.tariffs import Tariffs
+from fleet_cost.terms import PREPAID
 from fleet_cost.usage import UNUSED, Account, Amounts, Series, merge
 
 UNNAMED = "unnamed on the bill"  # the host of lines that name none
 
 # A bill may exceed the ledger's hours by this factor, as clocks differ, with none unobserved.
 _DRIFT = 1.001
-_PREPAID = ("committed", "owned")
 
 
 class InvoicedRate(Struct, frozen=True, array_like=True):
@@ -206,7 +206,7 @@ def invoiced_books(
                 yield _at_rate(*entry, weight * rate.daily[day] / HOUR, rate.plan)
         for charge in adoption.charges:
             if cost := charge.daily[day] * part:
-                payer, prepaid = charge.payer, cost * (charge.plan in _PREPAID)
+                payer, prepaid = charge.payer, cost * (charge.plan in PREPAID)
                 series = Series(payer.host, payer.site, payer.rack, payer.team, payer.accelerator)
                 series = series._replace(labels=payer.labels, simulated=payer.simulated)
                 account = tariffs.of(series, start).account
@@ -229,14 +229,14 @@ def _dearness(rows: Collection[Amounts]) -> list[float]:
 def _at_rate(
     account: Account, amounts: Amounts, per_second: float, stated: str
 ) -> tuple[Account, Amounts]:
-    plan = account.plan if account.plan in _PREPAID else stated or account.plan
+    plan = account.plan if account.plan in PREPAID else stated or account.plan
     plan = "on-demand" if plan in ("list", "unpriced") else plan
     cost = per_second * amounts.billed_s
     return account._replace(plan=plan), amounts._replace(
         busy_cost=per_second * amounts.busy_s,
         idle_cost=per_second * amounts.idle_s,
         unobserved_cost=per_second * amounts.unobserved_s,
-        prepaid_cost=cost * (plan in _PREPAID),
+        prepaid_cost=cost * (plan in PREPAID),
         list_cost=amounts.list_cost or cost,
         unpriced_s=0.0,
         list_priced_s=0.0,
