@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleet_core.units import HOUR, HOURS_PER_MONTH
-from fleet_cost.advice.load import INPUT_WEIGHT
-from fleet_cost.usage import UNUSED, Account, Amounts, total
+from fleet_cost.usage import INPUT_WEIGHT, UNUSED, Account, Amounts, total
 
 SavingState = Literal["open", "accepted", "dismissed", "done"]
 

@@ -11,6 +11,8 @@ from fleet_cost.quantities import subtract as subtract
 
 # The `output` of prepaid capacity that no device drew on, in a period in which devices reported.
 UNUSED = "unused"
+# What an uncached input token counts as, in output tokens, in a workload's load.
+INPUT_WEIGHT = 0.25
 
 
 class Series(NamedTuple):

@@ -9,9 +9,9 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from fleet_cost.advice.latency_fit import MAX_EXTRAPOLATION, RESOLUTION, LatencyFit, Reading, Trend
-from fleet_cost.advice.load import INPUT_WEIGHT, INPUT_WEIGHTS
 from fleet_cost.advice.profiles import Profile
 from fleet_cost.throughput.estimate import Bounded
+from fleet_cost.usage import INPUT_WEIGHT
 
 MIN_STEPS = 4
 # Half-widths in natural logarithms. They are judgements, and have met only simulated fleets.
@@ -19,6 +19,7 @@ _ALWAYS = 0.04
 _ONE_STEP = 0.2
 _PER_EXTRAPOLATION = 0.1
 _BLIND = 0.3
+_INPUT_WEIGHTS = (0.1, 0.5)  # the plausible ends of INPUT_WEIGHT
 
 
 # The time for each further token: a request's mean, or each single gap. Their p95s can differ by
@@ -210,7 +211,7 @@ def mix_width(one: float, other: float) -> float:
     def heavier(weight: float) -> float:
         return math.log((1 + weight * one) / (1 + weight * other))
 
-    return max(abs(heavier(weight) - heavier(INPUT_WEIGHT)) for weight in INPUT_WEIGHTS)
+    return max(abs(heavier(weight) - heavier(INPUT_WEIGHT)) for weight in _INPUT_WEIGHTS)
 
 
 def capacity_ratio(source: LoadLimit, target: LoadLimit, *doubts: float) -> Bounded:

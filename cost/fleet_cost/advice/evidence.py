@@ -20,7 +20,6 @@ from fleet_cost.advice.capacity import (
     measures_of,
     mix_width,
 )
-from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
@@ -30,6 +29,7 @@ from fleet_cost.throughput.curves import operating_point
 from fleet_cost.throughput.estimate import Bounded, estimate_ratio
 from fleet_cost.throughput.physics import Job, has_specs, usual_replica
 from fleet_cost.throughput.published import Setup
+from fleet_cost.usage import INPUT_WEIGHT
 
 # A replica must hold this many requests' caches beside the weights, to serve at all.
 MIN_BATCH = 4

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.profiles import HostTime, Latencies, Place, Profile, Sums
 from fleet_cost.advice.steps import Column, Steps
 from fleet_cost.columns import run_starts
 from fleet_cost.terms import PREPAID
-from fleet_cost.usage import Account, Amounts
+from fleet_cost.usage import INPUT_WEIGHT, Account, Amounts
 
 # The fields of Amounts that make up each of Sums, and each of HostTime.
 _JOINED = {

@@ -3,8 +3,8 @@
 from statistics import median
 from typing import NamedTuple
 
-from fleet_cost.advice.load import INPUT_WEIGHT
 from fleet_cost.advice.situation import Situation
+from fleet_cost.usage import INPUT_WEIGHT
 
 # Requests in one replica's batch at the peak.
 _LOW_BATCH, _LARGE_BATCH = 8, 64

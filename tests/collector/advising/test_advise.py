@@ -17,7 +17,7 @@ from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_core.units import DAY, format_time
-from fleet_cost.advice.load import INPUT_WEIGHT
+from fleet_cost.usage import INPUT_WEIGHT
 from fleet_rules.kinds.cheaper_accelerator import CheaperAccelerator
 from fleet_rules.machine import Episode, alert_of
 from fleet_rules.rule import Computed
