@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fleet_cost.pricing import DUST
-from fleet_cost.usage import Series, Usage, merge, portion, subtract, tidy
+from fleet_cost.usage import Series, Usage, divided, merge, portion, subtract, tidy
 
 
 class JobSeconds(NamedTuple):
@@ -38,17 +38,15 @@ def allocate(
                 yield job, series, taken
         if seconds > DUST:
             wanted[job] = wanted.get(job, 0) + seconds
-    whole = seconds = sum(wanted.values())
+    seconds = sum(wanted.values())
     shared = []
     for series, usage in left:
         if seconds > DUST:
             shared.append((series, taken := _take(series, usage, seconds)))
             seconds -= taken.billed_s
     for series, usage in merge(shared).items():
-        done = 0.0
-        for job, part in wanted.items():
-            begin, done = done, done + part
-            yield job, series, portion(usage, begin / whole, done / whole)
+        for job, part in zip(wanted, divided(usage, wanted.values()), strict=True):
+            yield job, series, part
 
 
 def _rank(row: tuple[Series, Usage]) -> tuple[bool, float, float, Series]:

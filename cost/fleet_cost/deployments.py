@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from fleet_cost.columns import Flags, Ints, groups, integers
-from fleet_cost.usage import NO_USAGE, WORK, Account, Series, Usage, add, portion
+from fleet_cost.usage import NO_USAGE, WORK, Account, Series, Usage, add, divided
 from fleet_cost.usage_columns import PeriodRows
 
 Row = tuple[Series, Usage]
@@ -157,10 +157,8 @@ def _with_endpoints(tenants: dict[Tenant, list[Row]]) -> Iterable[list[Row]]:
                 for other, fit in fits.items()
                 if fit == best > 0
             } or {tenant: 1.0}
-            whole, done = sum(seconds.values()), 0.0
-            for other, part in seconds.items():
-                begin, done = done / whole, done + part
-                joined[other].append((series, portion(usage, begin, done / whole)))
+            for other, part in zip(seconds, divided(usage, seconds.values()), strict=True):
+                joined[other].append((series, part))
     return filter(None, joined.values())
 
 
@@ -200,13 +198,10 @@ def _without_work(usage: Usage) -> Usage:
 def _move_counts(parts: list[Row]) -> list[Row]:
     workers = sorted(row for row in parts if row[0].accelerator)
     seconds = [usage.billed_s for _, usage in workers]
-    if not (whole := sum(seconds)):
+    if not sum(seconds):
         return parts
     for series, counts in parts:
-        if series.accelerator:
-            continue
-        done = 0.0
-        for index, (worker, usage) in enumerate(workers):
-            begin, done = done / whole, done + seconds[index]
-            workers[index] = (worker, add(usage, portion(counts, begin, done / whole)))
+        if not series.accelerator:
+            pairs = zip(workers, divided(counts, seconds), strict=True)
+            workers = [(worker, add(usage, part)) for (worker, usage), part in pairs]
     return workers

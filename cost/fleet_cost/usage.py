@@ -1,6 +1,6 @@
 """What was measured (a Series and its Usage) and what it cost (an Account and its Amounts)."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fleet_core.labels import Labels as Labels
@@ -202,3 +202,11 @@ def portion(usage: Usage, begin: float, end: float) -> Usage:
         for value, whole in zip(usage, COUNTED, strict=False)
     ]
     return Usage._make((*parts, usage[-1]))
+
+
+def divided(usage: Usage, weights: Collection[float]) -> Iterator[Usage]:
+    """Yield a portion of a Usage for each weight. They add up to it."""
+    whole, done = sum(weights), 0.0
+    for weight in weights:
+        begin, done = done, done + weight
+        yield portion(usage, begin / whole, done / whole)
