@@ -84,8 +84,7 @@ class Proposal(Struct, frozen=True):
 
     def at_price(self, price: float) -> "Proposal":
         """Return the same devices at another price."""
-        factor, cost = price / (self.price or price), self.new_cost
-        scaled = Bounded(cost.low * factor, cost.middle * factor, cost.high * factor)
+        scaled = self.new_cost.times(price / (self.price or price))
         return replace(self, price=price, new_cost=scaled)
 
 

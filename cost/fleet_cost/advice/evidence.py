@@ -24,7 +24,6 @@ from fleet_cost.advice.results import EvidenceKind
 from fleet_cost.advice.situation import Situation
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.savings import MoveResult
-from fleet_cost.throughput.calibration import shipped_calibration
 from fleet_cost.throughput.curves import operating_point
 from fleet_cost.throughput.estimate import Bounded, estimate_ratio
 from fleet_cost.throughput.physics import Job, has_specs, usual_replica
@@ -137,7 +136,7 @@ def _doubt_of_load(here: Situation, chip: Accelerator, ratio: Bounded) -> str:
     plausible = bool((here.profile.steps.utilization > 0).any())
     if plausible and here.job and has_specs(here.chip) and has_specs(chip):
         setups = Setup(here.job, here.chip), Setup(here.job, chip)
-        plausible = ratio.low <= estimate_ratio(*setups, shipped_calibration()).ratio.high
+        plausible = ratio.low <= estimate_ratio(*setups).ratio.high
     return "" if plausible else "nothing shows how near its limit today's chip runs"
 
 
@@ -294,5 +293,5 @@ def from_estimate(
 
 @lru_cache(maxsize=16384)
 def _estimate(source: Setup, target: Setup) -> Evidence:
-    ratio, kind, text = estimate_ratio(source, target, shipped_calibration())
+    ratio, kind, text = estimate_ratio(source, target)
     return Evidence(ratio, kind, text, "nobody has measured it" if kind == "modelled" else "")

@@ -1,7 +1,7 @@
 """The verdict on each workload, and the fleet's totals."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -139,7 +139,7 @@ def _judged(choice: Choice, share: Share | None, fleet: AdvisedFleet) -> Workloa
         for_leaving_gpus=choice.suits.in_favour if here.chip.kind == "gpu" else (),
         against_leaving_gpus=choice.suits.against if here.chip.kind == "gpu" else (),
         options=tuple(options),
-        rejected=(*([] if share else _no_commitment(choice)), *choice.rejected),
+        rejected=(*([] if share else [_no_commitment(choice)]), *choice.rejected),
         notes=tuple(remarks.notes(here, fleet)),
     )
     if advised or trial:
@@ -161,7 +161,7 @@ def _options(choice: Choice, advised: Option | None, fleet: AdvisedFleet) -> lis
     return [*filter(None, [advised]), *(each for each in options if each is not advised)]
 
 
-def _no_commitment(choice: Choice) -> Iterable[Rejection]:
+def _no_commitment(choice: Choice) -> Rejection:
     here, reason = choice.here, "too few on-demand devices are needed for long enough"
     try:
         committing.discount_for(here, committing.unchanged(here))
@@ -169,7 +169,7 @@ def _no_commitment(choice: Choice) -> Iterable[Rejection]:
         reason = str(error)
     else:
         reason = reason if choice.deployed else "the devices that it would be for are to change"
-    yield Rejection("a commitment", reason)
+    return Rejection("a commitment", reason)
 
 
 def _contender(choice: Choice) -> Option | None:

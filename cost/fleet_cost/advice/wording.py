@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet_core.text import count, latency, money, percent, some
+from fleet_core.text import count, latency, money, percent, plural, some
 from fleet_cost.advice.results import Option, SharedCommitment, WorkloadAdvice
 from fleet_cost.catalogue import Offer
 
@@ -14,7 +14,7 @@ def months(number: float | None) -> str:
     if number is None:
         return "never"
     days = max(round(number * 365 / 12), 1)
-    return f"{number:.1f} months" if days > 45 else f"{days} day{'s' * (days > 1)}"
+    return f"{number:.1f} months" if days > 45 else plural(days, "day")
 
 
 def saving_range(option: Option, cost: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from fleet_core.text import count, money, percent
+from fleet_core.text import count, exact_money, money, percent
 from fleet_cost.changes.causes import Change, Contributor
 from fleet_cost.sharing import apportion
 
@@ -55,7 +55,7 @@ class Printed:
 
     def __init__(self, change: Change, currency: str) -> None:
         size = max(abs(change.before), abs(change.after))
-        self._symbol = money(0, currency).removesuffix("0.00")
+        self._currency = currency
         self._digits = digits = 0 if size >= 1000 else 3 if 0 < size < 10 else 2
         self.before, self.after = round(change.before, digits), round(change.after, digits)
         scale, causes = 10**digits, [cause for cause in change.causes if cause.amount]
@@ -68,8 +68,7 @@ class Printed:
     def figure(self, amount: float, plus: str = "") -> str:
         """Return an amount of money, with `plus` before it if it is above zero."""
         amount = round(amount, self._digits)
-        sign = "-" if amount < 0 else plus * (amount > 0)
-        return f"{sign}{self._symbol}{abs(amount):,.{self._digits}f}"
+        return plus * (amount > 0) + exact_money(amount, self._currency, self._digits)
 
     def headline(self, subject: str) -> str:
         """Return 'Spend rose by $20.00 (20%), from $100.00 to $120.00.'."""

@@ -1,7 +1,5 @@
 """Why a device gets its price, in words."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from fleet_core.text import money, plural, some
@@ -66,15 +64,8 @@ def rate(amount: float, currency: str) -> str:
 
 def scope_of(row: Scoped) -> str:
     """Return which devices a row is for."""
-    parts: Iterator[str] = filter(
-        None,
-        (
-            row.accelerator or "any device",
-            row.site and f"at {row.site}",
-            row.host and f"on {row.host}",
-        ),
-    )
-    return " ".join(parts)
+    site, host = row.site and f" at {row.site}", row.host and f" on {row.host}"
+    return f"{row.accelerator or 'any device'}{site}{host}"
 
 
 def _amount(row: Price, series: Series, currency: str) -> str:

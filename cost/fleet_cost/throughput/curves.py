@@ -86,15 +86,15 @@ def fastest(setup: Setup, calibration: Calibration | None = None) -> CurvePoint:
     return _point(grid.ways[best], grid.logs[best, :, 0])
 
 
-def curve(setup: Setup, calibration: Calibration | None = None) -> list[CurvePoint]:
+def curve(setup: Setup) -> list[CurvePoint]:
     """Return the points that no other beats in both speed and throughput, the fastest first.
 
     It spans every `tpot`. The set-up's other limits hold, so it is empty if `ttft` cannot be met.
     """
-    grid = _grid(setup, calibration)
+    grid = _grid(setup, None)
     kept = _strain(setup._replace(tpot=None), grid.logs) <= 0
     points = [_point(grid.ways[way], grid.logs[way, :, step]) for way, step in np.argwhere(kept)]
-    if best := operating_point(setup, calibration):
+    if best := operating_point(setup):
         points.append(best)
     front: list[CurvePoint] = []
     for point in sorted(points, key=lambda point: point.tpot_seconds):

@@ -59,7 +59,6 @@ class TooSlowError(Exception):
     """A chip cannot meet a latency target at any load. The message says how near it comes."""
 
     def __init__(self, setup: Setup, best: CurvePoint) -> None:
-        self.setup, self.best = setup, best
         super().__init__(
             f"{setup.chip.name} cannot meet the target: one request alone on "
             f"{plural(best.chips_per_replica, 'chip')} gets about {latency(best.tpot_seconds)} "
