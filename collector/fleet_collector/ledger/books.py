@@ -40,6 +40,7 @@ _ADD_POOLED = f"INSERT INTO books_pooled VALUES {{}} {schema.else_adding(AMOUNT_
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
 _LISTED = "period IN (SELECT value FROM json_each(?))"
 _TRANSACTION_SECONDS = 0.1
+_EXPORTED_AT_ONCE, _SILENT_AT_ONCE = 50, 2000  # periods
 # Periods are settled together up to this much in stored facts. Each row counts as so many bytes.
 _BYTES_IN_A_RUN, _ROW_BYTES = 2_500_000, 500
 _SIZED = f"""
@@ -109,17 +110,17 @@ def price_range(
         until = run[0].start
 
 
-def stored(ledger: Ledger, start: int, table: str = "books") -> dict[Account, Amounts]:
+def stored(ledger: Ledger, start: int) -> dict[Account, Amounts]:
     """Return a period's books as they were last settled."""
-    rows = ledger.archive.of_period(table, start)
+    rows = ledger.archive.of_period("books", start)
     return {ledger.accounts[row[1]]: Amounts._make(row[2:]) for row in rows}
 
 
-def current(ledger: Ledger, period: Period, table: str = "books") -> dict[Account, Amounts]:
+def current(ledger: Ledger, period: Period) -> dict[Account, Amounts]:
     """Return a period's books as they are, or as they will be once it is settled."""
     if period.dirty:
         return price(ledger, period, ledger.tariffs(period.terms))
-    return stored(ledger, period.start, table)
+    return stored(ledger, period.start)
 
 
 def changes(new: dict[Account, Amounts], old: dict[Account, Amounts]) -> dict[Account, Amounts]:
@@ -333,7 +334,7 @@ def _correct_peaks(ledger: Ledger, new: Entries, fallen: Entries) -> None:
     rollups.lower_peaks(ledger, rollups.POOLED, fallen.pooled(ledger).sheets())
 
 
-def export_history(ledger: Ledger, limit: int = 50) -> bool:
+def export_history(ledger: Ledger) -> bool:
     """Queue the next periods that were settled before InfluxDB was set up, newest first.
 
     Return True once there are none.
@@ -342,10 +343,10 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
         return True
     with ledger.writing():
         query = "SELECT start FROM periods WHERE start < ? ORDER BY start DESC LIMIT ?"
-        found = [start for (start,) in ledger.db.execute(query, (before, limit))]
+        found = [start for (start,) in ledger.db.execute(query, (before, _EXPORTED_AT_ONCE))]
         # Of one day, so that a file that cannot be read holds up nothing newer.
         starts = [start for start in found if start // DAY == found[0] // DAY]
-        done = len(starts) == len(found) < limit
+        done = len(starts) == len(found) < _EXPORTED_AT_ONCE
         for start in starts:
             unsent.queue(ledger, Entries.of(ledger.archive.of_period("books_pooled", start)))
         ledger.put("exported_from", since := 0 if done else starts[-1])
@@ -358,7 +359,7 @@ def export_history(ledger: Ledger, limit: int = 50) -> bool:
     return done
 
 
-def open_silent_periods(ledger: Ledger, since: int, limit: int = 2000) -> int:
+def open_silent_periods(ledger: Ledger, since: int) -> int:
     """Store periods in which capacity was billed but nothing reported, from `since` on.
 
     Reports price such time without this; InfluxDB needs it in the books. Return where to go on.
@@ -366,7 +367,7 @@ def open_silent_periods(ledger: Ledger, since: int, limit: int = 2000) -> int:
     until = periods.ceiling(ledger.clock())
     capacity = ledger.tariffs().terms.capacity
     since = max(since, periods.floor(min((pool.since for pool in capacity), default=until)))
-    until = min(until, since + limit * PERIOD)
+    until = min(until, since + _SILENT_AT_ONCE * PERIOD)
     with ledger.writing():
         store_silence(ledger, since, until)
     return until

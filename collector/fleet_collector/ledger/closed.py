@@ -20,7 +20,6 @@ from fleet_collector.ledger.sheets import Sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import Totals, stored_rows
 from fleet_core.errors import InputError
-from fleet_cost.tariffs import Tariffs
 from fleet_cost.terms import Terms
 from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
 
@@ -72,11 +71,10 @@ def by_account(
     until: float,
     *,
     fields: Collection[str] = AMOUNT_FIELDS,
-    silence: Tariffs | None = None,
     pooled: bool = False,
 ) -> dict[Account, Amounts]:
     """Return what `queries.by_account` does, but with closed months as they were closed."""
-    return read(ledger, since, until, Reading(fields, pooled, silence=silence)).books()
+    return read(ledger, since, until, Reading(fields, pooled)).books()
 
 
 def read(ledger: Ledger, since: float, until: float, wanted: Reading) -> Totals:
@@ -121,7 +119,7 @@ def _closed_rows(ledger: Ledger, since: int, until: int, wanted: Reading) -> Ite
     def rows(table: str, low: int, high: int) -> Sheet:
         return stored_rows(ledger, table, wanted.fields, (low, high), wanted.among)
 
-    for start in sorted(adjustments.kept_periods(ledger, since, until)):
+    for start in adjustments.kept_periods(ledger, since, until):
         if since < start:
             yield rows(wanted.rollup.table, since, start)
         since = start + schema.PERIOD

@@ -46,13 +46,6 @@ def _to_bytes(packed: int) -> bytes:
     return packed.to_bytes((packed.bit_length() + 7) // 8, "little")
 
 
-def unpack(packed: int, buckets: int) -> tuple[int, ...]:
-    """Return the counts in a packed histogram."""
-    return struct.unpack(
-        f"<{buckets}Q", (packed % 2 ** (64 * buckets)).to_bytes(8 * buckets, "little")
-    )
-
-
 class Recorder:
     """Gathers histograms for the journal. Discard it if a transaction fails."""
 

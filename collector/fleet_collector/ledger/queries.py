@@ -13,9 +13,9 @@ from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import PEAK, Totals, stored_rows
 from fleet_cost.pricing import price_silence
-from fleet_cost.quantities import KeyT, RowT
+from fleet_cost.quantities import RowT
 from fleet_cost.tariffs import Tariffs
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge, tidy
+from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts, merge
 
 # Labels, in the order of the dimensions asked for.
 Key = tuple[str, ...]
@@ -167,12 +167,6 @@ def can_pool(dimensions: Iterable[str]) -> bool:
     return not {"rack", "host"}.intersection(dimensions)
 
 
-def tidied(totals: dict[KeyT, Amounts]) -> dict[KeyT, Amounts]:
-    """Drop what corrections have cancelled."""
-    cleaned = ((key, tidy(amounts)) for key, amounts in totals.items())
-    return {key: amounts for key, amounts in cleaned if any(amounts[:-1])}
-
-
 def silent_capacity(
     ledger: Ledger, since: int, until: int, tariffs: Tariffs
 ) -> Iterator[tuple[Account, Amounts]]:
@@ -190,16 +184,3 @@ def totals(
     """Return totals over a range, by any fields of Account."""
     found = by_account(ledger, since, until, pooled=can_pool((*by, *where)))
     return group(found.items(), by, where)
-
-
-def by_period(
-    ledger: Ledger, since: float, until: float, by: Sequence[str] = (), where: Where = EVERYTHING
-) -> Iterator[tuple[Period, dict[Key, Amounts]]]:
-    """Yield each stored period that starts in a range, in order, with its totals.
-
-    By rack or host this reads every host's rows, so keep the range short in a large fleet.
-    """
-    table = "books_pooled" if can_pool((*by, *where)) else "books"
-    for period in periods.within(ledger, since, until):
-        totals = group(books.current(ledger, period, table).items(), by, where)
-        yield period, totals if table == "books" else tidied(totals)

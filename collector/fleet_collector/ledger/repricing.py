@@ -35,13 +35,13 @@ def preview(
     return before, after
 
 
-def apply(ledger: Ledger, terms: Terms, since: int, until: int, cause: Cause | None = None) -> None:
+def apply(ledger: Ledger, terms: Terms, since: int, until: int) -> None:
     """Put a range under `terms`. All other time keeps its own, and the collector its own.
 
     The first commit decides it: reports price what is not yet settled, so stopping later is safe.
-    What it changes in a closed month becomes an adjustment, named for the `cause`.
+    What it changes in a closed month becomes an adjustment.
     """
-    with books.changing(ledger, cause or _cause(ledger, terms, since, until)):
+    with books.changing(ledger, _cause(ledger, terms, since, until)):
         number = books.register(ledger, terms)
         for closing in closings.in_force(ledger, since, until):
             if closing.currency != terms.currency:

@@ -274,13 +274,9 @@ def else_adding(fields: tuple[str, ...]) -> str:
     )
 
 
-def summing(fields: Sequence[str], only: Sequence[str] | None = None) -> str:
-    """Return the select list that totals amounts, with zero for those not in `only`.
+def summing(fields: Sequence[str]) -> str:
+    """Return the select list that totals amounts.
 
     TOTAL, unlike SUM, cannot overflow, and it is exact for counts below 2**53.
     """
-    sums = [*(f"total({field})" for field in fields[:-1]), f"max({fields[-1]})"]
-    return ", ".join(
-        term if only is None or field in only else "0.0"
-        for field, term in zip(fields, sums, strict=True)
-    )
+    return ", ".join([*(f"total({field})" for field in fields[:-1]), f"max({fields[-1]})"])

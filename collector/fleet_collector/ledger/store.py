@@ -29,6 +29,7 @@ _MAX_CACHED_LABELS = 500_000
 _MAX_CACHED_JOBS = 50_000
 _MAX_CACHED_TERMS = 8
 _MAX_MODELS = 100_000
+_RELEASED_PAGES = 8192  # at once
 
 _decode_labels = functools.lru_cache(1024)(msgspec.json.Decoder(Labels).decode)
 
@@ -205,14 +206,14 @@ class Ledger:
         )
         return int((pages - free) * page)
 
-    def release_space(self, pages: int = 8192) -> bool:
+    def release_space(self) -> bool:
         """Give some free pages back to the file system, keeping enough for the outbox's churn.
 
         Return whether it gave any.
         """
         (free,) = self.db.execute("PRAGMA freelist_count").fetchone()
-        if free > 4 * pages:
-            self.db.executescript(f"PRAGMA incremental_vacuum({pages})")
+        if free > 4 * _RELEASED_PAGES:
+            self.db.executescript(f"PRAGMA incremental_vacuum({_RELEASED_PAGES})")
         return bool(self.db.execute("PRAGMA freelist_count").fetchone()[0] < free)
 
     @functools.cached_property

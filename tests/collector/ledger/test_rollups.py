@@ -51,7 +51,7 @@ def plain_counts(ledger, since, until):
         *latency.journal(ledger),
     ):
         size = len(bounds[layout]) + 1
-        for at, count in enumerate(latency.unpack(int.from_bytes(packed, "little"), size)):
+        for at, count in enumerate(np.frombuffer(packed.ljust(8 * size, b"\0"), "<u8").tolist()):
             if since <= start < until:
                 counts[ledger.accounts[account].workload, bounds[layout], at] += count
     return +counts
