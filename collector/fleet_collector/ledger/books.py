@@ -25,7 +25,7 @@ from fleet_collector.ledger.adjustments import Cause
 from fleet_collector.ledger.archive import live, moving
 from fleet_collector.ledger.entries import Difference, Entries
 from fleet_collector.ledger.periods import Period
-from fleet_collector.ledger.schema import FOREVER, PERIOD
+from fleet_collector.ledger.schema import FOREVER, LISTED, PERIOD
 from fleet_collector.ledger.store import Ledger, let_others_write
 from fleet_core.ranges import Ranges
 from fleet_core.units import DAY
@@ -38,7 +38,6 @@ from fleet_cost.usage_columns import PeriodRows
 
 _ADD_POOLED = f"INSERT INTO books_pooled VALUES {{}} {schema.else_adding(AMOUNT_FIELDS)}"
 _ADD_TERMS = "INSERT INTO terms VALUES (NULL, ?)"
-_LISTED = "period IN (SELECT value FROM json_each(?))"
 _TRANSACTION_SECONDS = 0.1
 _EXPORTED_AT_ONCE, _SILENT_AT_ONCE = 50, 2000  # periods
 # Periods are settled together up to this much in stored facts. Each row counts as so many bytes.
@@ -241,7 +240,9 @@ def _settle_run(ledger: Ledger, run: list[Period]) -> None:
     if left := [period for period in run if period not in emptied]:
         priced = price_run(ledger, left, tariffs, prune=True)
         new = Entries.numbered(ledger, [period.start for period in left], priced)
-    old = Entries.of(db.execute(f"SELECT * FROM books WHERE {_LISTED}", (periods.listed(run),)))
+    old = Entries.of(
+        db.execute(f"SELECT * FROM books WHERE period {LISTED}", (periods.listed(run),))
+    )
     difference = Difference.between(old, new)
     changed, pooled = _write(ledger, new, difference)
     closed = closings.in_force(ledger, since, until)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.periods import Period
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.schema import LISTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 
@@ -21,7 +21,6 @@ _PEAKS = f"""
 SELECT period, of_facts, group_concat(series), group_concat(CAST(devices * {_PEAK_UNIT} AS BIGINT))
 FROM {{}} WHERE period >= ? AND period < ? GROUP BY period, of_facts"""
 _LATENCY = "SELECT period, account, metric, bounds, counts FROM {}"
-_IN = "IN (SELECT value FROM json_each(?))"
 
 
 def book_rows(
@@ -30,7 +29,7 @@ def book_rows(
     """Return the settled periods' rows: the start, the account's id, and each sum of `fields`."""
     starts = [period.start for period in periods if not period.dirty]
     sums = ", ".join(" + ".join(names) for names in fields)
-    query = f"SELECT period, account, {sums} FROM {{}} WHERE period {_IN}"
+    query = f"SELECT period, account, {sums} FROM {{}} WHERE period {LISTED}"
     # A day at a time, since rows take ten times the memory of their numbers.
     days = (list(same) for _, same in groupby(starts, lambda start: start // DAY))
     rows = (ledger.archive.select(table, *_span(day), query, (json.dumps(day),)) for day in days)
@@ -59,13 +58,13 @@ def peak_rows(
 
 def latency_rows(ledger: Ledger, wanted: Mapping[int, Collection[int]]) -> list[Row]:
     """Return rows of the table `latency`, given the starts of periods by the id of an account."""
-    query = f"{_LATENCY.format('latency')} WHERE period {_IN} AND account = ?"
+    query = f"{_LATENCY.format('latency')} WHERE period {LISTED} AND account = ?"
     rows: list[Row] = []
     for account, starts in wanted.items():
         rows += ledger.db.execute(query, (json.dumps(list(starts)), account))
     # Files have no index, so they are read once for all accounts.
     keys = [start // PERIOD << 32 | account for account in wanted for start in wanted[account]]
-    query = f"{_LATENCY} WHERE (CAST(period / {PERIOD} AS BIGINT) * {2**32} + account) {_IN}"
+    query = f"{_LATENCY} WHERE (CAST(period / {PERIOD} AS BIGINT) * {2**32} + account) {LISTED}"
     span = _span([start for starts in wanted.values() for start in starts])
     return rows + ledger.archive.query("latency", *span, query, (json.dumps(keys),))
 

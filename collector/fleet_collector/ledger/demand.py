@@ -10,6 +10,7 @@ from fleet_collector.ledger.adjustments import Books
 from fleet_collector.ledger.archive.reading import Among
 from fleet_collector.ledger.peaks import Peaks
 from fleet_collector.ledger.queries import Key, by_account, unsettled
+from fleet_collector.ledger.schema import LISTED
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import Totals
 from fleet_core.units import DAY
@@ -22,8 +23,7 @@ _PLAIN = PeriodUse._fields[2:-2]
 _WORK = ("input_tokens", "output_tokens", "requests", "units")
 _WORK_S = ("input_s", "output_s", "units_s")
 _SUMS = [*((name,) for name in _PLAIN), _WORK, _WORK_S]
-_IN = "IN (SELECT value FROM json_each(?))"
-_AMONG = f"FROM {{}} WHERE period {_IN} AND account {_IN}"
+_AMONG = f"FROM {{}} WHERE period {LISTED} AND account {LISTED}"
 
 
 def by_workload(
@@ -100,7 +100,7 @@ class Demand:
 
     def host_devices(self, hosts: Iterable[str]) -> dict[str, int]:
         """Return how many devices each of some hosts had when it last reported new labels."""
-        query = f"SELECT host, host_devices FROM series WHERE host {_IN} ORDER BY id"
+        query = f"SELECT host, host_devices FROM series WHERE host {LISTED} ORDER BY id"
         return defaultdict(int, self._ledger.db.execute(query, (json.dumps(list(hosts)),)))
 
     def peaks(self, key: WorkloadKey) -> dict[int, Peak]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from fleet_collector.ledger import periods
-from fleet_collector.ledger.schema import PERIOD
+from fleet_collector.ledger.schema import LISTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 
@@ -100,7 +100,7 @@ def has_unread_hosts(ledger: Ledger, period: int) -> bool:
     query = "SELECT account FROM {} WHERE period = ?"
     rows = ledger.archive.select("books", period, period + 1, query, (period,))
     query = (
-        "SELECT 1 FROM accounts WHERE id IN (SELECT value FROM json_each(?)) "
+        f"SELECT 1 FROM accounts WHERE id {LISTED} "
         "AND host != '' AND host NOT IN (SELECT host FROM host_readings)"
     )
     return bool(ledger.db.execute(query, (json.dumps([n for (n,) in rows]),)).fetchone())

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from fleet_collector.ledger import bodies
 from fleet_collector.ledger.coverage import LIVE, Claim, Claims
 from fleet_collector.ledger.periods import Period, listed, touched
-from fleet_collector.ledger.schema import AGENTS, PERIOD
+from fleet_collector.ledger.schema import AGENTS, LISTED, PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.ranges import Ranges
 from fleet_cost.columns import Ints, by_key, groups, integers, run_starts
@@ -36,7 +36,7 @@ SELECT period, host, gap, precedence, batch, start_ms, end_ms, body, facts
 FROM facts JOIN batches ON batches.id = batch JOIN bodies ON bodies.id = body
 WHERE state = 'booked'"""
 _ARCHIVED = "SELECT period, host, gap, batch, start_ms, end_ms, body, facts FROM {}"
-_WANTED = "period IN (SELECT value FROM json_each(?)) AND gap BETWEEN ? AND ?"
+_WANTED = f"period {LISTED} AND gap BETWEEN ? AND ?"
 _BATCHES = "SELECT count(*) FROM batches WHERE state = 'booked' AND until > ? AND since < ?"
 _ADD_BODY = """
 INSERT INTO bodies VALUES (NULL, ?, ?, ?)

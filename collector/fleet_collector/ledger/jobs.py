@@ -13,6 +13,7 @@ from fleet_collector.ledger import schema
 from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.facts import WonFacts
 from fleet_collector.ledger.periods import Period, listed
+from fleet_collector.ledger.schema import FOREVER, LISTED
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
 from fleet_cost.columns import groups
@@ -35,7 +36,6 @@ ADD = (
     )
 )
 _SUMS = ", ".join([*map("total({})".format, _ADDED), *map("max({})".format, _GREATEST)])
-_LISTED = "IN (SELECT value FROM json_each({}))"
 _PRUNED_AT_ONCE = 20_000
 
 
@@ -83,7 +83,7 @@ def add(
 
 def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
     """Drop what some periods' stored facts gave, since they may have been displaced or undone."""
-    delete = f"DELETE FROM job_usage WHERE period {_LISTED.format('?')} AND of_facts"
+    delete = f"DELETE FROM job_usage WHERE period {LISTED} AND of_facts"
     ledger.db.execute(delete, (listed(periods),))
 
 
@@ -91,7 +91,7 @@ def _select(
     ledger: Ledger,
     select: str,
     where: str,
-    span: tuple[int, int] = (0, 2**40),
+    span: tuple[int, int] = (0, FOREVER),
     jobs: Iterable[int] | None = None,
 ) -> list[Row]:
     """Select from `job_usage` in a range, of all jobs or of some. `where` may go on to group."""
@@ -115,7 +115,7 @@ def _among(numbers: Iterable[int]) -> str:
 
 
 def _on_hosts(ledger: Ledger, hosts: Iterable[str]) -> str:
-    query = "SELECT id FROM series WHERE host IN (SELECT value FROM json_each(?))"
+    query = f"SELECT id FROM series WHERE host {LISTED}"
     return f"+series {_among(n for (n,) in ledger.db.execute(query, (json.dumps(list(hosts)),)))}"
 
 
@@ -199,7 +199,7 @@ def idle_time(ledger: Ledger, among: Iterable[int], hosts: Iterable[str]) -> tup
         return 0, 0.0
     since_ms = max(max(worked for worked, _ in ends), min(first for _, first in ends))
     select, where = "idle_s, unobserved_s, held, last_ms", f"{own} AND last_ms > {since_ms}"
-    rows = _select(ledger, select, where, (since_ms // 1000 - DAY, 2**40), among)
+    rows = _select(ledger, select, where, (since_ms // 1000 - DAY, FOREVER), among)
     return since_ms, sum(
         min(idle_s, max(0, held * (last_ms - since_ms) / 1e3 - unobserved_s))
         for idle_s, unobserved_s, held, last_ms in rows

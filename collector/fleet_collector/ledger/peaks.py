@@ -13,6 +13,7 @@ from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.archive.reading import Among
 from fleet_collector.ledger.facts import WonFacts
 from fleet_collector.ledger.periods import Period, listed
+from fleet_collector.ledger.schema import LISTED
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.columns import groups, integers
 from fleet_cost.facts import Peak
@@ -22,8 +23,7 @@ RAISE = """
 INSERT INTO peaks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
 SET devices = max(devices, excluded.devices), seconds = max(seconds, excluded.seconds)
 WHERE excluded.devices > devices OR excluded.seconds > seconds"""
-_AMONG = """FROM {} WHERE period IN (SELECT value FROM json_each(?))
-AND series IN (SELECT value FROM json_each(?))"""
+_AMONG = f"FROM {{}} WHERE period {LISTED} AND series {LISTED}"
 _SETTLED = f"SELECT period, total(devices), max(seconds) {_AMONG} AND of_facts IN (0, 1) GROUP BY 1"
 _OF_AGENTS = f"SELECT period, series, devices, seconds {_AMONG} AND of_facts = 0"
 
@@ -36,7 +36,7 @@ def add(ledger: Ledger, peaks: Mapping[tuple[int, int], Sequence[float]]) -> Non
 
 def forget_facts(ledger: Ledger, periods: Iterable[Period]) -> None:
     """Drop the peaks of some periods' stored facts, which may have been displaced or undone."""
-    delete = "DELETE FROM peaks WHERE period IN (SELECT value FROM json_each(?)) AND of_facts"
+    delete = f"DELETE FROM peaks WHERE period {LISTED} AND of_facts"
     ledger.db.execute(delete, (listed(periods),))
 
 

@@ -9,6 +9,8 @@ FOREVER = 2**40
 AGENTS, FIRST_IMPORTS = 0, 1
 ADJUSTED = -PERIOD  # stands for the length of a bucket that holds adjustments, in `unsent`
 LONG_MS = 86_400_000  # coverage that is longer has an index of its own
+# For a value that is a JSON array. DuckDB has the same for archived rows, of integers only.
+LISTED = "IN (SELECT value FROM json_each(?))"
 
 _USAGE = """
     busy_s REAL, idle_s REAL, unobserved_s REAL, measured_j REAL, measured_s REAL,

@@ -90,7 +90,7 @@ class Interned(Generic[LabelsT]):
         held = self._rows
         if not (missing := [number for number in numbers if number not in held]):
             return [held[number] for number in numbers]
-        query = f"SELECT * FROM {self._table} WHERE id IN (SELECT value FROM json_each(?))"
+        query = f"SELECT * FROM {self._table} WHERE id {schema.LISTED}"
         rows = self._db.execute(query, (msgspec.json.encode(missing).decode(),))
         found = self._decoded(rows)
         return [found.get(number) or self[number] for number in numbers]

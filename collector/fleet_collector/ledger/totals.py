@@ -8,6 +8,7 @@ import numpy as np
 
 from fleet_collector.ledger import schema, sheets
 from fleet_collector.ledger.archive.reading import Among
+from fleet_collector.ledger.schema import LISTED
 from fleet_collector.ledger.sheets import Columns, Sheet
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
@@ -21,7 +22,6 @@ _SPECKS = np.array(SPECKS)[:, np.newaxis]
 _MOST_LOOKED_UP = 500
 # For this many, a whole day of archived rows takes no longer to read than one sum of them.
 _MOST_READ_BY_THE_DAY = 100
-_LISTED = "IN (SELECT value FROM json_each(?))"
 
 
 class Totals(NamedTuple):
@@ -89,7 +89,7 @@ def stored_rows(
     names = [AMOUNT_FIELDS[at] for at in read]
     sums = (f"{'max' if name in PEAK else 'total'}({name})" for name in names)
     if among is not None and len(among) <= _MOST_LOOKED_UP:
-        where = f"period {_LISTED} AND account {_LISTED}"
+        where = f"period {LISTED} AND account {LISTED}"
         values: Sequence[object] = [
             json.dumps(list(each)) for each in (range(*span, schema.PERIOD), among)
         ]

@@ -14,12 +14,12 @@ from fleet_cost.columns import groups
 from fleet_cost.usage import SPECKS, Series, Usage
 from fleet_cost.usage_columns import PeriodRows
 
-_ADD = schema.adding("usage", 2, Usage._fields)
+ADD = schema.adding("usage", 2, Usage._fields)
 
 
 def add(ledger: Ledger, sums: Mapping[tuple[int, int], Usage]) -> None:
     """Add to agents' sums, by period and series id. Nothing ever displaces them."""
-    ledger.db.executemany(_ADD, [(*key, *usage) for key, usage in sorted(sums.items())])
+    ledger.db.executemany(ADD, [(*key, *usage) for key, usage in sorted(sums.items())])
 
 
 def of(ledger: Ledger, periods: Sequence[Period], *, prune: bool = False) -> PeriodRows[Series]:
@@ -90,7 +90,7 @@ def _summed(
 ) -> Iterator[tuple[int, Period, first_release.Rows]]:
     """Yield each period with its place in the run, and the sums that agents gave it."""
     found = defaultdict(list)
-    query = "SELECT * FROM {} WHERE period IN (SELECT value FROM json_each(?))"
+    query = f"SELECT * FROM {{}} WHERE period {schema.LISTED}"
     span = periods[0].start, periods[-1].end
     # Late data for an archived period gives a series a second row.
     stored = sorted(ledger.archive.select("usage", *span, query, (listed(periods),)))

@@ -5,6 +5,7 @@ others is stored as `NAME_rest`, the difference from its formula, which is nearl
 rounding error. Where even that sum would not give back every bit, `NAME_exact` has the figure.
 """
 
+import glob
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from pathlib import Path
@@ -138,7 +139,7 @@ def literal(text: object) -> str:
 
 def only(path: Path) -> str:
     """Return a path for DuckDB to read, which takes it for a pattern."""
-    return literal("".join(f"[{each}]" if each in "[*?" else each for each in str(path)))
+    return literal(glob.escape(str(path)))
 
 
 def rows_of(table: str, paths: Mapping[str, Iterable[Path]], during: str = "true") -> str:

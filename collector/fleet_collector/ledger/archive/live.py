@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from fleet_collector.ledger import facts, jobs, latency, peaks, schema
+from fleet_collector.ledger import facts, jobs, latency, peaks, schema, usage
 from fleet_collector.ledger.archive.engine import Row
 from fleet_collector.ledger.archive.layout import TABLES, Stage
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY
-from fleet_cost.usage import Usage
 
 # An unfinished import's facts stay, since it may yet be deleted and its number used again.
 _BOOKED = "batch IN (SELECT id FROM batches WHERE state = 'booked')"
@@ -24,11 +23,7 @@ _ROWS_AT_ONCE = 2000
 _BODY = "INSERT INTO bodies VALUES (NULL, ?, 1, ?) ON CONFLICT DO UPDATE SET uses = uses + 1"
 _FACT = "INSERT INTO facts SELECT ?, ?, ?, id, ?, ?, ? FROM bodies WHERE digest = ?"
 # What came after a period was archived is in SQLite already, and these add to it.
-_ADDING = {
-    "usage": schema.adding("usage", 2, Usage._fields),
-    "peaks": peaks.RAISE,
-    "job_usage": jobs.ADD,
-}
+_ADDING = {"usage": usage.ADD, "peaks": peaks.RAISE, "job_usage": jobs.ADD}
 
 
 def tables(stage: Stage) -> list[str]:

@@ -61,7 +61,7 @@ class Day(NamedTuple):
         return bool(self.listed and (self.dirty or not self.stored == self.copied == self.listed))
 
 
-def days(ledger: Ledger, since: float = 0, until: float = 2**40) -> list[Day]:
+def days(ledger: Ledger, since: float = 0, until: float = schema.FOREVER) -> list[Day]:
     """Return the days of a range that have periods or files."""
     return list(map(Day._make, ledger.db.execute(_DAYS, (since, until))))
 
