@@ -91,10 +91,8 @@ class Devices:
         )
         if row := self._db.execute(query, name).fetchone():
             return int(row[0])
-        return (
-            self._db.execute("INSERT INTO devices VALUES (NULL, ?, ?, ?, ?, ?)", name).lastrowid
-            or 0
-        )
+        insert = "INSERT INTO devices VALUES (NULL, ?, ?, ?, ?, ?)"
+        return self._db.execute(insert, name).lastrowid or 0
 
     def of(self, host: str) -> HostDevices:
         """Return a host's devices."""

@@ -110,10 +110,8 @@ def store(
     firsts = np.flatnonzero(run_starts(period, host))
 
     header, records = bodies.pack(facts)
-    data, edges = (
-        records.take(rows).view("u1").data,
-        np.append(firsts, len(rows)) * records.itemsize,
-    )
+    data = records.take(rows).view("u1").data
+    edges = np.append(firsts, len(rows)) * records.itemsize
     packed = [header + data[start:end] for start, end in pairwise(edges.tolist())]
     digests = [hashlib.sha256(body).digest()[:16] for body in packed]
     distinct = dict(zip(digests, packed, strict=True))

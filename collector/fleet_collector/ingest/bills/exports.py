@@ -82,9 +82,8 @@ def read_exports(paths: Sequence[Path], request: BillRequest) -> Bill:
         groups: dict[Export, list[Path]] = defaultdict(list)
         for path in paths:
             parquet = _magic(path) == b"PAR1"
-            if not (
-                export := _parquet_export(duck, path) if parquet else _csv_export(path, request)
-            ):
+            export = _parquet_export(duck, path) if parquet else _csv_export(path, request)
+            if not export:
                 raise InputError(
                     f"{path}: is not a FOCUS, AWS CUR or Google Cloud billing export; "
                     "export the bill with all of its columns, or move this file aside"

@@ -121,9 +121,8 @@ class Telemetry:
         for number, first in found.first.items():
             device = self.devices[number]
             for key in {device.number, device.uuid} - {None}:
-                if (other := latest.get(key)) is not None and found.last_ms[
-                    other
-                ] >= first.start_ms:
+                other = latest.get(key)
+                if other is not None and found.last_ms[other] >= first.start_ms:
                     raise self._sheet.error(
                         first.line,
                         f"device {key} of {host} has another accelerator or id than on line "

@@ -82,9 +82,8 @@ def _ends(rows: FileRows, interval_ms: int, longest: int) -> Ints:
         devices, starts = devices[distinct], starts[distinct]
     goes_on = np.append((devices[1:] == devices[:-1]) & (np.diff(starts) <= longest), False)
     ends = np.empty(len(rows), np.int64)
-    ends[order] = np.where(goes_on, np.roll(starts, -1), starts + interval_ms)[
-        distinct.cumsum() - 1
-    ]
+    distinct_ends = np.where(goes_on, np.roll(starts, -1), starts + interval_ms)
+    ends[order] = distinct_ends[distinct.cumsum() - 1]
     return ends
 
 
@@ -94,10 +93,9 @@ def _host_shares(rows: FileRows, ends: Ints) -> Floats:
         return rows.host_watts
     starts, physical = rows.start_ms, run_starts(rows.start_ms, rows.device)
     instant = run_starts(starts).cumsum() - 1
+    sums = np.bincount(instant, np.where(known, rows.host_watts, 0))
     with np.errstate(invalid="ignore"):
-        means = np.bincount(instant, np.where(known, rows.host_watts, 0)) / np.bincount(
-            instant, known
-        )
+        means = sums / np.bincount(instant, known)
     heads = np.flatnonzero(run_starts(starts, ends))
     middles = (starts[heads] + ends[heads]) // 2
     begun = starts[physical].searchsorted(middles, "right")

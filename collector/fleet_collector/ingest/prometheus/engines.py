@@ -93,12 +93,8 @@ def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
     having: dict[Figure, set[tuple[str, str]]] = defaultdict(set)
     for name in sorted(COUNTERS.keys() & window.names, key=lambda n: (COUNTERS[n][1], n)):
         figure, choice = COUNTERS[name]
-        if (
-            choice
-            and figure != "output"
-            and having["output"]
-            and having["output"] <= having[figure]
-        ):
+        engines = having["output"]
+        if choice and figure != "output" and engines and engines <= having[figure]:
             continue
         found = window.read(name)
         late = [
@@ -115,12 +111,9 @@ def _counters(window: QueryWindow) -> Iterator[tuple[str, RawSeries]]:
         for labels, times, values in found:
             if (valid := (values >= 0) & (values <= _LARGEST)).any():
                 having[figure].add((labels.get("instance", ""), labels.get("pod", "")))
-                yield (
-                    name,
-                    RawSeries(
-                        labels, *((times, values) if valid.all() else (times[valid], values[valid]))
-                    ),
-                )
+                if not valid.all():
+                    times, values = times[valid], values[valid]
+                yield name, RawSeries(labels, times, values)
 
 
 def _models(
@@ -143,10 +136,8 @@ def _models(
         page.engine == "trtllm" and not any(n.startswith("trtllm") for n, _ in found)
     ):
         return
-    kind, labels = (
-        KINDS[page.engine],
-        {k: v for _, s in reversed(found) for k, v in s.labels.items()},
-    )
+    kind = KINDS[page.engine]
+    labels = {k: v for _, s in reversed(found) for k, v in s.labels.items()}
     role = given if (given := window.labels.get(labels, "role")) in COUNTED_ELSEWHERE else page.role
     began: dict[Hashable, int] = {}
     for name, series in found:

@@ -136,10 +136,8 @@ class ScrapedFleet:
         own = machine_of(self._window, labels, names[0])
         for name in names:
             known = self._aliases.get((own.cluster, name), set())
-            if (
-                len(fits := [host for host in known if len(known) == 1 or host.site == own.site])
-                == 1
-            ):
+            fits = [host for host in known if len(known) == 1 or host.site == own.site]
+            if len(fits) == 1:
                 return fits[0]
         return own
 
@@ -179,9 +177,7 @@ class ScrapedFleet:
         self._hosts.clear()  # the samples, which take far more room than their facts
 
     def _held(self, device: ScrapedDevice, holding: Holding, size: int) -> Series:
-        holder = holding.holder
-        pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
-        series = self._labelled(device.machine, pod, dict(holding.labels))
+        series = self._labelled(device.machine, holding.pod, dict(holding.labels))
         name = device.unit.accelerator or "unknown"
         return series._replace(accelerator=name, host_devices=size)
 
@@ -348,8 +344,7 @@ def _device_facts(
 
 def _job(series: Series, holding: Holding) -> Job | None:
     """Return the pod or the Slurm job of a holding. Exporters do not give a pod's UID."""
-    holder, labels = holding.holder, dict(holding.labels)
-    pod = holder if isinstance(holder, Pod) else getattr(holder, "pod", NOBODY)
+    pod, labels = holding.pod, dict(holding.labels)
     if number := labels.get("hpc_job") or labels.get("job_id"):
         user = labels.get("job_user", "")
         return Job("slurm", number[:MAX_LABEL_LENGTH], "", series.workload, user=user)

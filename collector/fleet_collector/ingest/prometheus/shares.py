@@ -10,6 +10,7 @@ import numpy as np
 
 from fleet_collector.ingest.prometheus.client import RawSeries, Times, Values
 from fleet_collector.ingest.prometheus.devices import NOBODY, ScrapedDevice
+from fleet_collector.ingest.prometheus.pods import Pod
 from fleet_collector.ingest.prometheus.scrapes import Pieces, ScrapeTimes, ratio, timeline
 from fleet_collector.ingest.prometheus.window import QueryWindow
 from fleet_core.labels import Labels
@@ -37,6 +38,11 @@ class Holding:
     # Utilization, watts, memory; the parts observed, metered and throttled; peak memory.
     readings: Values
     gaps: list[tuple[int, int, float]]  # each with the share
+
+    @property
+    def pod(self) -> Pod:
+        """The holder if that is a pod, or else the pod of its engine."""
+        return self.holder if isinstance(self.holder, Pod) else getattr(self.holder, "pod", NOBODY)
 
 
 def divide(
@@ -156,23 +162,19 @@ def _holders(
     sliced = sum(sizes.values(), np.zeros(count))
     sizes = {part: size / np.maximum(sliced, 1) for part, size in sizes.items()}
     sizes[""], present[""] = np.maximum(1 - sliced, 0), whole
+    unnamed = {holder: tenant(scrapes.times) for holder, tenant in tenants.items()}
     held: _Held = defaultdict(dict)
     for part, size in sizes.items():
         named: dict[Hashable, Values] = {
             holder: there for holder, there in present[part].items() if holder != NOBODY
         }
         # Pods that share a device by time each repeat all of its reading.
-        for claims in (
-            named,
-            {holder: tenant(scrapes.times) for holder, tenant in tenants.items()},
-        ):
-            if claims:
-                claimed = sum(claims.values(), np.zeros(count))
-                for holder, claim in claims.items():
-                    held[holder][part] = held[holder].get(part, 0) + size * claim / np.maximum(
-                        claimed, 1
-                    )
-                size = size * np.maximum(1 - claimed, 0)
+        for claims in filter(None, (named, unnamed)):
+            claimed = sum(claims.values(), np.zeros(count))
+            for holder, claim in claims.items():
+                share = size * claim / np.maximum(claimed, 1)
+                held[holder][part] = held[holder].get(part, 0) + share
+            size = size * np.maximum(1 - claimed, 0)
         held[NOBODY][part] = size
     return held
 

@@ -139,7 +139,6 @@ def _labelled(
             job = each.job and ledger.jobs.id(each.job)
             for fact in facts:
                 fact.device, fact.job = number, job
-            by_series[series._replace(model=series.model and ledger.spelling(series.model))] += (
-                facts
-            )
+            model = series.model and ledger.spelling(series.model)
+            by_series[series._replace(model=model)] += facts
     return list(by_series.items())
