@@ -1,5 +1,6 @@
 """The hosts that have reported, and their retirement."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 
 import msgspec
@@ -11,7 +12,7 @@ from fleet_core.problems import Loss
 from fleet_core.units import DAY
 from fleet_cost.names import HostNames
 from fleet_cost.terms import Placement
-from fleet_cost.usage import Series
+from fleet_cost.usage import Account, Series
 
 FOLLOWED = "followed"  # in the `meta` table: up to when a followed Prometheus has seen any host
 
@@ -137,10 +138,9 @@ def listing(
             continue
         series = said.series(name)
         place = tariffs.of(series, now).account
-        accounts = {
-            tariffs.of(series._replace(accelerator=kind), now).account: count
-            for kind, count in said.accelerators.items()
-        }
+        accounts: dict[Account, int] = defaultdict(int)
+        for kind, count in said.accelerators.items():  # a chip can have several names
+            accounts[tariffs.of(series._replace(accelerator=kind), now).account] += count
         found.append(
             ListedHost(
                 host=name,

@@ -111,6 +111,12 @@ def test_a_refusal_reaches_the_agent_and_the_operator(open_books, fields, reason
     assert books.report().rows == []
 
 
+def test_a_host_lists_all_devices_of_a_chip_that_has_two_names(open_books):
+    books = open_books()
+    books.send(Host().sample(HOUR, [gpu(0), gpu(1), gpu(2, name="H100-SXM")]))
+    assert hosts.listing(books.ledger)[0].accelerators == {"H100-SXM": 3}
+
+
 def test_unknown_fields_are_ignored_and_identity_comes_from_the_topic(open_books):
     books = open_books()
     books.send(edited(Host("real").sample(), host="claimed", site="elsewhere", novelty=[1]))
