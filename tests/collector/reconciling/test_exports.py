@@ -140,6 +140,20 @@ def test_google_joins_a_machines_lines_and_amortizes_its_commitment(march):
         }
 
 
+def test_a_google_commitment_is_amortized_when_usage_is_in_seconds(march):
+    h100 = "Nvidia H100 80GB GPU running in Americas"
+    rows = [
+        google("a", h100, 400, 48, {"COMMITTED_USAGE_DISCOUNT": -400}),
+        google(None, f"Commitment v1: {h100} for 1 Year", 300, 72),
+    ]
+    for row in rows:
+        row["usage"] = {"amount": row["usage"]["amount_in_pricing_units"] * 3600, "unit": "seconds"}
+    nested = march.write("".join(json.dumps(row) + "\n" for row in rows), "bill.json")
+    duckdb.read_json(str(nested)).write_parquet(str(parquet := nested.with_name("bill.parquet")))
+    found = causes(march.reconcile(parquet))
+    assert found == {"rate": 200 - 192, "unused_commitment": 100, "not_invoiced": -2 * 192}
+
+
 def test_an_agents_ids_match_each_machine_that_had_its_name(march):
     host = Host("d", start=T0 + DAY)
     for resource in ("i-0d1", "i-0d2"):

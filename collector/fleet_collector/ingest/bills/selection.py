@@ -48,7 +48,9 @@ WHERE ours AND month = $month GROUP BY file ORDER BY file"""
 # A Capacity Block is no machine. It pays for those of its type, whose own lines are free.
 _LINES = """
 CREATE TABLE lines AS WITH billed AS (
-    SELECT *, ifnull(contains(resource, 'capacity-reservation/'), name IS NULL) AS nameless
+    SELECT *, ifnull(contains(resource, 'capacity-reservation/'), name IS NULL) AS nameless,
+        CASE WHEN contains(unit, 'second') THEN 3600 WHEN contains(unit, 'minute') THEN 60
+        ELSE 1 END AS in_an_hour
     FROM chosen WHERE ours AND month = $month)
 SELECT if(kind = 'usage' AND until <= $since, 'corrections', kind),
     if(nameless, '', ifnull(resource, '')), if(nameless, '', ifnull(name, '')), tags,
@@ -57,9 +59,8 @@ SELECT if(kind = 'usage' AND until <= $since, 'corrections', kind),
             OR (amount = 0 AND credit = 0 AND plan != 'committed') THEN NULL
         WHEN regexp_matches(words, $device) OR regexp_matches(unit, $device_unit) THEN 'device'
         WHEN regexp_matches(words, $instance) THEN 'host' ELSE '' END,
-    day, min(since), max(until), fsum(amount), fsum(credit), fsum(covered), fsum(covered_quantity),
-    fsum(quantity / CASE WHEN contains(unit, 'second') THEN 3600
-        WHEN contains(unit, 'minute') THEN 60 ELSE 1 END)
+    day, min(since), max(until), fsum(amount), fsum(credit), fsum(covered),
+    fsum(covered_quantity / in_an_hour), fsum(quantity / in_an_hour)
 FROM billed GROUP BY ALL"""
 
 
