@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Literal
 
-from fleet_collector.ledger import books, coverage, hosts, jobs, usage
+from fleet_collector.ledger import books, coverage, hosts, invoices, jobs, usage
 from fleet_collector.ledger.periods import Period
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.jobs import Job, JobUse, most_held
@@ -94,11 +94,14 @@ def _priced(
 ) -> Iterator[tuple[int, Account, JobUse, Amounts]]:
     if not wanted:
         return
+    bills = invoices.within(ledger, wanted[0].start, wanted[-1].end)
+    spans = [(bill.adoption.edges[0], bill.adoption.edges[-1]) for bill in bills]
+    billed = {p.start for since, until in spans for p in wanted if since <= p.start < until}
 
     def turn(period: Period) -> tuple[int, int]:
         """Return what the periods have in common in which each series keeps one rate."""
         tariffs = ledger.tariffs(period.terms)
-        alone = tariffs.pools(period.start)
+        alone = period.start in billed or tariffs.pools(period.start)
         return period.terms, -period.start if alone else len(tariffs.edges(0, period.start + 1))
 
     for (terms, _), same in groupby(wanted, turn):
@@ -111,13 +114,13 @@ def _priced(
         for number, series, use in parts:
             tariff = tariffs.of(series, stretch[0].start)
             amounts = charge(tariff, use.usage)
-            if tariff.pools:
+            if tariff.pools or stretch[0].start in billed:
                 amounts = _part_of(booked.of(tariff.account), amounts)
             yield number, tariff.account, use, amounts
 
 
 class _Booked:
-    """A period's books for each workload on each host. They show how it drew on commitments."""
+    """A period's books for each workload on each host. They follow commitments and bills."""
 
     def __init__(self, ledger: Ledger, period: Period) -> None:
         self._ledger, self._period = ledger, period

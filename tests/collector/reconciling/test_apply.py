@@ -6,6 +6,7 @@ from pytest import approx
 from fleet_collector.app.month_end import close_month
 from fleet_collector.ledger import periods, reconciliations, repricing
 from fleet_core.errors import InputError
+from tests.collector.jobs.support import by_id, card, slurm
 from tests.collector.reconciling.bills import March, causes, focus, sheet
 from tests.support.books import DAY, HOUR, T0, Host, at, gpu, price_list, serving
 from tests.support.processes import fleetctl, fleetctl_json
@@ -54,6 +55,18 @@ def test_unpriced_spot_hours_take_each_days_price(open_books):
     assert march.costs("workload", **billed) == {"first": 24, "second": 72}
     assert march.costs("plan", **billed) == {"spot": 96}
     assert march.books.total()["unpriced_device_hours"] == approx(24)  # the day after the bill
+
+
+def test_a_job_costs_the_bills_rate_as_it_does_in_the_report(open_books):
+    books = open_books(now=T0 + 3 * DAY, prices=price_list("H100-SXM,4,device-hour"))
+    march, host = March(books), Host("a")
+    books.send(*(host.sample(DAY, [card(0, 0.25)], [slurm(7)]) for _ in range(3)))
+    march.reconcile(sheet([focus("a", 24), focus("a", 72, day=3)]), apply=True)
+    job = by_id(books)["7"]
+    assert (job.cost, job.idle_cost) == approx((24 + 72 + 96, 0.75 * 192))
+    assert books.total()["cost"] == approx(job.cost)
+    march.undo()
+    assert by_id(books)["7"].cost == approx(3 * 96)
 
 
 def test_two_clouds_bills_stand_together_and_a_corrected_one_replaces(march):
