@@ -49,6 +49,7 @@ class Document(NamedTuple):
     media_type: str
     body: bytes
     warnings: list[str]
+    status: int = 200  # a page is sent even if parts of it failed
 
 
 class Question(Struct, Generic[AnswerT], kw_only=True, omit_defaults=True):

@@ -247,7 +247,9 @@ class Site:
             log.info("changed", route=f"{kind.method} {kind.path}", by=caller.name, via=caller.via)
         response = web.Response(body=reply.body, content_type=reply.media_type, charset="utf-8")
         if issubclass(kind, AppPage):
-            response.set_status(400 if reply.warnings else 200)
+            response.set_status(reply.status)
+            if reply.status >= 500:
+                self._complain(Failure(reply.status, "; ".join(reply.warnings)))
         elif kind is AskAsset:
             response.headers["Cache-Control"] = "private, max-age=31536000, immutable"
         elif kind.returns is Document:

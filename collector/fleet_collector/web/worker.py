@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from fleet_collector.callers import ForbiddenError
+from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import Document
 from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
@@ -33,6 +34,8 @@ def _reply(job: WorkerJob) -> Document | Failure:
             answer = Document("application/json", msgspec.json.encode(answer), [])
     except ForbiddenError as error:
         return Failure(403, str(error))
+    except ArchiveError as error:
+        return Failure(500, str(error))
     except InputError as error:
         return Failure(400, str(error))
     except MemoryError:

@@ -22,6 +22,7 @@ from tests.collector.archive.support import HEADER, files, hour_of, live_rows
 from tests.collector.closing.months import LATE_IS_FINE, close, reopen, reprice
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Books, Host, influx_toml, price_list
 from tests.support.processes import REPO, fleetctl
+from tests.support.web import request, server
 
 EVERYTHING = moving.Policy(2**32, 0)
 
@@ -136,6 +137,22 @@ def test_a_lost_file_is_an_error_until_it_is_copied_back(books, tmp_path, harm, 
     shutil.copy(backup / layout.FILES / path.name, path)
     books.settle()
     assert (books.pipeline.archive_error, books.total()["cost"]) == ("", approx(8))
+
+
+@pytest.mark.parametrize(("harm", "word"), [(os.unlink, "missing"), (flip_a_bit, "damaged")])
+def test_a_lost_file_is_not_the_fault_of_whoever_asks(books, harm, word):
+    harm(path := files(books, "*.books.*")[0])
+    said, since = f"{path.name}: this archive file is {word}", "2026-03-02T00:15"
+    for_json = ("/api/v1/report?", "/api/v1/export?", "/explore?format=csv&")
+    with server(books) as url:
+        for route in (*for_json, "/explore?", "/host?host=a&"):
+            reply = request(url, f"{route}by=host&since={since}&until=2026-03-02T12:00")
+            assert (reply.status, said in reply.text) == (500, True), route
+            assert ('id="app"' in reply.text) == (route not in for_json)
+        for route in (*for_json, "/explore?"):
+            assert request(url, f"{route}since=soon").status == 400
+        options = ("--by", "host", "--since", since)
+        assert said in fleetctl("report", "--url", url, *options, status=2).stderr
 
 
 def test_a_lost_file_holds_up_only_its_day_of_a_closed_month(open_books, tmp_path):

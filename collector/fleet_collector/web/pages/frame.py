@@ -32,6 +32,7 @@ import msgspec
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.analysis.sources import ends_simulated
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.pages import downloads
@@ -71,6 +72,7 @@ class PartError:
     """Why a part of a page cannot be shown."""
 
     message: str
+    status: int = 400  # or 500, for an archive file that cannot be read
 
     def __bool__(self) -> bool:
         return False
@@ -79,9 +81,11 @@ class PartError:
 def attempt(
     build: Callable[Arguments, PartT], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> PartT | PartError:
-    """Return a part of a page, or what is wrong with its input."""
+    """Return a part of a page, or what is wrong with its input or with the archive."""
     try:
         return build(*args, **kwargs)
+    except ArchiveError as error:
+        return PartError(str(error), 500)
     except InputError as error:
         # Options are parameters here, unless the message gives a command to run.
         message = str(error)
@@ -125,8 +129,9 @@ class AppPage(Question[Document]):
             | {"frame": attempt(_frame_facts, settings, now)}
             | values,
         )
-        errors = [each.message for each in values.values() if isinstance(each, PartError)]
-        return Document("text/html", text.encode(), errors)
+        errors = [each for each in values.values() if isinstance(each, PartError)]
+        status = max((each.status for each in errors), default=200)
+        return Document("text/html", text.encode(), [each.message for each in errors], status)
 
     def parameters(self) -> dict[str, Any]:
         """Return the parameters that differ from their defaults."""
@@ -173,7 +178,7 @@ class DownloadablePage(AppPage, kw_only=True):
             return super().answer(settings, now)
         part = self.main_part(values := self.context(settings, now))
         if isinstance(part, PartError):
-            raise InputError(part.message)
+            raise (ArchiveError if part.status == 500 else InputError)(part.message)
         own = "csv" if downloads.is_tabular(part) else "json"
         if self.format != own:
             raise InputError(f"format: use {own}")

@@ -106,8 +106,7 @@ class ReportPage(AppPage, ReportQuestion[Document], kw_only=True):
             return self._csv(settings, now)
         options = {name: getattr(self, name) for name in ReportQuestion.__struct_fields__}
         options["by"] = self.grouping()
-        asked = AskExport(**options, format=self.format, limit=0)
-        return asked.answer(settings, now)._replace(warnings=[])
+        return AskExport(**options, format=self.format, limit=0).answer(settings, now)
 
     def _csv(self, settings: CollectorSettings, now: float) -> Document:
         """Return the report's CSV, with the rows and the order that the table has."""
