@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fleet_collector.app.prometheus_import import PrometheusSummary
 
 _FINDINGS_SHOWN = 5
+_LEAST_SHOWN = 0.00005  # less money, or fewer hours, would print as zero
 
 
 def _range(change: BatchChange) -> tuple[str, str]:
@@ -28,8 +29,15 @@ def change_in_words(change: BatchChange) -> str:
     spend = f"The spend from {since} to {until}"
     if (amount := change.cost_change) is None:
         return f"{spend} is priced in more than one currency, so no change can be given."
-    if abs(amount) < 0.00005:
-        return f"{spend} {'would stay' if change.dry_run else 'stays'} as it was."
+    if abs(amount) < _LEAST_SHOWN:
+        if abs(hours := change.device_hours_change) < _LEAST_SHOWN:
+            return f"{spend} {'would stay' if change.dry_run else 'stays'} as it was."
+        # They may also be free, or share a price by the host-hour.
+        return (
+            f"The range from {since} to {until} {'would have' if change.dry_run else 'has'} "
+            f"{count(abs(hours))} {'more' if hours > 0 else 'fewer'} device-hours, at no known "
+            "cost. If they have no price, their cost is unknown, not zero; see fleetctl prices."
+        )
     verb = "rise" if amount > 0 else "fall"
     moves = f"would {verb}" if change.dry_run else f"{verb}s"
     return f"{spend} {moves} by {money(abs(amount), change.currency)}."

@@ -54,6 +54,21 @@ def test_a_day_is_imported_reported_and_explained(tmp_path, config):
     ]
 
 
+def test_unpriced_time_is_not_said_to_leave_the_spend_as_it_was(tmp_path, config):
+    rows = [row(900 * step, accelerator="Mystery 9000") for step in range(8)]
+    (path := tmp_path / "rows.csv").write_text("\n".join([COLUMNS, *rows]))
+    for command, hours in (
+        (("import", path, "--dry-run"), "would have 2 more"),
+        (("import", path), "has 2 more"),
+        (("imports", "undo", 1, "--dry-run"), "would have 2 fewer"),
+    ):
+        said = fleetctl(*command, *config).stdout
+        assert f"{hours} device-hours" in said
+        assert "unknown, not zero" in said
+        assert "as it was" not in said
+    assert "stays as it was" in fleetctl("import", path, *config).stdout  # it adds no time
+
+
 def test_a_refusal_is_one_message_and_leaves_no_state(tmp_path, config):
     (tmp_path / "rows.csv").write_text("\n".join([COLUMNS, *DAY, row(0, 2, power_watts="hot")]))
     result = fleetctl("import", tmp_path / "rows.csv", *config, status=2)
