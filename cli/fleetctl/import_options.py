@@ -12,9 +12,10 @@ from fleet_core.decoding import check_encoding
 from fleet_core.errors import InputError
 from fleet_core.labels import check_labels
 from fleet_core.messages import MAX_LABEL_LENGTH
-from fleet_core.units import parse_duration, parse_zone
+from fleet_core.units import parse_zone
 from fleet_cost.sheets import Layout
 from fleet_cost.sheets.layout import DateOrder
+from fleetctl.options import seconds_of
 
 
 def _option(metavar: str, text: str, **more: Any) -> Any:
@@ -61,7 +62,7 @@ def options_from(
         if len(text) > MAX_LABEL_LENGTH or not text.isprintable():
             raise InputError(f"--{name} must be at most {MAX_LABEL_LENGTH} printable characters")
     return Options(
-        interval=_duration("--interval", interval),
+        interval=seconds_of("--interval", interval) if interval else None,
         zone=parse_zone(tz) if tz else None,
         host=host.strip(),
         accelerator=accelerator.strip(),
@@ -70,7 +71,7 @@ def options_from(
         labels=labels,
         devices=devices,
         fields=fields,
-        bill_gaps=_duration("--bill-gaps", bill_gaps) or 0.0,
+        bill_gaps=seconds_of("--bill-gaps", bill_gaps) if bill_gaps else 0.0,
         layout=layout_from(encoding, date_order, column, "'GPU load=utilization_pct'"),
     )
 
@@ -106,18 +107,12 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 def pairs(
     option: str, given: list[str] | None, example: str, split: Callable[[str, str], tuple[str, ...]]
 ) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+    """Return the names and values of a repeated option like NAME=VALUE."""
+    found: dict[str, str] = {}
     for text in given or ():
         name, sign, value = map(str.strip, split(text, "="))
         if not (name and sign):
             raise InputError(f"{option} {text!r}: write it like {example}")
-        if pairs.setdefault(name, value) != value:
+        if found.setdefault(name, value) != value:
             raise InputError(f"{option}: {name!r} is given twice; keep one")
-    return pairs
-
-
-def _duration(option: str, text: str) -> float | None:
-    try:
-        return parse_duration(text) if text else None
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
+    return found

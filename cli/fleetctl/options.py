@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from fleet_core.errors import InputError
+from fleet_core.units import parse_duration
+
 
 class Format(StrEnum):
     """How a command prints its data."""
@@ -37,6 +40,13 @@ MonthZoneOption = Annotated[
     str | None,
     typer.Option("--tz", metavar="ZONE", help="Default: that of the closed months, else UTC."),
 ]
+WhereOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
+]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
+]
 UrlOption = Annotated[
     str | None, typer.Option("--url", metavar="URL", help="Ask the collector at this address.")
 ]
@@ -45,6 +55,14 @@ TokenFileOption = Annotated[
     typer.Option("--token-file", metavar="FILE", help="For --url. Default: $FLEETCTL_TOKEN."),
 ]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+
+
+def seconds_of(option: str, text: str) -> float:
+    """Return an option's duration, or raise an InputError that names the option."""
+    try:
+        return parse_duration(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
 
 
 def current_user() -> str:

@@ -11,10 +11,8 @@ from fleet_agent.daemon import run_agent
 from fleet_agent.host import sample_once
 from fleet_agent.settings import load_settings
 from fleet_core import logs
-from fleet_core.errors import InputError
 from fleet_core.service import run_until_stopped
-from fleet_core.units import parse_duration
-from fleetctl.options import ConfigOption, Format, FormatOption
+from fleetctl.options import ConfigOption, Format, FormatOption, seconds_of
 
 app = typer.Typer(no_args_is_help=True, help="Sample this host's accelerators and serving engines.")
 
@@ -42,10 +40,7 @@ def sample(
     from fleetctl.sample_view import print_sample
 
     settings = load_settings(config)
-    try:
-        seconds = None if interval is None else parse_duration(interval)
-    except InputError as error:
-        raise InputError(f"--interval: {error}") from None
+    seconds = None if interval is None else seconds_of("--interval", interval)
     logs.configure("debug" if settings.log.level == "debug" else "error", settings.log.format)
     print_sample(settings.origin, asyncio.run(sample_once(settings, seconds)), output)
 

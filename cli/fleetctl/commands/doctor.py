@@ -11,11 +11,10 @@ from rich.text import Text
 from fleet_core import logs
 from fleet_core.errors import InputError
 from fleet_core.text import plural
-from fleet_core.units import parse_duration
 from fleetctl import terminal
 from fleetctl.doctor.checks import Check
 from fleetctl.doctor.examine import CONFIG, examine, installed_configs
-from fleetctl.options import Format, FormatOption
+from fleetctl.options import Format, FormatOption, seconds_of
 
 app = typer.Typer()
 
@@ -42,10 +41,7 @@ def doctor(
 
     Exits 1 if a check fails, and 2 if a configuration file is bad.
     """
-    try:
-        seconds = parse_duration(timeout)
-    except InputError as error:
-        raise InputError(f"--timeout: {error}") from None
+    seconds = seconds_of("--timeout", timeout)
     logs.configure("error")
     paths = config or installed_configs()
     checks = [check for path in paths for check in asyncio.run(examine(path, seconds))]

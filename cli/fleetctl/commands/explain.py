@@ -1,7 +1,6 @@
 """`fleetctl explain`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,7 +12,15 @@ from fleet_collector.views import waterfall
 from fleet_collector.web.finance_questions import AskExplanation
 from fleet_core.errors import InputError
 from fleetctl.files import printing_to
-from fleetctl.options import ConfigOption, TokenFileOption, UntilOption, UrlOption, ZoneOption
+from fleetctl.options import (
+    ConfigOption,
+    OutputOption,
+    TokenFileOption,
+    UntilOption,
+    UrlOption,
+    WhereOption,
+    ZoneOption,
+)
 from fleetctl.remote import connect
 from fleetctl.terminal import console, plain, print_json, table
 
@@ -53,18 +60,13 @@ def main(
         list[str] | None,
         typer.Option(metavar="NAME", help="Explain each value of a dimension. Default: team."),
     ] = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
-    ] = None,
+    where: WhereOption = None,
     limit: Annotated[int, typer.Option(min=0, help="Rows in the table; 0 is all.")] = 10,
     kind: Annotated[
         ExplanationFormat | None,
         typer.Option("--format", help="Default: as the name of --output suggests, else table."),
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
-    ] = None,
+    output: OutputOption = None,
     url: UrlOption = None,
     token_file: TokenFileOption = None,
 ) -> None:

@@ -12,14 +12,15 @@ from fleet_collector.views import jobs as view
 from fleet_collector.web.job_questions import AskJob, AskJobs
 from fleet_core.errors import InputError
 from fleet_core.text import UNKNOWN, count, money, percent, plural
-from fleet_core.units import parse_duration
 from fleetctl.options import (
     ConfigOption,
     SinceOption,
     TokenFileOption,
     UntilOption,
     UrlOption,
+    WhereOption,
     ZoneOption,
+    seconds_of,
 )
 from fleetctl.remote import Local, Remote, connect
 from fleetctl.terminal import console, print_json, table
@@ -46,10 +47,7 @@ def jobs(
     team: Values = None,
     user: Values = None,
     namespace: Values = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
-    ] = None,
+    where: WhereOption = None,
     state: Annotated[JobState | None, typer.Option(help="Only those in this state.")] = None,
     sort: Annotated[
         JobOrder, typer.Option(help="Highest first; for utilization, lowest first.")
@@ -98,10 +96,7 @@ def jobs(
 
 
 def _await(collector: Local | Remote, job: str, wait: str) -> JobList:
-    try:
-        deadline = time.monotonic() + parse_duration(wait)
-    except ValueError as error:
-        raise InputError(f"--wait: {error}") from None
+    deadline = time.monotonic() + seconds_of("--wait", wait)
     while True:
         found, left = collector.ask(AskJob(job)), deadline - time.monotonic()
         if left <= 0 or not any(each.state == "running" for each in found.jobs):

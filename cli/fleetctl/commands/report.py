@@ -18,10 +18,12 @@ from fleet_core.text import printable
 from fleetctl.files import printing_to
 from fleetctl.options import (
     ConfigOption,
+    OutputOption,
     SinceOption,
     TokenFileOption,
     UntilOption,
     UrlOption,
+    WhereOption,
     ZoneOption,
 )
 from fleetctl.remote import Local, Remote, connect
@@ -83,10 +85,7 @@ def report(
             "or by a label. Default: team.",
         ),
     ] = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Keep only this value of a label. Repeatable."),
-    ] = None,
+    where: WhereOption = None,
     team: Annotated[list[str] | None, _filter("team")] = None,
     workload: Annotated[list[str] | None, _filter("workload")] = None,
     model: Annotated[list[str] | None, _filter("model")] = None,
@@ -127,9 +126,7 @@ def report(
         ReportFormat | None,
         typer.Option("--format", help="Default: as the name of --output suggests, else table."),
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
-    ] = None,
+    output: OutputOption = None,
     url: UrlOption = None,
     token_file: TokenFileOption = None,
 ) -> None:
