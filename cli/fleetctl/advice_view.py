@@ -1,14 +1,13 @@
 """Advice on a terminal."""
 
 from rich.console import Console
-from rich.table import Table
 
 from fleet_collector.views.advice import alternatives, details, situation, whole_money
 from fleet_core.text import count, printable
 from fleet_cost.advice import wording
 from fleet_cost.advice.results import Advice, Option, WorkloadAdvice
 from fleet_cost.advice.wording import saving_range
-from fleetctl.terminal import console, plain, table
+from fleetctl.terminal import console, labelled, plain, table
 
 _STYLES = {"migrate": "green", "right-size": "green", "commit": "green", "bake-off": "yellow"}
 
@@ -121,12 +120,6 @@ def _print_options(out: Console, advice: WorkloadAdvice, currency: str) -> None:
 
 
 def _print_facts(out: Console, facts: list[tuple[str, str]]) -> None:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, text in facts:
-        if text:
-            grid.add_row(f"  {name}", plain(text))
     out.print()
-    out.print(grid)
+    out.print(labelled((name, text) for name, text in facts if text))
     out.print()

@@ -21,10 +21,12 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds))
 
 
-def _stake(alert: Alert) -> str:
+def age_and_stake(alert: Alert, now: float) -> tuple[str, str]:
+    """Return how long an alert has fired, and its money, or else its watts."""
+    age = format_duration(max(0, now - (alert.fired_at or alert.started_at)))
     if alert.money_per_month:
-        return f"{money(alert.money_per_month, alert.currency)}/mo"
-    return watts(alert.watts)
+        return age, f"{money(alert.money_per_month, alert.currency)}/mo"
+    return age, watts(alert.watts)
 
 
 def _story(alert: Alert) -> Text:
@@ -41,12 +43,7 @@ def print_alerts(alerts: Sequence[Alert]) -> None:
     """Print open alerts, with their age."""
     now = time.time()
     rows: Iterator[list[str | Text]] = (
-        [
-            plain(alert.severity, _STYLES[alert.severity]),
-            format_duration(max(0, now - (alert.fired_at or alert.started_at))),
-            _stake(alert),
-            _story(alert),
-        ]
+        [plain(alert.severity, _STYLES[alert.severity]), *age_and_stake(alert, now), _story(alert)]
         for alert in alerts
     )
     headers = ["severity", ">for", ">at stake", "alert"]

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from fleet_collector.ledger.hosts import ListedHost
 from fleet_collector.views.status import host_problems
-from fleet_core.text import UNKNOWN
+from fleet_core.text import UNKNOWN, some
 from fleet_core.units import format_duration
 from fleetctl.terminal import console, plain, table
 
@@ -34,8 +34,7 @@ def print_hosts(found: list[ListedHost], never_reported: list[str], now: float) 
 
 def host_problem(names: list[str], problem: str) -> Text:
     """Return a problem after the first few hosts that have it."""
-    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-    return plain(f"{', '.join(names[:_MAX_NAMES])}{more}: {problem}", "yellow")
+    return plain(f"{some(names, _MAX_NAMES)}: {problem}", "yellow")
 
 
 def host_table(found: list[ListedHost], now: float, width: int) -> Table:

@@ -97,9 +97,16 @@ def labelled(lines: Iterable[tuple[str, str]]) -> Table:
     """Return indented lines that wrap beside their labels."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
     for label, text in lines:
         grid.add_row(plain(f"  {label}"), plain(text))
     return grid
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Print each warning on stderr."""
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
 def print_json(data: Any) -> None:

@@ -10,9 +10,10 @@ from rich.text import Text
 
 from fleet_collector.views.live import FleetRates, Live, WorkloadRates, add_rates, load, provenance
 from fleet_core.text import UNASSIGNED, UNKNOWN, money, percent, plural, watts
-from fleet_core.units import HOURS_PER_MONTH, format_duration
+from fleet_core.units import HOURS_PER_MONTH
 from fleet_rules.alerts import Alert
 from fleet_rules.kinds.rack_power import SAFE_LOAD
+from fleetctl.alerts_view import age_and_stake
 from fleetctl.status_view import tally
 from fleetctl.terminal import plain
 
@@ -162,13 +163,9 @@ def _meter(fraction: float | None) -> Text:
 
 def _alerts(live: Live, room: int) -> tuple[list[str], list[Row]]:
     def row(alert: Alert) -> Row:
-        age = format_duration(max(0, live.now - (alert.fired_at or alert.started_at)))
         severity = plain(alert.severity, _SEVERITIES[alert.severity])
-        stake = f"{money(alert.money_per_month, alert.currency)}/mo"
-        if not alert.money_per_month:
-            stake = watts(alert.watts)
-        muted = plain("muted", "dim")
-        return [muted if alert.muted_by else severity, alert.rule, alert.subject, age, stake]
+        state = plain("muted", "dim") if alert.muted_by else severity
+        return [state, alert.rule, alert.subject, *age_and_stake(alert, live.now)]
 
     rows = [row(alert) for alert in live.alerts[:room]]
     name = "ALERT" if len(rows) == len(live.alerts) else f"ALERT {len(rows)}/{len(live.alerts):,}"

@@ -32,7 +32,8 @@ def list_(config: ConfigOption = None, output: FormatOption = Format.TABLE) -> N
         days, listed = [day for day in moving.days(ledger) if day.listed], ledger.archive.files()
     by_day: dict[int, list[File]] = defaultdict(list)
     for file in listed:
-        by_day[file.day] += [file] * (file.holds != "jobs")
+        if file.holds != "jobs":
+            by_day[file.day].append(file)
     rows = [
         {
             "day": layout.date(day.start),

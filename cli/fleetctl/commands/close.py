@@ -1,6 +1,5 @@
 """`fleetctl close`."""
 
-import sys
 from typing import Annotated
 
 import msgspec
@@ -11,7 +10,7 @@ from fleet_collector.settings import load_collector_settings
 from fleet_core.errors import InputError
 from fleet_core.text import exact_money, printable
 from fleetctl.options import ConfigOption, Format, FormatOption, MonthZoneOption, current_user
-from fleetctl.terminal import console, plain, print_json, table
+from fleetctl.terminal import console, plain, print_json, table, warn
 
 app = typer.Typer()
 
@@ -56,8 +55,7 @@ def print_close(record: CloseRecord, *, dry_run: bool) -> None:
     if record.reopened_at:
         print(f"Reopened {what}, which was closed at {cost}. It now includes its adjustments.")
         return
-    for warning in record.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warn(record.warnings)
     print(f"Dry run: {what} would close at {cost}." if dry_run else f"Closed {what} at {cost}.")
 
 

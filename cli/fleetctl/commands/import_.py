@@ -1,6 +1,5 @@
 """`fleetctl import`."""
 
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,7 +21,7 @@ from fleetctl.import_view import file_lines, next_steps, sacct_lines, server_lin
 from fleetctl.options import ConfigOption, DryRunOption, Format, FormatOption
 from fleetctl.progress import show_progress
 from fleetctl.report_view import print_report
-from fleetctl.terminal import print_json
+from fleetctl.terminal import print_json, warn
 
 app = typer.Typer()
 
@@ -125,8 +124,7 @@ def import_(
 
 
 def _print(summary: BatchChange, lines: Iterable[str], output: Format) -> None:
-    for warning in summary.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warn(summary.warnings)
     if output is Format.JSON:
         print_json(summary)
     else:

@@ -1,6 +1,5 @@
 """`fleetctl imports`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -11,12 +10,12 @@ from fleet_collector.ledger.batches import Batch
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_core.errors import InputError
-from fleet_core.text import UNKNOWN, count, printable
+from fleet_core.text import UNKNOWN, count
 from fleet_core.units import HOUR, format_time
 from fleetctl.import_view import change_in_words
 from fleetctl.options import ConfigOption, DryRunOption, Format, FormatOption
 from fleetctl.progress import show_progress
-from fleetctl.terminal import console, print_json, table
+from fleetctl.terminal import console, print_json, table, warn
 
 app = typer.Typer(no_args_is_help=True, help="List imports, or take one back.")
 
@@ -75,8 +74,7 @@ def undo(
             raise InputError(f"batch {batch} is undone already; see fleetctl imports list")
     with show_progress() as progress:
         change = Importer(settings, progress, dry_run=dry_run).undo(batch)
-    for warning in change.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warn(change.warnings)
     if output is Format.JSON:
         print_json(change)
     else:

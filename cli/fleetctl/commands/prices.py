@@ -1,6 +1,5 @@
 """`fleetctl prices`."""
 
-import sys
 import time
 from collections import defaultdict
 from typing import Annotated
@@ -11,13 +10,13 @@ from msgspec.structs import replace
 from fleet_collector.analysis.price_list import PriceList, Selection, price_list
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
-from fleet_core.text import UNKNOWN, printable
+from fleet_core.text import UNKNOWN
 from fleet_core.units import format_time, parse_time
 from fleet_cost.tables.explain import Quote, price_of, rate, scope_of, unit_of
 from fleet_cost.terms import Scoped
 from fleetctl import catalogue_view
 from fleetctl.options import ConfigOption, Format, FormatOption
-from fleetctl.terminal import console, plain, print_json, table
+from fleetctl.terminal import console, plain, print_json, table, warn
 
 app = typer.Typer()
 
@@ -56,8 +55,7 @@ def prices(
         print("No known device is there. Add --accelerator to price one that has not reported.")
     else:
         _show_rows(listed)
-    for warning in listed.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warn(listed.warnings)
 
 
 def _show_devices(listed: PriceList) -> None:

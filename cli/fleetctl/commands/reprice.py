@@ -1,6 +1,5 @@
 """`fleetctl reprice`."""
 
-import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from fleet_collector.ledger.repricing import Books
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import load_collector_settings
 from fleet_core.labels import check_dimensions
-from fleet_core.text import UNASSIGNED, count, money, printable
+from fleet_core.text import UNASSIGNED, count, money
 from fleet_core.units import HOUR, format_time
 from fleet_cost.usage import NOTHING, Amounts, total
 from fleetctl.options import (
@@ -28,7 +27,7 @@ from fleetctl.options import (
     ZoneOption,
 )
 from fleetctl.progress import show_progress
-from fleetctl.terminal import console, plain, print_json, table
+from fleetctl.terminal import console, plain, print_json, table, warn
 
 app = typer.Typer()
 
@@ -57,8 +56,7 @@ def reprice(
     settings = load_collector_settings(config)
     tables = settings.tables()
     terms = tables.terms
-    for warning in tables.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    warn(tables.warnings)
     with (
         (Ledger.read if dry_run else Ledger.open)(settings.state_dir) as ledger,
         show_progress() as progress,
@@ -73,8 +71,7 @@ def reprice(
         if not dry_run:
             progress("writing", 0)
             repricing.apply(ledger, terms, start, end)
-    for notice in notices:
-        print(f"warning: {notice}", file=sys.stderr)
+    warn(notices)
     result = {
         "since": format_time(start, request.zone),
         "until": format_time(end, request.zone),

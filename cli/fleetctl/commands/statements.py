@@ -69,7 +69,7 @@ def statements(
         )
         print_statements(result, lines=only is not None)
         if written:
-            console().print(plain(f"\nWrote {plural(len(written), 'file')} to {folder}.".strip()))
+            console().print(plain(f"Wrote {plural(len(written), 'file')} to {folder}."))
 
 
 def _files(result: Statements, *, all_too: bool) -> dict[str, str]:
@@ -107,15 +107,16 @@ def print_statements(result: Statements, *, lines: bool = False) -> None:
         rows = [
             [
                 views.describe(line),
-                views.basis(result, line) if line.fraction and line.pool else "",
-                line.accelerator or line.adjusts,
+                views.basis(result, line)
+                if line.fraction and line.pool
+                else line.accelerator or line.adjusts,
                 cash(line.amount),
             ]
             for each in result.statements
             for line in each.lines
         ]
         out.print()
-        out.print(table(["line", "of", ">amount"], ([a, b or c, d] for a, b, c, d in rows)))
+        out.print(table(["line", "of", ">amount"], rows))
     elif result.pools:
         rows = [[pool.name, views.RULES[pool.rule], cash(pool.amount)] for pool in result.pools]
         out.print()
