@@ -99,7 +99,6 @@ def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
         _sum(closed, where).get("unobserved_cost"),
     )
     states = Counter(host.state for host in known)
-    drawing = [r for r in racks(state_dir, tables, now - PERIOD - lag, now) if r.measured_at]
     return Live(
         now=now,
         currency=tables.terms.currency,
@@ -111,9 +110,15 @@ def read_live(state_dir: Path, tables: Tables, ledger: Ledger) -> Live:
         cost_today=today.get("cost"),
         idle_cost_today=today.get("idle_cost"),
         workloads=sorted(workloads, key=lambda each: -(each.cost_per_hour or 0)),
-        racks=sorted(drawing, key=lambda rack: -(load(rack) or 0)),
+        racks=racks_drawing(state_dir, tables, now, lag),
         alerts=sorted(current_alerts(state_dir), key=lambda alert: bool(alert.muted_by)),
     )
+
+
+def racks_drawing(state_dir: Path, tables: Tables, now: float, lag: float) -> list[RackReport]:
+    """Return the racks that were read in the last quarter hour and `lag`, the fullest first."""
+    found = racks(state_dir, tables, now - PERIOD - lag, now)
+    return sorted((r for r in found if r.measured_at), key=lambda rack: -(load(rack) or 0))
 
 
 def load(rack: RackReport) -> float | None:

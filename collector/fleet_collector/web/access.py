@@ -28,7 +28,7 @@ ReadT = TypeVar("ReadT")
 COOKIE = "fleetctl_session"
 MAX_SESSIONS = 10_000
 
-# Both have the rights that they had before there were roles.
+# Neither names anybody, so neither may manage tokens or close a month.
 ANYONE = Caller("", "operator", via="no login")
 SHARED = Caller("", "operator", via="shared token")
 

@@ -298,11 +298,8 @@ class AskPowerPlanPage(DownloadablePage, kw_only=True):
 
     def main_part(self, values: dict[str, Any]) -> Any:
         """Return the racks."""
-        return (
-            values["racks"]
-            if isinstance(values["racks"], PartError)
-            else {"racks": values["racks"]}
-        )
+        racks = values["racks"]
+        return racks if isinstance(racks, PartError) else {"racks": racks}
 
     def context(self, settings: CollectorSettings, now: float) -> dict[str, Any]:
         """Return the racks that have plans, or the one that was asked for."""

@@ -14,6 +14,7 @@ from fleet_collector.web.pages.sites import leads
 from fleet_collector.web.pages.widgets import Chart, ChartSeries, Listing, Values, paged
 from fleet_core.labels import BUILT_IN, CALENDAR, OTHER
 from fleet_core.text import UNASSIGNED
+from fleet_core.units import DAY
 
 ChartedFigure = Literal["cost", "idle_cost", "devices", "utilization", "output_tokens_per_second"]
 
@@ -124,7 +125,7 @@ def _suggestions(reader: ReportReader) -> list[str]:
     source, request = reader.source(), reader.request
     since, until = bounds(source, request)
     passes = selector(request.where)
-    recent = source.entries(max(since, until - 86400) // 86400 * 86400, until, spend_only=True)
+    recent = source.entries(max(since, until - DAY) // DAY * DAY, until, spend_only=True)
     found = {
         f"{name}={value}"
         for account, _ in recent

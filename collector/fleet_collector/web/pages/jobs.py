@@ -13,6 +13,7 @@ from fleet_collector.analysis.jobs import JobHistory, JobList, ListedJob, find_j
 from fleet_collector.analysis.request import Request
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.views.charts import KINDS
 from fleet_collector.views.jobs import ESTIMATED, describe, write_csv
 from fleet_collector.web.job_questions import AskJobs
 from fleet_collector.web.pages import heat_map
@@ -166,7 +167,7 @@ def _charts(past: JobHistory, currency: str) -> list[Chart]:
         return ChartSeries(label, [step[name] if step else None for step in past.steps], tone)
 
     *starts, end = past.edges
-    spend = [series(kind, kind, kind) for kind in ("busy", "idle", "unobserved")]
+    spend = [series(kind, kind, kind) for kind in KINDS]
     charts = [Chart("Spend", starts, spend, currency, stacked=True, end=end)]
     for title, unit, figures in _CHARTS:
         lines = [series(name, label) for name, label in figures.items()]

@@ -7,13 +7,12 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from fleet_collector.alerting.queries import current_alerts
-from fleet_collector.alerting.racks import RackReport, racks
+from fleet_collector.alerting.racks import RackReport
 from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.slices import bounds
-from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.views.columns import spend_columns
-from fleet_collector.views.live import load
+from fleet_collector.views.live import racks_drawing
 from fleet_collector.web.pages.frame import attempt
 from fleet_collector.web.pages.reports import ReportPage, ReportReader, is_simulated
 from fleet_collector.web.pages.sites import leads, standings
@@ -65,8 +64,7 @@ class AskOverview(ReportPage, kw_only=True):
 
 def drawing_racks(settings: CollectorSettings, now: float) -> list[RackReport]:
     """Return the racks that were read lately, the fullest first."""
-    found = racks(settings.state_dir, settings.tables(), now - PERIOD - 120, now)
-    return sorted((each for each in found if each.measured_at), key=lambda r: -(load(r) or 0))
+    return racks_drawing(settings.state_dir, settings.tables(), now, lag=120)
 
 
 def label_filter(reader: ReportReader) -> Callable[[Mapping[str, str]], bool]:

@@ -19,6 +19,7 @@ from fleet_collector.analysis.trends import FilteredSource, Trend, trend
 from fleet_collector.ledger.queries import can_pool
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.sites.opened import OpenedSites
+from fleet_collector.views.charts import KINDS
 from fleet_collector.views.columns import ReportColumn
 from fleet_collector.views.export import FileFormat
 from fleet_collector.views.opened import Opened, later_notes, open_report
@@ -31,7 +32,6 @@ from fleet_core.text import exact_money
 
 # What a row is divided by when it is opened: the first of these that is not settled yet.
 _LEVELS = ("team", "workload", "host", "accelerator", "day")
-_KINDS = ("busy", "idle", "unobserved")
 
 
 class ReportReader(NamedTuple):
@@ -86,7 +86,7 @@ class ReportReader(NamedTuple):
     def spend_chart(self, currency: str, over: Trend | None = None) -> Chart:
         """Return busy, idle and unobserved spend."""
         over = over or self.having(by=()).trend(SPEND_FIELDS)
-        series = [ChartSeries(kind, over.values(f"{kind}_cost"), kind) for kind in _KINDS]
+        series = [ChartSeries(kind, over.values(f"{kind}_cost"), kind) for kind in KINDS]
         return self.chart(f"Spend per {over.step}", over, series, currency, stacked=True)
 
 
@@ -190,12 +190,8 @@ def _title(column: ReportColumn) -> str:
 
 def _cell(column: ReportColumn, report: Report, value: float | None) -> str:
     """A column of large sums has no cents in any row, so that its digits line up."""
-    summed = column.key.endswith("_cost") and column.key != "adjustment_cost"
-    if (
-        value is not None
-        and (summed or column.key == "cost")
-        and (report.total["cost"] or 0) >= 1000
-    ):
+    summed = column.key.endswith("cost") and column.key != "adjustment_cost"
+    if value is not None and summed and (report.total["cost"] or 0) >= 1000:
         return exact_money(value, report.currency, 0)
     return column.text({column.key: value})
 

@@ -47,11 +47,13 @@ class SubjectPage(ReportPage, kw_only=True):
         spend = attempt(self._spend, settings, now, alerts)
         if isinstance(spend, PartError):
             alerts = [each for each in alerts if each.labels.get(self.dimension) == names[0]]
+        else:
+            alerts = spend["alerts"]
         return {
             "name": names[0],
             "spend": spend,
             "simulated": is_simulated(spend),
-            "alerts": alerts if isinstance(spend, PartError) else spend["alerts"],
+            "alerts": alerts,
             "hosts": hosts,
             "rack": rack,
         } | self._present(hosts)
