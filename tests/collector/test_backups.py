@@ -192,6 +192,13 @@ def test_one_changed_letter_fails_the_check(backup):
         backups.verify(copy)
 
 
+def test_checksums_past_their_limit_are_refused(backup):
+    _, copy = backup
+    os.truncate(copy / backups.MANIFEST, 64 * 2**20 + 1)
+    with pytest.raises(InputError, match="SHA256SUMS: it is over 64 MiB; use another backup"):
+        backups.verify(copy)
+
+
 def test_no_collector_runs_on_a_backup_that_was_just_restored(backup, tmp_path):
     books, copy = backup
     status = read_fleet_status(books.settings, books.ledger)

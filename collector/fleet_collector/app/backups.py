@@ -21,6 +21,7 @@ from fleet_core.errors import InputError
 
 FILES = (schema.FILE, alerts.FILE, logins.FILE)
 MANIFEST = "SHA256SUMS"  # as sha256sum writes it
+_MANIFEST_MIB = 64
 _DATED = re.compile(r"fleetctl-\d{8}T\d{6}Z(\.partial)?")
 _SIDE_FILES = ("", "-wal", "-shm")
 
@@ -186,8 +187,12 @@ def _link(backup: Path, file: File, link: Path) -> bool:
 def _manifest(backup: Path) -> dict[str, str]:
     if not (path := backup / MANIFEST).exists():
         return {}
-    lines = re.findall(r"(?m)^(\w{64}) [ *](\S+)", path.read_text(errors="replace"))
-    return {name: checksum for checksum, name in lines}
+    with path.open("rb") as file:
+        data = file.read(_MANIFEST_MIB * 2**20 + 1)
+    if len(data) > _MANIFEST_MIB * 2**20:
+        raise InputError(f"{path}: it is over {_MANIFEST_MIB} MiB; use another backup")
+    lines = re.findall(r"(?m)^(\w{64}) [ *](\S+)", data.decode(errors="replace"))
+    return {name: digest for digest, name in lines}
 
 
 def _damage(file: Path, sums: dict[str, str]) -> str:
