@@ -76,13 +76,15 @@ def change_saving(
     with Ledger.read(settings.state_dir, lambda: moment) as ledger, ledger.reading():
         listed = _merged(visible_savings(ledger), _open(settings, ledger, moment), settings, now)
     saving = _named(listed, name)
-    if saving.silence:
-        with contextlib.suppress(InputError):  # it has ended already
-            silences.expire_silence(settings.state_dir, saving.silence, now)
     saving.state, saving.history = change.state, [*saving.history, change]
     saving.returns_at = at if change.state == "dismissed" else None
     saving.done_at, saving.renamed_to = (at, renamed_to) if change.state == "done" else (None, "")
+    # The new silence may be refused, and then the earlier one must stand.
+    earlier = saving.silence
     saving.silence = _mute(settings, saving, change) if saving.returns_at else ""
+    if earlier:
+        with contextlib.suppress(InputError):  # it has ended already
+            silences.expire_silence(settings.state_dir, earlier, now)
     with Ledger.open(settings.state_dir) as ledger, ledger.writing():
         savings.save(ledger, saving)
     return saving

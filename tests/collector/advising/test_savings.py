@@ -82,6 +82,19 @@ def test_a_finding_goes_from_open_to_dismissed_and_back_and_then_to_done(tmp_pat
             ask(books, ChangeSaving(name="caht", state="done"))
 
 
+def test_a_dismissal_that_is_refused_leaves_the_earlier_one_muted(tmp_path):
+    with filled(tmp_path, 3, rows(range(3), "a", range(8), percent=1)) as books:
+        ask(books, ChangeSaving(name="chat", state="dismissed", until="1h", reason="a launch"))
+        with pytest.raises(InputError, match="within a year"):
+            ask(books, ChangeSaving(name="chat", state="dismissed", until="400d", reason="more"))
+        silences = list_silences(books.settings.state_dir, books.now)
+        assert [each.ends_at for each in silences] == [books.now + 3600]
+
+        ask(books, ChangeSaving(name="chat", state="dismissed", until="1d", reason="more"))
+        silences = list_silences(books.settings.state_dir, books.now)
+        assert [each.ends_at for each in silences] == [books.now + DAY]
+
+
 def test_a_move_is_adjusted_for_traffic_and_becomes_evidence(tmp_path):
     before = rows(range(2), "a", range(8))
     after = rows(range(2, 5), "b", range(4), "chat-v2", 60, 1200, "H200")
