@@ -10,10 +10,9 @@ from msgspec.structs import asdict
 
 from fleet_collector.analysis.narrowing import Folding
 from fleet_collector.analysis.request import Request, calendar, month_start, previous_range
-from fleet_collector.analysis.sources import Entry, LedgerSource, simulated_share
+from fleet_collector.analysis.sources import Entry, LedgerSource, booked_until, simulated_share
 from fleet_collector.ledger import periods
 from fleet_collector.ledger.queries import Key, KeyOf, selector
-from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import ReportSettings
 from fleet_core.errors import InputError
@@ -149,9 +148,7 @@ def _spans(
     """Return both periods. One that has not ended is compared with as much of the one before."""
     since, until = source.snap(request.since), source.snap(request.until)
     start, end = against or previous_range(since, until, request.zone)
-    extent, now = source.extent(), source.now
-    # The newest samples are still on their way.
-    reached = periods.floor(extent[1] if extent and extent[1] > now - PERIOD else now)
+    reached = periods.floor(booked_until(source))
     if reached < until:
         until = reached
         end = end if against else min(end, start + until - since)

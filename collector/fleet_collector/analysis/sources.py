@@ -106,6 +106,12 @@ def keeping(dimensions: Iterable[str]) -> Callable[[Account], Account]:
     return keep
 
 
+def booked_until(source: ReportSource) -> float:
+    """Return the present or, while the newest samples are on their way, the end of the last."""
+    extent = source.extent()
+    return extent[1] if extent and extent[1] > source.now - PERIOD else source.now
+
+
 def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) -> float | None:
     """Return the part of some entries' observed time that is simulated. None is an unknown part."""
     rows = list(entries)

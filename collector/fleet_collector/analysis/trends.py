@@ -7,7 +7,13 @@ from typing import NamedTuple
 from fleet_collector.analysis.figures import Figures, figures, latency_figures, ratio
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.slices import steps, sums_between
-from fleet_collector.analysis.sources import Entry, LedgerSource, ReportSource, keeping
+from fleet_collector.analysis.sources import (
+    Entry,
+    LedgerSource,
+    ReportSource,
+    booked_until,
+    keeping,
+)
 from fleet_collector.ledger.latency_queries import Latency, latencies, with_same_workloads
 from fleet_collector.ledger.queries import Key, KeyOf, Where, key_of, selector
 from fleet_collector.ledger.store import Ledger
@@ -82,16 +88,17 @@ def trend(
 ) -> Trend:
     """Return a report's figures, and some rates, in steps that suit the range or are `like`'s."""
     step, edges = like[:2] if like else steps(source, request)
-    reached = (source.extent() or (0, 0))[1]
+    # Rates end with the data, but prepaid devices are billed past it.
+    ends = (source.extent() or (0, 0))[1], booked_until(source)
     rows = []
     for since, until, found in sums_between(source, request, edges, request.by):
         timed = source.latencies(since, until, request.by, request.where, key_of) if found else {}
-        seconds = (reached if since < reached < until else until) - since
+        seconds, billed = ((end if since < end < until else until) - since for end in ends)
         row = {}
         for key, sums in found.items():
             own = figures(sums, weight) | latency_figures(timed.get(key))
             row[key] = own | {
-                "devices": sums.billed_s / seconds,
+                "devices": sums.billed_s / billed,
                 "cost_per_device_hour": None
                 if sums.unpriced_s
                 else ratio(own["cost"], own["device_hours"]),

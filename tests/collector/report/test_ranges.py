@@ -3,6 +3,9 @@
 import pytest
 from pytest import approx
 
+from fleet_collector.analysis.request import Request
+from fleet_collector.analysis.sources import LedgerSource
+from fleet_collector.analysis.trends import trend
 from fleet_collector.views.columns import spend_columns
 from fleet_core.errors import InputError
 from tests.support.books import DAY, HOUR, ONE_DOLLAR, T0, Host, at, gpu, price_list
@@ -48,6 +51,16 @@ def test_a_range_inside_the_open_quarter_hour_holds_its_samples(open_books):
     books.send(Host(start=T0 + 100).sample(60))
     total = books.total(since="2026-03-02T00:01:30Z", until="2026-03-02T00:03:00Z")
     assert total["device_hours"] == approx(1 / 60)
+
+
+@pytest.mark.parametrize("now", [T0 + 7 * HOUR + 60, T0 + 20 * DAY])
+def test_a_trend_counts_prepaid_devices_once_in_the_step_where_the_data_ends(open_books, now):
+    capacity = "accelerator,count,price,from,term\nH100-SXM,4,1,2026-01-01,1y\n"
+    books = open_books(capacity=capacity, now=now)
+    books.send(Host().sample(6 * HOUR + 60, [gpu(0), gpu(1)]))
+    source = LedgerSource(books.ledger, books.settings.tables())
+    devices = trend(source, Request(T0, by=()), 0).values("devices")
+    assert devices == approx([4] * len(devices))
 
 
 def test_a_host_changes_team_without_rewriting_the_past(open_books):
