@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from fleet_collector.analysis.commitments import CommitmentPlan, CommitmentUse, PoolPlan
+from fleet_collector.analysis.commitments import CommitmentPlan, PoolPlan
+from fleet_collector.analysis.demand_history import CommitmentUse
 from fleet_core.text import UNKNOWN, count, money, percent, plural
 from fleet_core.units import DAY, HOUR, format_duration
 from fleet_cost.commitments import CommitmentSize
