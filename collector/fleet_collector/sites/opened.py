@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from fleet_collector.analysis.report import CollectorPart, Report, build_report, dimensions_read
+from fleet_collector.analysis.report import CollectorPart, Report
+from fleet_collector.analysis.reporting import build_report, dimensions_read
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import Entry
 from fleet_collector.ledger import periods

@@ -12,7 +12,8 @@ from fleet_collector import callers
 from fleet_collector.alerting.findings import findings
 from fleet_collector.analysis.narrowing import subject_filter
 from fleet_collector.analysis.price_list import table_doubts
-from fleet_collector.analysis.report import Report, build_report, dimensions_read
+from fleet_collector.analysis.report import Report
+from fleet_collector.analysis.reporting import build_report, dimensions_read
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource, ReportSource, keeping
 from fleet_collector.analysis.team_limits import visible_hosts

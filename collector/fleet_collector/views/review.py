@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from fleet_collector.analysis.advising.service import fleet_advice
 from fleet_collector.analysis.narrowing import subject_filter
-from fleet_collector.analysis.report import Report, build_report
+from fleet_collector.analysis.report import Report
+from fleet_collector.analysis.reporting import build_report
 from fleet_collector.analysis.slices import bounds, timeline
 from fleet_collector.views import charts
 from fleet_collector.views.opened import Opened

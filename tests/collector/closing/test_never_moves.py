@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from fleet_collector.analysis.report import build_report
+from fleet_collector.analysis.reporting import build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.app.backups import back_up, restore

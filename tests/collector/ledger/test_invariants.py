@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from fleet_collector.analysis.influx_source import InfluxSource
-from fleet_collector.analysis.report import build_report
+from fleet_collector.analysis.reporting import build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.ledger import repricing
 from fleet_core.labels import BUILT_IN, CALENDAR

@@ -12,7 +12,8 @@ import msgspec
 from msgspec import Meta
 
 from fleet_collector.analysis.figures import Figures
-from fleet_collector.analysis.report import Report, build_report
+from fleet_collector.analysis.report import Report
+from fleet_collector.analysis.reporting import build_report
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.sources import SPEND_FIELDS, ReportSource
 from fleet_collector.analysis.trends import FilteredSource, Trend, trend
