@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleet_collector import callers
-from fleet_collector.analysis.figures import ratio
+from fleet_collector.analysis.figures import ratio, throttled_fraction, utilization
 from fleet_collector.analysis.team_limits import visible_hosts
 from fleet_collector.ledger import books, device_readings, hosts, periods
 from fleet_collector.ledger.device_readings import (
@@ -124,14 +124,14 @@ def _from_books(
         return
     rows = (row for row in books.stored(ledger, start).items() if row[0].host not in read)
     for (name, site, rack), sums in group(rows, ("host", "site", "rack"), where).items():
-        host, observed = listed.get(name), sums.busy_s + sums.idle_s
+        host = listed.get(name)
         if name and (host is None or host.state in _HEARD):
             levels = replace(
                 _UNKNOWN,
-                utilization=ratio(sums.busy_s, observed),
+                utilization=utilization(sums),
                 memory_fraction=ratio(sums.memory_fraction_s, sums.memory_s),
                 watts=ratio(sums.measured_j, sums.measured_s),
-                throttled=ratio(sums.throttled_s, observed) or None,
+                throttled=throttled_fraction(sums) or None,
             )
             state, time = host.state if host else "imported", min(start + PERIOD, extent[1])
             yield HostNow(name, site, rack, state, time, True, [], levels, listed=host)

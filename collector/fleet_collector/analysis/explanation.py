@@ -135,7 +135,7 @@ def explain_change(
         currency=currency,
         simulated=simulated,
         by=list(request.by),
-        filters={name: [v for v in values if v] for name, values in request.where.items()},
+        filters=request.filters,
         token_cost=tokens(old.booked, new.booked),
         rows=sorted(rows, key=lambda row: -round(abs(row.change), 8)),
         notes=[*_doubts(old), *_doubts(new), *_list_price_note(both), *folding.notes, *notes],
@@ -148,7 +148,7 @@ def _spans(
     """Return both periods. One that has not ended is compared with as much of the one before."""
     since, until = source.snap(request.since), source.snap(request.until)
     start, end = against or previous_range(since, until, request.zone)
-    reached = periods.floor(booked_until(source))
+    reached = periods.floor(booked_until(source.extent(), source.now))
     if reached < until:
         until = reached
         end = end if against else min(end, start + until - since)

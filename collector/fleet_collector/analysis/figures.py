@@ -54,6 +54,21 @@ def ratio(part: float | None, whole: float | None, scale: float = 1.0) -> float 
     return part / whole * scale if part is not None and whole and whole > 0 else None
 
 
+def utilization(amounts: Amounts) -> float | None:
+    """Return the busy part of the observed time."""
+    return ratio(amounts.busy_s, amounts.busy_s + amounts.idle_s)
+
+
+def throttled_fraction(amounts: Amounts) -> float | None:
+    """Return the throttled part of the observed time."""
+    return ratio(amounts.throttled_s, amounts.busy_s + amounts.idle_s)
+
+
+def device_watts(amounts: Amounts) -> float | None:
+    """Return a device's mean draw, measured or modelled."""
+    return ratio(amounts.measured_j + amounts.modelled_j, amounts.measured_s + amounts.modelled_s)
+
+
 def figures(sums: Sums, input_weight: float) -> Figures:
     """Return a row's figures, but for latency and the previous period."""
     billed_s = sums.billed_s
@@ -97,7 +112,7 @@ def _use(s: Sums, billed_s: float) -> Figures:
         "unused_capacity_device_hours": s.unused_capacity_s / HOUR,
         "unpriced_device_hours": s.unpriced_s / HOUR,
         "list_priced_device_hours": s.list_priced_s / HOUR,
-        "utilization": ratio(s.busy_s, s.busy_s + s.idle_s),
+        "utilization": utilization(s),
         "memory_fraction": ratio(s.memory_fraction_s, s.memory_s),
         "peak_memory_fraction": s.peak_memory_fraction if s.memory_s else None,
     }

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from fleet_collector import callers
-from fleet_collector.analysis.figures import ratio
+from fleet_collector.analysis.figures import device_watts, throttled_fraction, utilization
 from fleet_collector.analysis.sources import LedgerSource
 from fleet_collector.ledger import job_queries, jobs, periods
 from fleet_collector.ledger.job_queries import JobRecord, JobState
@@ -86,7 +86,7 @@ _ORDERS: dict[JobOrder, Callable[[JobRecord], float]] = {
     "idle": lambda r: -r.amounts.idle_cost,
     "saving": lambda r: -(_saving(r)[1] or 0),
     "hours": lambda r: -r.amounts.billed_s,
-    "utilization": lambda r: 2 if (busy := _utilization(r.amounts)) is None else busy,
+    "utilization": lambda r: 2 if (busy := utilization(r.amounts)) is None else busy,
     "start": lambda r: -r.first_ms,
     "end": lambda r: -r.last_ms,
 }
@@ -141,10 +141,7 @@ def job_history(ledger: Ledger, job: ListedJob) -> JobHistory:
         own = {
             kind: getattr(used, f"{kind}_cost") if priced else None
             for kind in ("busy", "idle", "unobserved")
-        } | {
-            "watts": ratio(used.measured_j + used.modelled_j, used.measured_s + used.modelled_s),
-            "throttled": ratio(used.throttled_s, used.busy_s + used.idle_s),
-        }
+        } | {"watts": device_watts(used), "throttled": throttled_fraction(used)}
         steps.append(figures | own if used.billed_s else None)
     return JobHistory(edges, steps)
 
@@ -199,10 +196,6 @@ def _listing(
     )
 
 
-def _utilization(amounts: Amounts) -> float | None:
-    return ratio(amounts.busy_s, amounts.busy_s + amounts.idle_s)
-
-
 def _cost(amounts: Amounts) -> float | None:
     return None if amounts.unpriced_s and not amounts.cost else amounts.cost
 
@@ -220,11 +213,11 @@ def _figures(amounts: Amounts) -> dict[str, float | None]:
         "device_hours": amounts.billed_s / HOUR,
         "unobserved_device_hours": amounts.unobserved_s / HOUR,
         "unpriced_device_hours": amounts.unpriced_s / HOUR,
-        "utilization": _utilization(amounts),
+        "utilization": utilization(amounts),
         "peak_memory_fraction": amounts.peak_memory_fraction if amounts.memory_s else None,
         "energy_kwh": joules / JOULES_PER_KWH if amounts.measured_s + amounts.modelled_s else None,
         "cost": cost,
-        "idle_cost": None if cost is None or _utilization(amounts) is None else amounts.idle_cost,
+        "idle_cost": None if cost is None or utilization(amounts) is None else amounts.idle_cost,
     }
 
 

@@ -12,6 +12,7 @@ from fleet_collector.analysis.sources import (
     Adjusted,
     Entry,
     ReportSource,
+    booked_until,
     budgeted,
     simulated_share,
 )
@@ -63,6 +64,7 @@ class _Builder:
     def __init__(self, source: ReportSource, request: Request, settings: ReportSettings) -> None:
         self._source = source
         self._request = request
+        self._passes = selector(request.where)
         self._weight = settings.input_weight
         self._since, self._until = source.snap(request.since), source.snap(request.until)
         self._labels = [name for name in request.by if name not in CALENDAR]
@@ -86,8 +88,7 @@ class _Builder:
         else:
             rows = self._rows(entries, earlier, adjusted, self._labels, since, until)
         first, last = [format_time(t, request.zone) for t in self._extent or ()] or (None, None)
-        wanted = selector(request.where)
-        simulated = simulated_share(source, since, (e for e in self._entries if wanted(e[0])))
+        simulated = simulated_share(source, since, (e for e in self._entries if self._passes(e[0])))
         return Report(
             since=format_time(since, request.zone),
             until=format_time(until, request.zone),
@@ -96,7 +97,7 @@ class _Builder:
             simulated=simulated != 0,
             simulated_fraction=simulated,
             by=list(request.by),
-            filters={name: [v for v in values if v] for name, values in request.where.items()},
+            filters=request.filters,
             input_weight=self._weight,
             previous_since=format_time(max(0, before[0]), request.zone),
             previous_until=format_time(max(0, before[1]), request.zone),
@@ -132,8 +133,7 @@ class _Builder:
 
     def _adjustment(self, adjusted: Adjusted) -> Iterable[AdjustmentRow]:
         """Yield its row, unless it cancels out or the filters leave nothing of it."""
-        wanted = selector(self._request.where)
-        if own := [e for e in adjusted.entries if wanted(e[0]) and changes_anything(e[1])]:
+        if own := [e for e in adjusted.entries if self._passes(e[0]) and changes_anything(e[1])]:
             whole = self._changes(own, ()).get((), Sums())
             yield AdjustmentRow(
                 adjusted.closing.month if adjusted.closing else None,
@@ -155,9 +155,7 @@ class _Builder:
     def _previous_range(self) -> tuple[float, float]:
         """Return the period before, cut to the part of this one that has passed."""
         start, end = previous_range(self._since, self._until, self._request.zone)
-        now = self._source.now
-        # The newest samples are still on their way.
-        reached = self._extent[1] if self._extent and self._extent[1] > now - PERIOD else now
+        reached = booked_until(self._extent, self._source.now)
         if self._since < reached < self._until:
             end = min(end, start + reached - self._since)
         return start, end
@@ -232,11 +230,13 @@ class _Builder:
         return rows
 
     def _coverage(self, total: Figures) -> Coverage:
-        wanted = selector(self._request.where)
-
         def accelerators(field: str) -> list[str]:
             return sorted(
-                {a.accelerator for a, sums in self._entries if getattr(sums, field) and wanted(a)}
+                {
+                    a.accelerator
+                    for a, sums in self._entries
+                    if getattr(sums, field) and self._passes(a)
+                }
             )
 
         return Coverage(
@@ -271,9 +271,10 @@ class _Builder:
             return group((entry for each in posted for entry in each.entries), by)
 
         def asked(scope: dict[str, str]) -> bool:
-            return where.keys() <= scope.keys() <= known and passes(Account().having(scope.items()))
+            account = Account().having(scope.items())
+            return where.keys() <= scope.keys() <= known and self._passes(account)
 
-        known, passes = {*source.dimensions()}, selector(where)
+        known = {*source.dimensions()}
         as_of = min(self._until, source.now)
         result = forecast(spend, tables, self._request.zone, self._extent, as_of, adjusted)
         result.teams = [row for row in result.teams if asked(row.where)]
@@ -282,17 +283,14 @@ class _Builder:
 
     def _electricity_note(self, tables: Tables) -> Iterable[str]:
         """Say how much owned time has no electricity in its cost."""
-        wanted = selector(self._request.where)
-        owned = [(a, sums) for a, sums in self._entries if a.plan == "owned" and wanted(a)]
+        owned = [(a, sums) for a, sums in self._entries if a.plan == "owned" and self._passes(a)]
         hours = missing = 0.0
         for (name,), sums in group(owned, ["site"]).items():
             row, site = figures(sums, self._weight), tables.terms.site(name)
             metered = max(row["energy_coverage"] or 0, row["host_energy_coverage"] or 0)
             known = metered if site.price_per_kwh is not None else 0
-            hours, missing = (
-                hours + row["device_hours"],
-                missing + row["device_hours"] * (1 - known),
-            )
+            hours += row["device_hours"]
+            missing += row["device_hours"] * (1 - known)
         if missing > 0.005 * hours:
             yield (
                 f"The spend leaves out electricity for {count(missing)} owned device-hours, which "

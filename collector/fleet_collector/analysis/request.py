@@ -61,6 +61,11 @@ class Request:
         return cls(start, end, zone, names or cls.by, kept, spread, pooling)
 
     @property
+    def filters(self) -> dict[str, list[str]]:
+        """`where` as a result states it, without the empty value that stands for unassigned."""
+        return {name: [v for v in values if v] for name, values in self.where.items()}
+
+    @property
     def own_labels(self) -> list[str]:
         """The dimensions that it names which are not built in."""
         return [name for name in (*self.where, *self.by) if name not in (*BUILT_IN, *CALENDAR)]
@@ -103,7 +108,6 @@ def previous_range(since: float, until: float, zone: tzinfo) -> tuple[float, flo
     if start.time() != time() or end.time() != time():
         return 2 * since - until, since
     if start.day == end.day == 1:
-        return month_start(
-            since, zone, (start.year - end.year) * 12 + start.month - end.month
-        ), since
+        months = (end.year - start.year) * 12 + end.month - start.month
+        return month_start(since, zone, -months), since
     return midnight(start.date() - (end.date() - start.date()), zone), since

@@ -106,10 +106,9 @@ def keeping(dimensions: Iterable[str]) -> Callable[[Account], Account]:
     return keep
 
 
-def booked_until(source: ReportSource) -> float:
+def booked_until(extent: tuple[float, float] | None, now: float) -> float:
     """Return the present or, while the newest samples are on their way, the end of the last."""
-    extent = source.extent()
-    return extent[1] if extent and extent[1] > source.now - PERIOD else source.now
+    return extent[1] if extent and extent[1] > now - PERIOD else now
 
 
 def simulated_share(source: ReportSource, since: int, entries: Iterable[Entry]) -> float | None:

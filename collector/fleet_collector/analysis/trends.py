@@ -4,7 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from fleet_collector.analysis.figures import Figures, figures, latency_figures, ratio
+from fleet_collector.analysis.figures import (
+    Figures,
+    device_watts,
+    figures,
+    latency_figures,
+    ratio,
+    throttled_fraction,
+)
 from fleet_collector.analysis.request import Request
 from fleet_collector.analysis.slices import steps, sums_between
 from fleet_collector.analysis.sources import (
@@ -88,8 +95,9 @@ def trend(
 ) -> Trend:
     """Return a report's figures, and some rates, in steps that suit the range or are `like`'s."""
     step, edges = like[:2] if like else steps(source, request)
+    extent = source.extent()
     # Rates end with the data, but prepaid devices are billed past it.
-    ends = (source.extent() or (0, 0))[1], booked_until(source)
+    ends = extent[1] if extent else 0, booked_until(extent, source.now)
     rows = []
     for since, until, found in sums_between(source, request, edges, request.by):
         timed = source.latencies(since, until, request.by, request.where, key_of) if found else {}
@@ -102,10 +110,8 @@ def trend(
                 "cost_per_device_hour": None
                 if sums.unpriced_s
                 else ratio(own["cost"], own["device_hours"]),
-                "device_watts": ratio(
-                    sums.measured_j + sums.modelled_j, sums.measured_s + sums.modelled_s
-                ),
-                "throttled_fraction": ratio(sums.throttled_s, sums.busy_s + sums.idle_s),
+                "device_watts": device_watts(sums),
+                "throttled_fraction": throttled_fraction(sums),
                 "input_tokens_per_second": ratio(own["input_tokens"], seconds),
                 "output_tokens_per_second": ratio(own["output_tokens"], seconds),
             }
