@@ -143,11 +143,8 @@ def _minute(time_ms: int) -> str:
 
 def _unfinished(ledger: Ledger, address: str, command: str) -> tuple[int, _Cursor | None]:
     for batch in reversed(batches.listing(ledger)):
-        if (batch.state, batch.format, batch.source) == (
-            "unfinished",
-            FORMAT,
-            address,
-        ) and batch.cursor:
+        ours = batch.format == FORMAT and batch.source == address
+        if ours and batch.state == "unfinished" and batch.cursor:
             cursor = msgspec.json.decode(batch.cursor, type=_Cursor)
             if cursor.command == command:
                 return batch.id, cursor

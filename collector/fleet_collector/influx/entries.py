@@ -27,6 +27,7 @@ MEASUREMENTS = {PERIOD: "cost", HOUR: "cost_hourly", ADJUSTED: "cost_adjustment"
 # An hour or a period is closed once its last samples have had this long to come.
 GRACE_SECONDS = 60
 ROWS_AT_ONCE = 5000
+_PERIODS_AT_ONCE = 96
 
 
 def seal(ledger: Ledger, settings: InfluxSettings | None = None) -> int:
@@ -76,13 +77,13 @@ def select_sums(measurement: str, fields: Iterable[str], condition: str, *groups
     return f"SELECT {sums} FROM {measurement} WHERE {condition} GROUP BY {', '.join(groups)}"
 
 
-def queue_latency(ledger: Ledger, limit: int = 96) -> None:
+def queue_latency(ledger: Ledger) -> None:
     """Queue the quantiles of each period that has closed since the last call. They are final."""
     with ledger.writing():
         closed = periods.floor(ledger.clock() - GRACE_SECONDS)
         since = ledger.get("latency_exported_to", 0)
         identity = {"ledger": ledger.get("id")}
-        for start in recorded_periods(ledger, since, closed, limit):
+        for start in recorded_periods(ledger, since, closed, _PERIODS_AT_ONCE):
             points = [
                 lines.line(
                     "latency",

@@ -22,6 +22,7 @@ from fleet_core.units import DAY
 from fleet_cost.usage import Account
 
 _PLACES = ("rack", "host")
+_MOST_NOTES = 20
 
 
 class Answers:
@@ -208,12 +209,12 @@ def _asked(dimensions: Iterable[str]) -> Names:
     return tuple(name for name in dimensions if name != COLLECTOR)
 
 
-def signed_notes(found: Iterable[tuple[Member, Reading]], most: int = 20) -> list[str]:
+def signed_notes(found: Iterable[tuple[Member, Reading]]) -> list[str]:
     """Return some collectors' notes, each once, with who says it."""
     said: dict[str, list[str]] = defaultdict(list)
     for member, reading in found:
         for note in reading.notes:
             said[note[:1000]].append(member.name)
     notes = [f"At {some(names)}: {note}" for note, names in said.items()]
-    rest = [f"The collectors' own reports have {len(notes) - most:,} more notes."]
-    return notes[:most] + rest * (len(notes) > most)
+    rest = [f"The collectors' own reports have {len(notes) - _MOST_NOTES:,} more notes."]
+    return notes[:_MOST_NOTES] + rest * (len(notes) > _MOST_NOTES)
