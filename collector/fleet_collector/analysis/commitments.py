@@ -15,12 +15,7 @@ from fleet_core.text import UNASSIGNED, some
 from fleet_core.units import DAY, HOUR, format_time
 from fleet_cost.advice.policy import Policy
 from fleet_cost.chip_names import covers
-from fleet_cost.commitments import (
-    USUAL_FALL,
-    CommitmentSize,
-    listed_discount,
-    size_commitment,
-)
+from fleet_cost.commitments import USUAL_FALL, CommitmentSize, listed_discount, size_commitment
 from fleet_cost.tables import Tables
 
 

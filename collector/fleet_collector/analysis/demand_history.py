@@ -13,9 +13,7 @@ from fleet_collector.ledger import occupancy, periods
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_time
-from fleet_cost.commitments import (
-    DemandStep,
-)
+from fleet_cost.commitments import DemandStep
 from fleet_cost.pricing import draw_on_pools
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariff, Tariffs

@@ -231,13 +231,8 @@ class _Builder:
 
     def _coverage(self, total: Figures) -> Coverage:
         def accelerators(field: str) -> list[str]:
-            return sorted(
-                {
-                    a.accelerator
-                    for a, sums in self._entries
-                    if getattr(sums, field) and self._passes(a)
-                }
-            )
+            accounts = (account for account, sums in self._entries if getattr(sums, field))
+            return sorted({account.accelerator for account in filter(self._passes, accounts)})
 
         return Coverage(
             unobserved_device_hours=total["unobserved_device_hours"],
