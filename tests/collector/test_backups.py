@@ -137,6 +137,21 @@ def test_a_path_that_cannot_be_examined_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "said",
+    [{"backlog": 1}, {"dropped": {"spool_files_corrupt": 1, "spool_overflow": 1}}],
+    ids=["dropped after this one was taken", "counted again from nothing"],
+)
+def test_a_sample_that_a_spool_lost_is_no_sign_of_a_file_copy(open_books, said):
+    books, host = open_books(now=T0 + 180), Host()
+    books.send(host.sample(60, **said))
+    books.restart()
+    host.sample(60)
+    books.send(host.sample(60, oldest=3, **said))
+    assert books.counters()["samples"] == 2
+    assert not lineage.rollback(books.ledger)
+
+
+@pytest.mark.parametrize(
     ("accident", "noticed"), [("copy", True), ("restore", False), ("overflow", False), ("", False)]
 )
 def test_agents_show_a_file_copy_without_influxdb(open_books, tmp_path, accident, noticed):

@@ -100,7 +100,10 @@ class HostState:
         if not (self._as_stored and self.leader and sample.end_ms > self.leader.last_ms):
             return False
         self._as_stored = False
-        skipped = sample.oldest > stream.last_seq + 1 and sample.dropped == self.details.dropped
+        # `oldest` is from the sending, so it can show a loss that `dropped` has yet to count.
+        held_from = min(sample.oldest, sample.seq - sample.backlog)
+        skipped = held_from > stream.last_seq + 1 and sample.dropped == self.details.dropped
+        skipped &= "spool_files_corrupt" not in sample.dropped  # its counts may have begun again
         skipped &= not stream.shared  # another host may hold them
         return skipped and self.leader.heard > self._ledger.get("renewed_at", 0)
 
