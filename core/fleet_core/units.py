@@ -12,6 +12,7 @@ HOUR = 3600
 DAY = 86400
 WEEK = 7 * DAY
 HOURS_PER_MONTH = 730
+MONTH = HOURS_PER_MONTH * HOUR  # the mean one, for rates
 JOULES_PER_KWH = 3.6e6
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": WEEK}

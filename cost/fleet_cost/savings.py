@@ -9,15 +9,13 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleet_core.units import HOUR, HOURS_PER_MONTH
+from fleet_core.units import HOUR, MONTH
 from fleet_cost.usage import INPUT_WEIGHT, UNUSED, Account, Amounts, total
 
 SavingState = Literal["open", "accepted", "dismissed", "done"]
 
 # The findings whose money a change would save. The rest are incidents, or the advisor's own.
 WASTE = ("low_utilization", "held_idle", "unused_capacity")
-
-_MONTH = HOURS_PER_MONTH * HOUR
 
 
 class SavingScope(Struct, frozen=True, omit_defaults=True):
@@ -156,7 +154,7 @@ def measure(saving: Saving, before: Spending, after: Spending) -> MeasuredSaving
     # Time in which it was down on one side only is an outage, which saves nothing.
     usual = max(before.running, after.running)
     seconds_before, seconds_after = (s.seconds * s.running / usual for s in (before, after))
-    per_month, since_per_month = _MONTH / seconds_before, _MONTH / seconds_after
+    per_month, since_per_month = MONTH / seconds_before, MONTH / seconds_after
     ratio = None
     if work := _work_measure(was, now):
         ratio = work(now) * since_per_month / (work(was) * per_month)
@@ -224,7 +222,7 @@ def _by_pool(accounts: Mapping[Account, Amounts]) -> dict[tuple[str, str], float
 
 def _nobodys(spending: Spending, pool: tuple[str, str]) -> float:
     costs = _by_pool({a: each for a, each in spending.accounts.items() if not a.held})
-    return costs[pool] * _MONTH / spending.seconds
+    return costs[pool] * MONTH / spending.seconds
 
 
 def _move(

@@ -15,7 +15,7 @@ from fleet_collector.analysis.team_limits import visible_alerts
 from fleet_collector.ledger.alerts import history, store
 from fleet_collector.ledger.store import Ledger
 from fleet_core import text
-from fleet_core.units import HOUR, HOURS_PER_MONTH
+from fleet_core.units import MONTH
 from fleet_rules.alerts import SEVERITIES, Alert, by_stake
 from fleet_rules.machine import Episode
 from fleet_rules.muting import Silence
@@ -27,7 +27,6 @@ _INCIDENTS = frozenset(
 )
 _COULD_GO = re.compile(r" (At most )?[\d,]+ devices? could go.*")
 _MAX_OCCURRENCES = 1000
-_MONTH = HOURS_PER_MONTH * HOUR
 
 
 class Alerts(Struct):
@@ -157,10 +156,10 @@ def _if_ended(alert: Alert, spells: list[Episode], since: float, until: float) -
     for spell in sorted(spells, key=lambda each: each.since):
         start, end = max(spell.since, counted), min(spell.alert.resolved_at or until, until)
         if end > start:
-            wasted += (spell.alert.money_per_month or 0) * (end - start) / _MONTH
+            wasted += (spell.alert.money_per_month or 0) * (end - start) / MONTH
             counted = end
     # Each spell is kept as it was at its worst.
-    per_month = wasted / (until - since) * _MONTH
+    per_month = wasted / (until - since) * MONTH
     summary = (
         f"{alert.summary.partition(' At this rate')[0]} Spread over the range, that is "
         f"{text.money(per_month, alert.currency)} a month. It has ended, and wasted up to "

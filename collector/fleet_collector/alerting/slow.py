@@ -129,9 +129,8 @@ def _outlooks(question: SlowQuery) -> SlowResult:
         return SlowResult([])
 
     def spend(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
-        pooled = queries.can_pool(by)
-        books = closed.by_account(ledger, since, until, fields=SPEND_FIELDS, pooled=pooled)
-        return queries.group(books.items(), by)
+        wanted = queries.Reading(SPEND_FIELDS, queries.can_pool(by))
+        return queries.group(closed.read(ledger, since, until, wanted).books().items(), by)
 
     def adjusted(since: float, until: float, by: queries.Key) -> dict[queries.Key, Amounts]:
         posted = closed.posted(ledger, since, until)

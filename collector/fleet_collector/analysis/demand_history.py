@@ -12,7 +12,7 @@ from msgspec import Struct
 from fleet_collector.ledger import occupancy, periods
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
-from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, WEEK, format_time
+from fleet_core.units import DAY, HOUR, HOURS_PER_MONTH, MONTH, WEEK, format_time
 from fleet_cost.commitments import DemandStep
 from fleet_cost.pricing import draw_on_pools
 from fleet_cost.tables import Tables
@@ -21,7 +21,6 @@ from fleet_cost.usage import UNUSED, Account
 from fleet_rules.cycles import whole_cycles
 
 _LOOKBACK = 13 * WEEK
-_MONTH = HOURS_PER_MONTH * HOUR
 # A silence up to this long is taken for a night or a long weekend, and a longer one for lost data.
 _LONGEST_PAUSE = 4 * DAY
 _REPLACEABLE = ("on-demand", "list", "unpriced")
@@ -103,7 +102,7 @@ class DemandHistory:
         self.starts = sorted([*self.silent, *(period.start for period in self._reported)])
         changes = {at for pool in terms.capacity for at in (pool.since, pool.until) if at}
         self._past = sorted({self.since, *(at for at in changes if self.since < at < self.until)})
-        signed = {p.since for p in terms.capacity if 0 < p.since - start < term_months * _MONTH}
+        signed = {p.since for p in terms.capacity if 0 < p.since - start < term_months * MONTH}
         self._moments = [*self._past, start, *sorted(signed)]
         by_host = any(row.host for row in (*terms.prices, *terms.capacity))
         by_host |= any(row.per == "host-hour" for row in terms.prices)

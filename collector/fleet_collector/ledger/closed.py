@@ -1,7 +1,7 @@
 """Closing and reopening a month, and reading the books as they were closed."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from fleet_collector.ledger import (
     adjustments,
@@ -21,7 +21,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.ledger.totals import Totals, stored_rows
 from fleet_core.errors import InputError
 from fleet_cost.terms import Terms
-from fleet_cost.usage import AMOUNT_FIELDS, Account, Amounts
+from fleet_cost.usage import Account
 
 _DURING = "period >= ?1 AND period < ?2"
 
@@ -63,18 +63,6 @@ def reopen(ledger: Ledger, closing: Closing, by: str, reason: str) -> None:
         "UPDATE closings SET reopened_at = ?, reopened_by = ?, reopening_reason = ? WHERE id = ?",
         (ledger.clock(), by, reason, closing.id),
     )
-
-
-def by_account(
-    ledger: Ledger,
-    since: float,
-    until: float,
-    *,
-    fields: Collection[str] = AMOUNT_FIELDS,
-    pooled: bool = False,
-) -> dict[Account, Amounts]:
-    """Return what `queries.by_account` does, but with closed months as they were closed."""
-    return read(ledger, since, until, Reading(fields, pooled)).books()
 
 
 def read(ledger: Ledger, since: float, until: float, wanted: Reading) -> Totals:

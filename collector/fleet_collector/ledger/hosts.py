@@ -11,7 +11,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_core.problems import Loss
 from fleet_core.units import DAY
 from fleet_cost.names import HostNames
-from fleet_cost.terms import Placement
+from fleet_cost.terms import PREPAID, Placement
 from fleet_cost.usage import Account, Series
 
 FOLLOWED = "followed"  # in the `meta` table: up to when a followed Prometheus has seen any host
@@ -150,7 +150,7 @@ def listing(
                 state="retired" if retired and retired >= (heard or 0) else status,
                 presence=presence,
                 accelerators={account.accelerator: count for account, count in accounts.items()},
-                prepaid=any(account.plan in ("committed", "owned") for account in accounts),
+                prepaid=any(account.plan in PREPAID for account in accounts),
                 heard=heard,
                 interval=stream.interval,
                 backlog=stream.backlog,

@@ -95,10 +95,13 @@ class Interned(Generic[LabelsT]):
         found = self._decoded(rows)
         return [found.get(number) or self[number] for number in numbers]
 
+    def count(self) -> int:
+        """Return how many sets of labels the table holds."""
+        return int(self._db.execute(f"SELECT count(*) FROM {self._table}").fetchone()[0])
+
     def everything(self) -> dict[int, LabelsT]:
         """Return every set of labels, by its id."""
-        (count,) = self._db.execute(f"SELECT count(*) FROM {self._table}").fetchone()
-        if count == len(self._rows):
+        if self.count() == len(self._rows):
             return dict(self._rows)
         return self._decoded(self._db.execute(f"SELECT * FROM {self._table}"))
 

@@ -22,6 +22,7 @@ from fleet_collector.ledger.store import Ledger
 from fleet_collector.views.status import HOST_STATES, is_running
 from fleet_core.units import DAY, HOUR, MINUTE
 from fleet_cost.tables import Tables
+from fleet_cost.terms import PREPAID
 from fleet_rules.alerts import Alert
 
 _LABELS = ("site", "team", "workload", "accelerator")
@@ -170,7 +171,7 @@ def _by_host(entries: list[Entry]) -> dict[Key, list[Entry]]:
     found: dict[Key, list[Entry]] = defaultdict(list)
     for account, sums in entries:
         # Prepaid time reads as unobserved until the sample that covers it arrives.
-        awaited = account.plan in ("committed", "owned") and not account.workload
+        awaited = account.plan in PREPAID and not account.workload
         if sums.busy_s or sums.idle_s or (sums.unobserved_s and not awaited):
             found[account.host, account.accelerator].append((account, sums))
     return found

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
-from fleet_core.units import HOUR, HOURS_PER_MONTH
+from fleet_core.units import MONTH
 from fleet_cost.advice.results import (
     Action,
     EvidenceKind,
@@ -24,7 +24,6 @@ from fleet_cost.advice.steps import Column
 from fleet_cost.catalogue import Accelerator
 from fleet_cost.throughput.estimate import Bounded
 
-_MONTH = HOURS_PER_MONTH * HOUR
 _NOTHING = "it saves nothing"
 _MISSES = "it misses the latency target at today's peak, and is sized to do no better"
 SCHEDULE_NOTE = "A schedule saves only if the hosts that it frees stop being billed."
@@ -100,13 +99,13 @@ def _migration(here: Situation, proposal: Proposal) -> MigrationCost:
         return MigrationCost()
     rates, stated = here.policy.migration, here.wishes.migration_cost
     engineering = weeks * rates.engineer_week if stated is None else stated
-    both = rates.run_both_for / _MONTH
+    both = rates.run_both_for / MONTH
     # Prepaid devices are there to fall back on at no further cost.
     old_cost = here.baseline - here.stranded(0)
     parts = (
         engineering,
         proposal.new_cost.middle * both,
-        old_cost * rates.fallback * rates.fallback_for / _MONTH if proposal.fallback else 0.0,
+        old_cost * rates.fallback * rates.fallback_for / MONTH if proposal.fallback else 0.0,
         rates.move_back_chance * (engineering + old_cost * both),
     )
     return MigrationCost(*parts, sum(parts))

@@ -14,6 +14,7 @@ from fleet_collector.app.imports import Importer
 from fleet_collector.app.month_end import close_history
 from fleet_collector.ledger import batches, books, closed, closings, periods, reconciliations
 from fleet_collector.ledger.adjustments import Cause
+from fleet_collector.ledger.queries import Reading
 from fleet_collector.web.pages.overview import AskOverview
 from fleet_collector.web.questions import AskExport
 from fleet_core.errors import InputError
@@ -169,7 +170,7 @@ def test_a_reopening_that_was_stopped_leaves_nothing_of_the_first_close(march):
         closed.reopen(march.ledger, closings.in_force(march.ledger)[0], "", "")
     close(march)
     start, _ = periods.extent(march.ledger)
-    part_of_a_day = closed.by_account(march.ledger, start, start + 3600)
+    part_of_a_day = closed.read(march.ledger, start, start + 3600, Reading()).books()
     assert sum(amounts.cost for amounts in part_of_a_day.values()) == approx(5)
 
 

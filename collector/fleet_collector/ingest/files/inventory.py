@@ -5,7 +5,7 @@ from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from fleet_collector.ingest.files.telemetry import Telemetry
-from fleet_collector.ingest.files.timeline import FOREVER, covered
+from fleet_collector.ingest.files.timeline import FOREVER_MS, covered
 from fleet_collector.ledger.coverage import Claims
 from fleet_collector.ledger.devices import UUID_LENGTH, DeviceName
 from fleet_collector.ledger.store import Ledger
@@ -24,7 +24,7 @@ def take_inventory(telemetry: Telemetry, host: str) -> Inventory:
     """Return a host's inventory."""
     tenures = _tenures(telemetry, host)
     spans = tenures.values()
-    edges = sorted({0, FOREVER, *(edge for span in spans for edge in span)})
+    edges = sorted({0, FOREVER_MS, *(edge for span in spans for edge in span)})
     sizes = [
         (start, end, telemetry.options.devices or sum(a <= start < b for a, b in spans) or 1)
         for start, end in pairwise(edges)
@@ -45,7 +45,7 @@ def _tenures(telemetry: Telemetry, host: str) -> dict[int, tuple[int, int]]:
         up[-1:] = Ranges.union([*up[-1:], *own], bridge)
 
     def run_at(time: int) -> tuple[int, int]:
-        return up[bisect_right(up, (time, FOREVER)) - 1]
+        return up[bisect_right(up, (time, FOREVER_MS)) - 1]
 
     tenures = {n: (run_at(start)[0], run_at(end - 1)[1]) for n, (start, end) in seen.items()}
     for old, new in permutations(seen, 2):

@@ -23,7 +23,7 @@ from fleet_collector.ingest.files.survey import (
     spell,
     survey_host,
 )
-from fleet_collector.ingest.files.timeline import FOREVER, HostStretch, windows
+from fleet_collector.ingest.files.timeline import FOREVER_MS, HostStretch, windows
 from fleet_core.errors import InputError
 from fleet_core.messages import MAX_INTERVAL_SECONDS
 from fleet_core.text import plural
@@ -68,7 +68,7 @@ class Telemetry:
         surveys = self.hosts.values()
         self.since = min(r.start_ms for each in surveys for r in each.first.values()) / 1000
         self.until = (max(max(each.last_ms.values()) for each in surveys) + self.interval_ms) / 1000
-        self._horizon_ms = FOREVER
+        self._horizon_ms = FOREVER_MS
         if self.until > now + HOUR:
             self.until = now + MAX_AHEAD + 1
             self._horizon_ms = round(self.until * 1000)

@@ -11,7 +11,7 @@ from fleet_core.ranges import Ranges
 from fleet_cost.columns import Floats, Ints, by_key, run_starts
 from fleet_cost.fact_columns import FactColumns
 
-FOREVER = 2**62
+FOREVER_MS = 2**62
 
 
 class HostStretch(NamedTuple):
@@ -32,7 +32,7 @@ def windows(
     """Yield windows of at least `size` rows, but for the last. None passes the horizon."""
     longest = round(interval_ms * (1 + jitter))
     parts = iter(parts)
-    held, start = next(parts), -FOREVER
+    held, start = next(parts), -FOREVER_MS
     for part in parts:
         # A row's end and its part of the host's draw depend on the rows that follow it.
         settled = held.start_ms.searchsorted(held.start_ms[-1] - 2 * longest, "right")
@@ -41,7 +41,7 @@ def windows(
             yield _window(held, start, end, interval_ms, longest, horizon_ms)
             held, start = held[held.start_ms.searchsorted(end - longest) :], end
         held = FileRows.concatenate([held, part])
-    yield _window(held, start, FOREVER, interval_ms, longest, horizon_ms)
+    yield _window(held, start, FOREVER_MS, interval_ms, longest, horizon_ms)
 
 
 def covered(starts: Ints, ends: Ints, bridge: float) -> Ranges:

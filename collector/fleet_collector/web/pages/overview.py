@@ -86,7 +86,7 @@ def open_savings(reader: ReportReader, now: float) -> dict[str, Any] | None:
     from fleet_cost.advice.verdicts import add_up
 
     settings, _, _, _, ledger = reader.opened
-    large = ledger and len(ledger.accounts.everything()) > _FEW_ACCOUNTS
+    large = ledger and ledger.accounts.count() > _FEW_ACCOUNTS
     if not ledger or (large and start_if_none(settings, now)):
         return None
     latest, keeps = latest_advice(settings, now), label_filter(reader)
