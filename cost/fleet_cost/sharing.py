@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from fleet_core.labels import POOLED, Labels
-from fleet_cost.chip_names import covers
+from fleet_cost.chip_names import chip_and_variant, covers
 from fleet_cost.usage import Account
 
 Method = Literal["spend", "gpu-hours", "weights", "central"]
@@ -30,6 +30,7 @@ class SharingRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     site: str = ""
     provider: str = ""
     accelerator: str = ""
+    family: bool = False  # the accelerator is no one chip, such as H100, and selects its variants
     method: Method = "spend"
     shares: tuple[Share, ...] = ()  # the fixed weights
 
@@ -43,7 +44,7 @@ class SharingRule(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return all(
             value in ("", EACH)
             or value.casefold() == account.value(name).casefold()
-            or (name == "accelerator" and covers(value, account.accelerator))
+            or (name == "accelerator" and self.family and covers(value, account.accelerator))
             for name, value in self.scope
         )
 
@@ -67,13 +68,19 @@ class Sharing(Struct, frozen=True, omit_defaults=True):
     def pool(self, account: Account) -> IdlePool:
         """Return the pool of an account's devices.
 
-        A name outranks `each`, and a site a provider, and that an accelerator. Without a rule,
-        each provider's capacity is shared by spend.
+        A name outranks `each`, and a site a provider, and that an accelerator. A chip outranks
+        its families, the narrowest first. Without a rule, each provider's capacity is shared by
+        spend.
         """
 
-        def vagueness(rule: SharingRule) -> list[bool]:
+        def vagueness(rule: SharingRule) -> list[int]:
             values = [value for _, value in rule.scope]
-            return [*(value in ("", EACH) for value in values), *(not value for value in values)]
+            return [
+                *(value in ("", EACH) for value in values),
+                *(not value for value in values),
+                rule.family,
+                -len(chip_and_variant(rule.accelerator)[1]),
+            ]
 
         fitting = (rule for rule in self.rules if rule.selects(account))
         rule = min(fitting, key=vagueness, default=_BY_PROVIDER)

@@ -14,6 +14,7 @@ from fleet_core.errors import InputError
 from fleet_core.text import UNASSIGNED, some
 from fleet_core.units import DAY, HOUR, format_time
 from fleet_cost.advice.policy import Policy
+from fleet_cost.catalogue import Catalogue
 from fleet_cost.chip_names import covers
 from fleet_cost.commitments import USUAL_FALL, CommitmentSize, listed_discount, size_commitment
 from fleet_cost.tables import Tables
@@ -32,13 +33,18 @@ class CommitmentOffer:
     accelerator: str = ""  # the only chip or family that is asked about
     site: str = ""
 
-    def concerns(self, accelerator: str, site: str) -> bool:
+    def concerns(self, accelerator: str, site: str, catalogue: Catalogue) -> bool:
         """Tell whether a chip or family at a site is asked about."""
-        alike = _is_of(self.accelerator, accelerator) or covers(accelerator, self.accelerator)
+        alike = _is_of(self.accelerator, accelerator, catalogue) or (
+            bool(accelerator) and _is_of(accelerator, self.accelerator, catalogue)
+        )
         return alike and self.site.casefold() in ("", site.casefold() or UNASSIGNED)
 
 
-def _is_of(wanted: str, accelerator: str) -> bool:
+def _is_of(wanted: str, accelerator: str, catalogue: Catalogue) -> bool:
+    """Only a name that is no one chip's stands for variants: H100 does, and H200 does not."""
+    if chip := catalogue.find(wanted):
+        return chip is catalogue.find(accelerator)
     return wanted in ("", accelerator) or covers(wanted, accelerator)
 
 
@@ -97,7 +103,8 @@ def plan_commitments(
         source = LedgerSource(ledger, tables, ())
         entries = source.entries(history.since, history.until)
         simulated = simulated_share(source, history.since, entries) != 0
-    pools = [_plan(pool, offer, tables, policy) for pool in _asked(history.pools(), offer)]
+    asked = _asked(history.pools(), offer, tables.catalogue)
+    pools = [_plan(pool, offer, tables, policy) for pool in asked]
     pools.sort(key=lambda pool: -pool.sizing.monthly_saving if pool.sizing else 0)
     return CommitmentPlan(
         since=format_time(history.since),
@@ -113,20 +120,22 @@ def plan_commitments(
         commitments=[
             row
             for row in history.commitments(now)
-            if offer.concerns(row.accelerator, row.site or offer.site)
+            if offer.concerns(row.accelerator, row.site or offer.site, tables.catalogue)
         ],
     )
 
 
-def _asked(pools: list[PooledDemand], offer: CommitmentOffer) -> list[PooledDemand]:
+def _asked(
+    pools: list[PooledDemand], offer: CommitmentOffer, catalogue: Catalogue
+) -> list[PooledDemand]:
     """Return the demand that an offer is about, refusing one that fits none or is ambiguous."""
-    asked = [pool for pool in pools if offer.concerns(pool.accelerator, pool.site)]
+    asked = [pool for pool in pools if offer.concerns(pool.accelerator, pool.site, catalogue)]
     chips = sorted({pool.accelerator for pool in asked})
     if pools and not asked:
         known = some([f"{pool.accelerator} at {pool.site or UNASSIGNED}" for pool in pools], 10)
         raise InputError(f"--accelerator and --site match no demand; there is {known}")
     for name in offer.prices if asked else ():
-        if not any(_is_of(name, pool.accelerator) for pool in pools):
+        if not any(_is_of(name, pool.accelerator, catalogue) for pool in pools):
             raise InputError(f"--price: no {name!r} ran on demand; there is {some(chips, 10)}")
     if "" in offer.prices and len(chips) > 1:
         raise InputError(f"--price: name its chip, like {chips[0]}={offer.prices['']:g}")
@@ -170,7 +179,7 @@ def _quote(
 ) -> tuple[float | None, str]:
     """Return the committed price before overheads, and where it came from."""
     name, rate = pool.accelerator, pool.rate or 0.0
-    quoted = [key for key in offer.prices if _is_of(key, name)]
+    quoted = [key for key in offer.prices if _is_of(key, name, tables.catalogue)]
     if quoted:
         return offer.prices[max(quoted, key=len)], "--price"
     if offer.discount is not None:

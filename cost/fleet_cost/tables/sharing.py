@@ -45,10 +45,12 @@ def _read_rules(path: Path | None, reading: TableLoader) -> tuple[SharingRule, .
     weights: dict[str, _Stated] = defaultdict(list)
     for row, labels in reading.labelled_rows(path, _RULES):
         each = [name for name in POOLED if row.text(name).casefold() == EACH]
+        chip = EACH if "accelerator" in each else _accelerator(row, reading)
         rule = SharingRule(
             site=EACH if "site" in each else row.scope("site"),
             provider=provider_of(row.scope("provider")),
-            accelerator=EACH if "accelerator" in each else _accelerator(row, reading),
+            accelerator=chip,
+            family=chip not in ("", EACH) and not reading.catalogue.find(chip),
             method=row.need("rule", partial(row.choice, choices=_METHODS)),
         )
         register.add(row, key := str(rule.scope).casefold(), rule.method)

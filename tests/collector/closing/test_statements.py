@@ -164,3 +164,21 @@ def test_a_report_spreads_within_pools_and_knows_providers(fleet):
     assert costs(spread=True, pools=["site,accelerator"])["unassigned"] == approx(12)
     with pytest.raises(InputError, match="needs --spread-unassigned"):
         costs(pools=["site"])
+
+
+@pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.parametrize(
+    ("chip", "rules"),
+    [
+        ("H200-NVL", ",,H200,weights,wrong,1\n,,,weights,right,1"),
+        ("H100-SXM", ",,H100,weights,wrong,1\n,,H100-SXM,weights,right,1"),
+        ("A100-SXM-80GB", ",,A100,weights,wrong,1\n,,A100-80GB,weights,right,1"),
+    ],
+)
+def test_a_rule_names_chips_as_a_price_does(open_books, chip, rules, closed):
+    capacity = f"{POOLS}{chip},12,2026-03-10,2026-03-10T01:00Z,,1,\n"
+    books = open_books(now=APRIL_3, toml=LATE_IS_FINE, capacity=capacity, sharing=RULES + rules)
+    run(books, "a", "iad", "x", "chat", name=chip)
+    if closed:
+        close(books)
+    assert owed(statements(books)) == {"x": (1, 0), "right": (0, 11)}

@@ -140,3 +140,17 @@ def test_an_exclusive_term_takes_its_own_part_of_a_fall_in_demand(fleet):
     (pool,) = plan(fleet(run("a", 2, WEEK, team="x"), run("b", 4, WEEK), capacity=capacity)).pools
     assert (pool.mean_devices, pool.prepaid_devices, pool.sizing.devices) == approx((6, 2, 4))
     assert pool.sizing.monthly_saving_if_demand_falls == approx((3 * 4 - 4 * 2.6) * 730)
+
+
+def test_a_chips_name_does_not_stand_for_a_longer_one(fleet):
+    books = fleet(
+        run("a", 8, WEEK, chip="H200"),
+        run("b", 8, WEEK, chip="H200-NVL"),
+        prices=("H200,4,device-hour", "H200-NVL,3,device-hour"),
+        capacity=f"{CAPACITY}H200,1,2,2026-01-01,2027-01-01,,\nH200-NVL,1,2,2026-01-01,2027-01-01,,\n",
+    )
+    quoted = [p.accelerator for p in plan(books, prices={"H200": 2}).pools if p.quote == "--price"]
+    assert quoted == ["H200"]
+    for chip in ("H200", "H200-NVL"):
+        found = plan(books, accelerator=chip.lower())
+        assert [each.accelerator for each in (*found.pools, *found.commitments)] == [chip, chip]
