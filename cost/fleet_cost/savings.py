@@ -198,7 +198,8 @@ def _would_have_carried(
 
 
 def _tokens(amounts: Amounts) -> float:
-    return amounts.output_tokens + INPUT_WEIGHT * (amounts.input_tokens - amounts.cached_tokens)
+    uncached = max(amounts.input_tokens - amounts.cached_tokens, 0)
+    return amounts.output_tokens + INPUT_WEIGHT * uncached
 
 
 def _work_measure(was: Amounts, now: Amounts) -> Callable[[Amounts], float] | None:

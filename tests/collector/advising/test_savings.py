@@ -9,7 +9,8 @@ from fleet_collector.web.questions import AskAdvice
 from fleet_collector.web.saving_questions import AskSavings, ChangeSaving
 from fleet_core.errors import InputError
 from fleet_core.units import format_time
-from fleet_cost.savings import MoveResult, Saving, SavingScope
+from fleet_cost.savings import MoveResult, Saving, SavingScope, Spending, measure
+from fleet_cost.usage import Account, Amounts
 from fleetctl.savings_view import print_savings
 from tests.support.books import DAY, T0, Books, price_list
 
@@ -205,3 +206,12 @@ def test_a_finished_move_replaces_the_estimate_for_the_next_workload(tmp_path):
             "fleet",
             approx(2),
         )
+
+
+def test_more_cached_tokens_than_input_are_no_fall_in_traffic():
+    def day(**tokens):
+        amounts = Amounts(busy_cost=24, busy_s=DAY, output_tokens=1000, output_s=DAY, **tokens)
+        return Spending({Account(workload="chat"): amounts}, DAY)
+
+    saving = Saving(kind="move", subject="chat", summary="", scope=CHAT, predicted_monthly_saving=1)
+    assert measure(saving, day(), day(cached_tokens=5000)).traffic_ratio == approx(1)
