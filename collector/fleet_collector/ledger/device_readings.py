@@ -91,7 +91,7 @@ def latest(ledger: Ledger, hosts: Collection[str] | None = None) -> dict[str, Ho
         "SELECT host, body FROM host_readings "
         "WHERE ?1 IS NULL OR host COLLATE NOCASE IN (SELECT value FROM json_each(?1))"
     )
-    rows = ledger.db.execute(query, ((hosts and json.dumps(list(hosts))) or None,))
+    rows = ledger.db.execute(query, (None if hosts is None else json.dumps(list(hosts)),))
     return {host: _decode_host(body) for host, body in rows}
 
 

@@ -56,7 +56,7 @@ def _of_host(reading: Reading) -> HostReading:
         for d in sample.devices
     ]  # fmt: skip
     feeds = [meter.watts for meter in sample.meters if meter.scope == "host"]
-    wall = sum(filter(None, feeds)) if feeds and None not in feeds else None
+    wall = sum(filter(None, feeds)) if feeds and all(feeds) else None  # 0 W is no reading
     return HostReading(
         place.host, place.site, place.rack, sample.end_ms / 1000, sample.elapsed, wall, devices
     )
