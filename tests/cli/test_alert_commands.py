@@ -176,3 +176,18 @@ def test_a_listed_host_that_never_reported_is_raised_and_no_other(tmp_path):
     for command in ("hosts", "status"):
         assert fleetctl_json(command, "--config", c.config)["never_reported"] == ["ghost"]
         assert "ghost: in hosts.csv, but never" in fleetctl(command, "--config", c.config).stdout
+
+
+@pytest.mark.parametrize("named_by", ["the configuration", "--rules", "the tests"])
+def test_rules_are_tested_in_the_configured_encoding(tmp_path, named_by):
+    """The tests' own file and their tables stay UTF-8."""
+    rules, cases, config = (tmp_path / name for name in ("rules.yaml", "cases.yaml", "c.toml"))
+    rules.write_text(f"{HOT} # trop élevé", encoding="cp1252")
+    text = CASE.replace("name: heat", "name: heat\n    listed: {a: Đà}")
+    text = text.replace("summary: is 95", "labels: {team: Đà}")
+    own = text if named_by == "the tests" else text.replace("rules: rules.yaml", "")
+    cases.write_text(own, encoding="utf-8")
+    key = 'rules = "rules.yaml"' * (named_by == "the configuration")
+    config.write_text(f'state_dir = "state"\nencoding = "cp1252"\n{key}')
+    options = ("--rules", rules) * (named_by == "--rules")
+    assert fleetctl_json("rules", "test", cases, *options, "--config", config)["passed"] == 1

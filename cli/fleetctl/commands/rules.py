@@ -81,9 +81,10 @@ def run_tests(
     """Run made-up readings through the rules, and compare the alerts. Exits 1 if any test fails."""
     from fleet_collector.app.rule_tests import run_suite
 
-    default = rules or (load_collector_settings(config).rules if files else None)
+    settings = load_collector_settings(config) if files or rules else None
+    default = rules or (settings.rules if settings else None)
     suites: list[Path | None] = [*files] if files else [None]
-    outcomes = [outcome for path in suites for outcome in run_suite(path, default)]
+    outcomes = [outcome for path in suites for outcome in run_suite(path, default, settings)]
     failed = sum(bool(outcome.failures) for outcome in outcomes)
     if output is Format.JSON:
         print_json({"passed": len(outcomes) - failed, "failed": failed, "tests": outcomes})

@@ -13,6 +13,7 @@ from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.app.pipeline import Pipeline
 from fleet_collector.app.rule_cases import Expected, Moment, RuleCase, Suite, Value, expand
 from fleet_collector.settings import CollectorSettings
+from fleet_collector.settings.files import FileSettings
 from fleet_core import messages, topics
 from fleet_core.decoding import read_text
 from fleet_core.errors import InputError, suggest
@@ -48,29 +49,37 @@ def load_suite(path: Path | None) -> Suite:
     return documents.validate(Suite, documents.parse(source, place, "tests"), place)
 
 
-def run_suite(path: Path | None, default_rules: Path | None) -> Iterator[CaseResult]:
-    """Run a file of tests, or the shipped ones, against its own rules or else `default_rules`."""
+def run_suite(
+    path: Path | None, default_rules: Path | None, configured: CollectorSettings | None = None
+) -> Iterator[CaseResult]:
+    """Run a file of tests, or the shipped ones, against its own rules or else `default_rules`.
+
+    The rules are read in the encoding that is `configured` for them.
+    """
     suite, place = load_suite(path), str(path or "the shipped tests")
     rules = path.parent / suite.rules if path and suite.rules else default_rules
-    names = [rule.name for rule in load_rules(rules).rules]
+    encoding = configured.layout(rules).encoding if configured else ""
+    names = [rule.name for rule in load_rules(rules, encoding).rules]
     for case in suite.tests:
         try:
             for moment in case.expect:
                 for name in filter(None, (moment.rule, *(each.rule for each in moment.alerts))):
                     if name not in names:
                         raise InputError(f"no rule is named {name!r}{suggest(name, names)}")
-            yield CaseResult(place, case.name, run_case(case, rules))
+            yield CaseResult(place, case.name, run_case(case, rules, encoding))
         except InputError as error:
             raise InputError(f"{place}: test {case.name!r}: {error}") from None
 
 
-def run_case(case: RuleCase, rules: Path | None) -> list[str]:
+def run_case(case: RuleCase, rules: Path | None, encoding: str) -> list[str]:
     """Return the ways in which a test's alerts differ from what it expects."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # Only the rules have that encoding: the tables are written here, in UTF-8.
+        files = [FileSettings.model_construct(path=rules, encoding=encoding)] if rules else []
         # Built without the environment, whose FLEET_ variables could name real receivers.
         settings = CollectorSettings.model_construct(
-            state_dir=folder, rules=rules, **_write_tables(case, folder)
+            state_dir=folder, rules=rules, files=files, **_write_tables(case, folder)
         )
         try:
             return _CaseRun(case, settings).failures()
