@@ -31,10 +31,11 @@ from fleet_collector.ledger.totals import Totals
 from fleet_core.errors import InputError
 from fleet_core.labels import CALENDAR
 from fleet_core.units import format_time
+from fleet_cost.pricing import price_silence
 from fleet_cost.tables import Tables
 from fleet_cost.tariffs import Tariffs
 from fleet_cost.unit_costs import Traits, breakdown, traits
-from fleet_cost.usage import Account, Amounts
+from fleet_cost.usage import UNUSED, Account, Amounts
 
 Entry = tuple[Account, Sums]
 
@@ -172,6 +173,22 @@ class LedgerSource:
         """Return each account's sums."""
         wanted = self._reading._replace(fields=SPEND_FIELDS) if spend_only else self._reading
         return self._summed(closed.read(self._ledger, since, until, wanted))
+
+    def unused_after(self, latest: float, until: float) -> list[Entry]:
+        """Return the time of prepaid devices that is billed after the last sample's end."""
+        if not self._tables.terms.capacity:
+            return []
+        wanted = self._reading._replace(fields=("unobserved_s",))
+        booked = closed.read(self._ledger, periods.floor(latest), until, wanted).books()
+        silence = price_silence(Tariffs(self._tables.terms), latest, min(until, self.now))
+        owed = Totals.of(silence).merged(Account.pooled if wanted.pooled else None)
+        found = {}
+        for account, amounts in owed.books().items():
+            # Where more devices ran than are prepaid, they have drawn on some of that time.
+            alike = (account, account._replace(output=UNUSED))
+            left = sum(booked[each].unobserved_s for each in alike if each in booked)
+            found[account] = Amounts(unobserved_s=min(amounts.unobserved_s, left))
+        return self._summed(Totals.of(found))
 
     def closings(self) -> list[Closing]:
         """Return the closed months, in order."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fleet_collector.analysis.figures import (
     Figures,
+    Sums,
     device_watts,
     figures,
     latency_figures,
@@ -22,7 +23,7 @@ from fleet_collector.analysis.sources import (
     keeping,
 )
 from fleet_collector.ledger.latency_queries import Latency, latencies, with_same_workloads
-from fleet_collector.ledger.queries import Key, KeyOf, Where, key_of, selector
+from fleet_collector.ledger.queries import Key, KeyOf, Where, group, key_of, selector
 from fleet_collector.ledger.store import Ledger
 from fleet_cost.tables import Tables
 from fleet_cost.usage import AMOUNT_FIELDS, Account
@@ -96,17 +97,21 @@ def trend(
     """Return a report's figures, and some rates, in steps that suit the range or are `like`'s."""
     step, edges = like[:2] if like else steps(source, request)
     extent = source.extent()
-    # Rates end with the data, but prepaid devices are billed past it.
-    ends = extent[1] if extent else 0, booked_until(extent, source.now)
+    # Rates end with the data, but prepaid devices are billed past it, up to the present.
+    reached, booked = extent[1] if extent else 0, booked_until(extent, source.now)
     rows = []
     for since, until, found in sums_between(source, request, edges, request.by):
         timed = source.latencies(since, until, request.by, request.where, key_of) if found else {}
-        seconds, billed = ((end if since < end < until else until) - since for end in ends)
+        seconds = _length(since, until, reached)
+        billed = _length(since, until, booked, max(booked, source.now))
+        beyond = {}
+        if since < booked < min(until, source.now) and isinstance(source, LedgerSource):
+            beyond = group(source.unused_after(booked, until), request.by, request.where)
         row = {}
         for key, sums in found.items():
             own = figures(sums, weight) | latency_figures(timed.get(key))
             row[key] = own | {
-                "devices": sums.billed_s / billed,
+                "devices": max(0.0, sums.billed_s - beyond.get(key, Sums()).billed_s) / billed,
                 "cost_per_device_hour": None
                 if sums.unpriced_s
                 else ratio(own["cost"], own["device_hours"]),
@@ -117,3 +122,8 @@ def trend(
             }
         rows.append(row)
     return Trend(step, edges, rows)
+
+
+def _length(since: int, until: int, *ends: float) -> float:
+    """Return a step's seconds, up to the first of some ends that lies inside it."""
+    return next((end for end in ends if since < end < until), until) - since

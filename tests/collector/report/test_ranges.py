@@ -215,3 +215,24 @@ def test_an_empty_range_says_where_the_data_is(three_teams):
 def test_a_bad_request_names_its_fix(open_books, options, message):
     with pytest.raises(InputError, match=message):
         open_books().report(**options)
+
+
+@pytest.mark.parametrize("since", [T0, T0 - 2 * DAY])
+@pytest.mark.parametrize("late", [30, 600, 890])
+@pytest.mark.parametrize("running", [2, 6])
+def test_a_trend_counts_prepaid_devices_once_while_samples_are_on_their_way(
+    open_books, since, late, running
+):
+    capacity = "accelerator,count,price,from,term\nH100-SXM,4,1,2026-01-01,1y\n"
+    books = open_books(capacity=capacity, prices=ONE_DOLLAR, now=T0 + 6 * HOUR + 65)
+    books.send(Host(team="ads").sample(6 * HOUR + 60, [gpu(n) for n in range(running)]))
+    books.settle()
+    books.now += late - 5
+    source = LedgerSource(books.ledger, books.settings.tables())
+    whole = trend(source, Request(since, by=()), 0)
+    at_end = whole.edges.index(T0 + 6 * HOUR)
+    first, *later = whole.values("devices")[at_end:]
+    assert (first, later) == (approx(max(4, running)), approx([4] * len(later)))
+    teams = trend(source, Request(since, by=("team",)), 0, whole).rows[at_end]
+    assert teams["ads",]["devices"] == approx(running)
+    assert sum(each["devices"] for each in teams.values()) == approx(first)
