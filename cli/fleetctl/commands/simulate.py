@@ -16,9 +16,9 @@ from fleet_core.mqtt import MqttLink
 from fleet_core.service import run_until_stopped
 from fleet_core.settings import MqttSettings, Settings, load, read_toml
 from fleet_core.text import plural
-from fleet_core.units import DAY, format_time, parse_duration, parse_time
+from fleet_core.units import DAY, format_time, parse_time
 from fleetctl import terminal
-from fleetctl.options import Format, FormatOption, IrregularOption
+from fleetctl.options import Format, FormatOption, IrregularOption, seconds_of
 from fleetctl.simulator import SimulatedFleet, build_fleet, samples, write_tables
 from fleetctl.simulator.faults import LEAST_INTERVALS
 from fleetctl.simulator.layout import DEFAULT_DEVICES
@@ -85,7 +85,7 @@ def simulate(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Publish a simulated fleet's samples to a broker, live or as history."""
-    step = parse_duration(interval)
+    step, patience = seconds_of("--interval", interval), seconds_of("--timeout", timeout)
     start, end = _span(step, since, until, duration)
     if faults and (end or start + DAY) - start < LEAST_INTERVALS * step:
         raise InputError(f"--faults needs a range of {LEAST_INTERVALS} intervals or more")
@@ -111,7 +111,7 @@ def simulate(
     publisher = Publisher(
         MqttLink(settings.mqtt.broker(), f"fleetctl-simulate-{secrets.token_hex(4)}"),
         burst=None if no_ack else burst,
-        patience=None if end is None else parse_duration(timeout),
+        patience=None if end is None else patience,
     )
     if output is Format.TABLE:
         _print_fleet(fleet)
@@ -140,7 +140,7 @@ def _span(
     start = (parse_time(since, now=now, option="--since") if since else now - step) // step * step
     end = parse_time(until, now=now, option="--until") if until else None
     if duration:
-        end = start + parse_duration(duration)
+        end = start + seconds_of("--duration", duration)
     if start < 0:
         raise InputError("--since must be after 1970")
     if end is not None and end < start + step:

@@ -16,8 +16,15 @@ from rich.live import Live as Screen
 
 from fleet_collector.web.questions import AskTop
 from fleet_core.errors import InputError
-from fleet_core.units import HOUR, parse_duration
-from fleetctl.options import ConfigOption, Format, FormatOption, TokenFileOption, UrlOption
+from fleet_core.units import HOUR
+from fleetctl.options import (
+    ConfigOption,
+    Format,
+    FormatOption,
+    TokenFileOption,
+    UrlOption,
+    seconds_of,
+)
 from fleetctl.remote import Local, Remote, connect
 from fleetctl.terminal import console, print_json
 from fleetctl.top_view import Order, draw
@@ -42,7 +49,7 @@ def top(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Watch spend, waste, racks and alerts live. q quits; c and i sort by cost and idle money."""
-    if not 1 <= (seconds := parse_duration(every)) <= HOUR:
+    if not 1 <= (seconds := seconds_of("--every", every)) <= HOUR:
         raise InputError("--every must be from 1s to 1h")
     collector, out = connect(config, url, token_file), console()
     if output is Format.JSON:

@@ -99,3 +99,9 @@ def test_a_users_price_list_is_not_overwritten(tmp_path):
     (tmp_path / "prices.csv").write_text("mine")
     assert "prices.csv exists" in fleetctl("simulate", "--tables", tmp_path, status=2).stderr
     assert [path.read_text() for path in tmp_path.glob("*.csv")] == ["mine"]
+
+
+@pytest.mark.parametrize("option", ["--interval", "--duration", "--timeout"])
+def test_a_bad_duration_names_its_option(tmp_path, option):
+    said = fleetctl("simulate", "--tables", tmp_path, option, "soon", status=2).stderr
+    assert f"{option}: 'soon'" in said

@@ -161,3 +161,8 @@ def test_an_output_that_cannot_be_written_is_named(fleet, tmp_path):
 def test_a_spreadsheet_export_warns_of_unpriced_hours_on_stderr(fleet):
     result = run("report", "-c", fleet.config, "--format", "focus")
     assert "2 device-hours UNPRICED" in result.stderr
+
+
+def test_a_bad_refresh_names_its_option():
+    with pytest.raises(InputError, match="--every: 'soon'"):
+        run("top", "--every", "soon")
