@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fleet_core.errors import InputError
+from fleet_core.errors import ServiceError
 
 
 def connect(path: Path, *, read_only: bool = False) -> sqlite3.Connection:
@@ -54,7 +54,7 @@ def stored_version(db: sqlite3.Connection, name: str, newest: int) -> int:
     version: int = row[0] if row else 0
     if version > newest:
         file = db.execute("PRAGMA database_list").fetchone()[2]
-        raise InputError(
+        raise ServiceError(
             f"{file}: {name} format {version} is newer than this fleetctl reads ({newest}); "
             "upgrade fleetctl"
         )

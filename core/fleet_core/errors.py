@@ -1,4 +1,4 @@
-"""The error that a user can fix."""
+"""The errors that a user can fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Bad configuration, file or argument. The message names the place, the cause and the fix."""
+
+
+class ServiceError(InputError):
+    """What a request needs is damaged or away. Its operator can fix that, but not who asks."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet_core import database
-from fleet_core.errors import InputError
+from fleet_core.errors import ServiceError
 
 StorageError = sqlite3.DatabaseError
 # The kind that can pass: a full or failing disk, or a lock that another process holds.
@@ -15,7 +15,7 @@ StorageUnavailableError = sqlite3.OperationalError
 
 @contextlib.contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turn a failure to use a database into an InputError that names the fix."""
+    """Turn a failure to use a database into a ServiceError that names the fix."""
     try:
         yield
     except (OSError, StorageError) as error:
@@ -26,7 +26,7 @@ def explained(path: Path) -> Iterator[None]:
             if damaged
             else "check state_dir; reading takes the collector's group, and writing its user"
         )
-        raise InputError(f"{path}: {cause}; {fix}") from None
+        raise ServiceError(f"{path}: {cause}; {fix}") from None
 
 
 def copy(source: Path, target: Path) -> None:

@@ -19,7 +19,7 @@ from fleet_collector.sites.members import Member, choose_currency, count_once
 from fleet_collector.sites.messages import MAX_RANGES
 from fleet_collector.sites.opened import OpenedSites, open_sites
 from fleet_collector.sites.source import Answers
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, ServiceError
 from fleet_core.http import in_thread
 from fleet_core.labels import COLLECTOR
 from fleet_core.units import DAY, WEEK
@@ -46,7 +46,9 @@ def across_sites(
     while True:
         if not (counted := count_once(members, request, span, currency)):
             causes = "; ".join(f"{each.name}: {each.cause}" for each in members)
-            raise InputError(f"no collector gave its figures. {causes}")
+            # Those that answered were left out for what was asked, such as another team.
+            kind = ServiceError if any(each.failure for each in members) else InputError
+            raise kind(f"no collector gave its figures. {causes}")
         answers = Answers(counted, currency, now)
         parts = [each.part(counted=each in counted) for each in members if not _is_listed_too(each)]
         try:

@@ -49,7 +49,7 @@ from fleet_collector.web.pages import (
 from fleet_collector.web.pages.frame import AppPage, AskAsset
 from fleet_collector.web.questions import WARNINGS_HEADER, Document, Question, ReportQuestion
 from fleet_collector.web.workers import Failure, Worker
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, ServiceError
 from fleet_core.logs import Throttle, get_logger
 
 log = get_logger(__name__)
@@ -167,6 +167,8 @@ class Site:
         except access.TokenStoreError as error:
             said = "the collector cannot read its tokens; see its log"
             response = self._failed(Failure(503, said, str(error)))
+        except ServiceError as error:
+            response = self._failed(Failure(500, str(error)))
         except InputError as error:
             response = self._failed(Failure(400, str(error)))
         except web.RequestPayloadError:

@@ -14,11 +14,10 @@ from pathlib import Path
 import msgspec
 
 from fleet_collector.callers import ForbiddenError
-from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.web.access_questions import answer_as
 from fleet_collector.web.questions import Document
 from fleet_collector.web.workers import LENGTH, Failure, WorkerJob
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, ServiceError
 from fleet_core.service import collect_garbage_rarely
 
 # The reply passes through the collector's own memory.
@@ -34,7 +33,7 @@ def _reply(job: WorkerJob) -> Document | Failure:
             answer = Document("application/json", msgspec.json.encode(answer), [])
     except ForbiddenError as error:
         return Failure(403, str(error))
-    except ArchiveError as error:
+    except ServiceError as error:
         return Failure(500, str(error))
     except InputError as error:
         return Failure(400, str(error))

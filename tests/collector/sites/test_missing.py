@@ -20,7 +20,7 @@ from tests.collector.closing.months import close, reprice
 from tests.collector.sites.support import DAYS, START, TOKEN, ask, impostor, run, states
 from tests.support.books import HOUR, Host, gpu, price_list
 from tests.support.processes import fleetctl, free_port
-from tests.support.web import request
+from tests.support.web import request, server
 
 RANGE = ("--since", DAYS["since"], "--until", DAYS["until"])
 
@@ -144,6 +144,14 @@ def test_with_no_answer_there_is_no_report(fleet):
     hub = fleet.hub(fleet.listed("fra", fleet.stations[0].url, ""))
     with pytest.raises(InputError, match=r"no collector gave its figures\. fra: it needs a token"):
         ask(hub)
+
+
+def test_with_no_answer_the_fault_is_not_the_callers(fleet):
+    with server(fleet.books("hub", fleet.listed("fra", fleet.stations[0].url, ""))) as url:
+        for route in ("/api/v1/report?", "/explore?format=csv&", "/explore?"):
+            reply = request(url, f"{route}source=sites")
+            assert (reply.status, "no collector gave" in reply.text) == (500, True), route
+            assert request(url, f"{route}source=sites&where=collector=nowhere").status == 400
 
 
 def test_a_partial_total_is_never_called_under_budget(fleet):

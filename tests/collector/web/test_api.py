@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fleet_collector.web.metrics import MAX_LABEL_VALUES, AskMetrics
 from tests.support.books import ONE_DOLLAR, T0, Books, Host, gpu, serving
-from tests.support.web import SCRIPT, request
+from tests.support.web import SCRIPT, request, server
 
 JSON = {"Content_Type": "application/json"}
 
@@ -125,3 +125,12 @@ def test_many_teams_make_few_series_with_the_same_sum(tmp_path):
     rates = [value for key, value in found.items() if key[0] == "fleetctl_team_cost_per_hour"]
     assert len(rates) == MAX_LABEL_VALUES + 1
     assert sum(rates) == pytest.approx(120)
+
+
+def test_a_damaged_ledger_is_not_the_fault_of_whoever_asks(open_books, tmp_path):
+    (state := tmp_path / "damaged").mkdir()
+    (state / "ledger.db").write_text("no database " * 100)
+    with server(open_books(), state_dir=state) as url:
+        for route in ("/api/v1/report", "/api/v1/hosts", "/explore?format=csv", "/explore", "/"):
+            reply = request(url, route)
+            assert (reply.status, "move it aside" in reply.text) == (500, True), route

@@ -11,7 +11,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet_core.errors import InputError
+from fleet_core.errors import ServiceError
 from fleet_core.units import format_time
 from fleet_cost.usage import AMOUNT_FIELDS, NO_USAGE, Usage
 
@@ -23,7 +23,7 @@ OWNER = Path(FOLDER, "ledger")  # the part of its id that no restore changes
 UNFINISHED = Path(FOLDER, "tmp")
 
 
-class ArchiveError(InputError):
+class ArchiveError(ServiceError):
     """An archive file cannot be read or written."""
 
 

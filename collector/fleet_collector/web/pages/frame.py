@@ -32,12 +32,11 @@ import msgspec
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.analysis.sources import ends_simulated
 from fleet_collector.ledger import periods
-from fleet_collector.ledger.archive.layout import ArchiveError
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_collector.web.pages import downloads
 from fleet_collector.web.questions import Document, Question
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, ServiceError
 from fleet_core.text import UNASSIGNED
 
 Arguments = ParamSpec("Arguments")
@@ -72,7 +71,7 @@ class PartError:
     """Why a part of a page cannot be shown."""
 
     message: str
-    status: int = 400  # or 500, for an archive file that cannot be read
+    status: int = 400  # or 500, for a ServiceError
 
     def __bool__(self) -> bool:
         return False
@@ -81,10 +80,10 @@ class PartError:
 def attempt(
     build: Callable[Arguments, PartT], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> PartT | PartError:
-    """Return a part of a page, or what is wrong with its input or with the archive."""
+    """Return a part of a page, or what is wrong with its input or with what it reads."""
     try:
         return build(*args, **kwargs)
-    except ArchiveError as error:
+    except ServiceError as error:
         return PartError(str(error), 500)
     except InputError as error:
         # Options are parameters here, unless the message gives a command to run.
@@ -178,7 +177,7 @@ class DownloadablePage(AppPage, kw_only=True):
             return super().answer(settings, now)
         part = self.main_part(values := self.context(settings, now))
         if isinstance(part, PartError):
-            raise (ArchiveError if part.status == 500 else InputError)(part.message)
+            raise (ServiceError if part.status == 500 else InputError)(part.message)
         own = "csv" if downloads.is_tabular(part) else "json"
         if self.format != own:
             raise InputError(f"format: use {own}")
