@@ -12,19 +12,24 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 
 from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.silences import add_silence
 from fleet_collector.influx import entries
-from fleet_collector.ledger import logins
+from fleet_collector.ledger import closed, closings, logins
 from fleet_collector.ledger.archive import layout
+from fleet_collector.ledger.files import copy
+from fleet_collector.web.saving_questions import ChangeSaving
 from fleet_core.messages import Histogram
 from tests.collector.archive.support import PRICES, fill, hour_of, ragged_report
-from tests.collector.closing.months import APRIL_3, LATE_IS_FINE, close
+from tests.collector.closing.months import APRIL_3, LATE_IS_FINE, close, reprice, statements, take
 from tests.collector.jobs.support import listing
-from tests.support.books import HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
+from tests.collector.planning.fleets import book, run
+from tests.collector.reconciling.bills import March
+from tests.support.books import DAY, HOUR, T0, Books, Host, gpu, influx_toml, price_list, serving
 from tests.support.nvml import Nvml
 from tests.support.processes import FLEETCTL, Process, fleetctl, fleetctl_json, free_port, wait_for
 
@@ -38,6 +43,8 @@ TABLES = {
 TELEMETRY = "time,host,device,accelerator,utilization_pct\n2026-03-02T00:00Z,old,0,H100-SXM,25\n"
 NOW = T0 + 3 * HOUR
 ARCHIVED = {"now": APRIL_3, "toml": LATE_IS_FINE, **PRICES}
+MONTH_END = ARCHIVED | {"sharing": "accelerator,rule,team,weight\nH100,weights,platform,1\n"}
+BILL = "host,hours,amount\na,2,12\n"
 
 
 def settings(influx_url, database, webhook_url):
@@ -64,8 +71,8 @@ def messages():
 
 def record_collector(folder):
     """Leave a gap, an import, a firing alert, a silence and full queues. Nothing is contacted."""
-    closed = f"http://127.0.0.1:{free_port()}"
-    with Books(folder, now=T0, toml=settings(closed, "unused", closed), **TABLES) as books:
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    with Books(folder, now=T0, toml=settings(nowhere, "unused", nowhere), **TABLES) as books:
         books.ledger.put("exported_from", 0)
         for number, message in enumerate(messages(), 1):
             books.now = T0 + 300 * number
@@ -104,6 +111,50 @@ def record_archive(folder, target):
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
+def record_month_end(folder, target):
+    """Store a saving, a bill that was applied, and two closed months with a command cut short.
+
+    February was being reopened, and March repriced, when the process stopped.
+    """
+    with Books(folder, **MONTH_END) as books:
+        take(books, ("2026-02-10T00:00", "winter", "ads", "chat", 50))
+        take(books, ("2026-03-10T00:00", "spare", "", "", 0))
+        fill(books)
+        book(books, run("forgotten", 8, range(24, 96), busy=1))
+        accept = ChangeSaving(name="forgotten", state="accepted", reason="it can go")
+        saving = accept.answer(books.settings, T0 + 4 * DAY)
+        March(books).reconcile(BILL, apply=True)
+        close(books, "2026-02", reason="recorded")
+        close(books, reason="recorded")
+        books.send(hour_of("late"))
+        books.settle()
+        with mock.patch("fleet_collector.ledger.books.settle"):
+            reprice(books, prices=price_list("H100-SXM,5,device-hour"))
+        with books.ledger.writing():
+            closed.reopen(books.ledger, closings.in_force(books.ledger)[0], "bo", "a late bill")
+        copy(books.settings.state_dir / "ledger.db", stopped := folder / "stopped.db")
+        books.settle()
+        expected = {"saving": msgspec.to_builtins(saving), "figures": month_end_figures(books)}
+    target.mkdir()
+    pack(stopped, target / "ledger.db.gz")
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+def month_end_figures(books):
+    """Return each month's cost by host, March's statements and the jobs' costs."""
+    found = {job.id: job.cost for job in listing(books).jobs}
+    for month in (2, 3, 4):
+        rows = books.rows("host", since=f"2026-0{month}", until=f"2026-0{month + 1}")
+        found |= {f"{host} in month {month}": row["cost"] for host, row in rows.items()}
+    return found | {each.payer: float(each.total) for each in statements(books).statements}
+
+
+def pack(database, target):
+    with contextlib.closing(sqlite3.connect(database)) as db:
+        db.execute("VACUUM")
+    target.write_bytes(gzip.compress(database.read_bytes(), mtime=0))
+
+
 def record_access(folder, target):
     """Store a limited token and a revoked one, with the record of those changes."""
     folder.mkdir()
@@ -115,10 +166,7 @@ def record_access(folder, target):
     fleetctl("tokens", "revoke", "old", "-c", config)
     stored = target / f"access{versions(folder / logins.FILE)['access']}"
     stored.mkdir()
-    with contextlib.closing(sqlite3.connect(folder / logins.FILE)) as db:
-        db.execute("VACUUM")
-    packed = gzip.compress((folder / logins.FILE).read_bytes(), mtime=0)
-    (stored / f"{logins.FILE}.gz").write_bytes(packed)
+    pack(folder / logins.FILE, stored / f"{logins.FILE}.gz")
     (stored / "secrets.json").write_text(json.dumps(made, indent=1) + "\n")
 
 
@@ -131,7 +179,7 @@ def record_spool(folder):
         wait_for(lambda: "agent started" in agent.output())
         time.sleep(3.5)
     with contextlib.closing(Store(folder, HOUR, 2**20)) as store:
-        return [list(run) for run in store.read_contents().runs]
+        return [list(each) for each in store.read_contents().runs]
 
 
 def versions(*files):
@@ -152,10 +200,9 @@ def main():
             sys.exit(f"{target} exists: no format has changed")
         target.mkdir(parents=True)
         for file in files:
-            with contextlib.closing(sqlite3.connect(file)) as db:
-                db.execute("VACUUM")
-            (target / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+            pack(file, target / f"{file.name}.gz")
         record_archive(Path(scratch) / "archived", target / f"archive{layout.VERSION}")
+        record_month_end(Path(scratch) / "month-end", target / "month-end")
         record_access(Path(scratch) / "access", target)
         expected = {"total": report["total"], "rows": report["rows"], "spool": runs}
         expected["missing"] = [

@@ -6,18 +6,22 @@ import json
 import shutil
 import sqlite3
 
+import msgspec
 import pytest
 from pytest import approx
 
 from fleet_agent.delivery.store import Store
 from fleet_collector.alerting.queries import current_alerts
 from fleet_collector.alerting.silences import list_silences
-from fleet_collector.ledger import logins, streams
+from fleet_collector.app.savings import list_savings
+from fleet_collector.ledger import closed, closings, logins, reconciliations, schema, streams
 from fleet_collector.ledger.alerts.receivers import read_status
 from fleet_collector.ledger.archive import layout, moving
 from fleet_collector.ledger.store import Ledger
+from fleet_core import database as databases
 from tests.collector.archive.support import ragged_report
 from tests.collector.jobs.support import listing
+from tests.support.books import price_list
 from tests.support.nvml import Nvml
 from tests.support.processes import FLEETCTL, Process, wait_for
 from tests.upgrade import record
@@ -93,6 +97,46 @@ def test_archived_days_are_read_and_brought_back(stored, open_books, tmp_path):
         assert {path: found[path] for path in expected["report"]} == approx(expected["report"])
         assert {job.id: job.cost for job in listing(books).jobs} == approx(expected["jobs"])
         moving.restore(books.ledger, 0, books.now)
+
+
+def tables(db):
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+@pytest.mark.parametrize("version", range(2, len(schema.STEPS) + 1))
+def test_each_table_that_a_format_adds_has_a_stored_row(version, tmp_path):
+    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        databases.migrate(db, "ledger", schema.STEPS[: version - 1])
+        before = tables(db)
+        databases.migrate(db, "ledger", schema.STEPS[:version])
+        empty = tables(db) - before
+    for number, packed in enumerate(STORED.glob(f"*-ledger{version}-*/**/ledger.db.gz")):
+        (path := tmp_path / f"{number}.db").write_bytes(gzip.decompress(packed.read_bytes()))
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            empty = {name for name in empty if not db.execute(f"SELECT 1 FROM {name}").fetchone()}
+    assert not empty
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/month-end")), ids=lambda p: p.parent.name)
+def test_savings_bills_and_unfinished_changes_to_closed_months_go_on(stored, open_books, tmp_path):
+    (state := tmp_path / "books/state").mkdir(parents=True)
+    (state / "ledger.db").write_bytes(gzip.decompress((stored / "ledger.db.gz").read_bytes()))
+    expected = json.loads((stored / "expected.json").read_text())
+    books = open_books(**record.MONTH_END | {"prices": price_list("H100-SXM,5,device-hour")})
+    books.settle()
+    found = record.month_end_figures(books)
+    assert found == approx(expected["figures"])
+    # The bill's amount, February at its new price, and a family's rule as March was closed with it.
+    assert (found["a in month 3"], found["winter in month 2"]) == approx((12, 5))
+    assert found["platform"] > 0
+
+    (saving,) = [e for e in list_savings(books.settings, books.now).savings if e.state != "open"]
+    assert expected["saving"].items() <= msgspec.to_builtins(saving).items()
+    bill = reconciliations.latest(books.ledger, "2026-03")
+    assert (bill.source, bill.invoice_total, bill.applied) == ("bill.csv", 12, True)
+    assert [each.month for each in closings.in_force(books.ledger)] == ["2026-03"]
+    posted = closed.posted(books.ledger, 0, books.now + 3600)
+    assert sorted(each.cause.kind for each in posted) == ["late_data", "reprice"]
 
 
 @each_release
