@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from fleet_core.units import HOUR, HOURS_PER_MONTH, WEEK
+from fleet_core.units import HOURS_PER_MONTH, MONTH, WEEK
 from fleet_cost.catalogue import Accelerator
 
 # How far demand is taken to drift in a week until history says otherwise. It is a judgement, and
@@ -25,7 +25,7 @@ ASSUMED_DRIFT = 0.05
 # The fall in demand whose cost is given, unless another is asked for.
 USUAL_FALL = 0.25
 _Z_80 = 1.2816  # the standard deviations on each side of an 80% range
-_WEEKS_PER_MONTH = HOURS_PER_MONTH * HOUR / WEEK
+_WEEKS_PER_MONTH = MONTH / WEEK
 
 
 class DemandStep(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from fleet_core.text import count, money, percent
-from fleet_core.units import HOUR, HOURS_PER_MONTH
+from fleet_core.units import HOURS_PER_MONTH, MONTH
 from fleet_cost.advice.economics import (
     SCHEDULE_NOTE,
     Deployed,
@@ -198,10 +198,10 @@ def hosted_api(here: Situation, fleet: AdvisedFleet) -> Plan:
     if (allowed := here.providers) and price.name.casefold() not in allowed:
         raise RejectedError(f"{price.name or 'its provider'} is not among the allowed providers")
     usage = profile.usage
-    millions = HOURS_PER_MONTH * HOUR / profile.span / 1e6 / here.counted
+    millions = MONTH / profile.span / 1e6 / here.counted
     cost = usage.input_tokens * price.input_per_million
     cost = (cost + usage.output_tokens * price.output_per_million) * millions
-    cached = usage.cached_tokens * price.input_per_million * millions
+    cached = min(usage.cached_tokens, usage.input_tokens) * price.input_per_million * millions
     proposal = Proposal(
         "api",
         f"hosted API{f' ({price.name})' if price.name else ''}",

@@ -346,8 +346,8 @@ def test_less_than_a_week_is_said_beside_a_smaller_size(tmp_path, days, warned):
 
 
 def test_a_hosted_api_wins_at_low_volume_but_only_at_this_models_price(tmp_path):
-    def advice(model):
-        served = [Served("chat", H100, 2, 1000, lambda n: 0.01)]
+    def advice(model, cached=0):
+        served = [Served("chat", H100, 2, 1000, lambda n: 0.01, cached=cached)]
         table = f"model,input_per_million,output_per_million\n{model},1,2\n"
         return advise(tmp_path, served, {H100: 4}, tables={"api_prices": table})["chat"]
 
@@ -355,6 +355,8 @@ def test_a_hosted_api_wins_at_low_volume_but_only_at_this_models_price(tmp_path)
     assert (named.verdict, named.advised.kind) == ("migrate", "api")
     assert named.advised.monthly_cost == pytest.approx(20 * 730 * 3600 * (4 * 1 + 2) / 1e6)
     assert advice("*").advised is None
+    whole, more = (advice("Llama-3.1-70B", cached).advised for cached in (1, 1.5))
+    assert more.monthly_saving_high == pytest.approx(whole.monthly_saving_high)
 
 
 def test_power_and_carbon_follow_each_sites_grid(tmp_path):
