@@ -13,6 +13,7 @@ from pytest import approx
 
 from fleet_collector.app import backlog
 from fleet_collector.app.imports import Importer
+from fleet_core.errors import ServiceError
 from fleet_core.messages import Meter, Owner, Workload
 from tests.support.books import DAY, HOUR, T0, Host, gpu, price_list
 from tests.support.processes import fleetctl_json
@@ -188,6 +189,13 @@ async def test_an_idle_day_gives_one_finding_as_a_backlog_as_a_file_and_in_a_bac
     machine = Machine("a", "infra", "H100-SXM", 900, steps)
     late, filed = (open_books(name, prices=price_list("H100-SXM,4,device-hour")) for name in "ab")
     late.send(*machine.samples())
+    alerts = late.settings.state_dir / "alerts.db"
+    aside = alerts.rename(alerts.with_name("aside"))
+    alerts.mkdir()  # a review that cannot be stored is tried again
+    with pytest.raises(ServiceError):
+        await backlog.review_when_quiet(late.settings, late.pipeline.tables, late.ledger)
+    alerts.rmdir()
+    aside.rename(alerts)
     await backlog.review_when_quiet(late.settings, late.pipeline.tables, late.ledger)
     await asyncio.to_thread(filed.take, machine.file(steps, by_uuid=True))
     tested = fleetctl_json("rules", "backtest", filed.folder / "rows.csv", "-c", filed.config)

@@ -6,10 +6,12 @@ import time
 
 from fleet_collector.ingest.readings import Reading
 from fleet_collector.ledger import periods
+from fleet_collector.ledger.files import StorageUnavailableError
 from fleet_collector.ledger.schema import PERIOD
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.replay.review import review
 from fleet_collector.settings import CollectorSettings
+from fleet_core.errors import ServiceError
 from fleet_core.logs import get_logger
 from fleet_cost.tables import Tables
 
@@ -43,12 +45,16 @@ async def review_when_quiet(settings: CollectorSettings, tables: Tables, ledger:
         with Ledger.read(settings.state_dir, ledger.clock) as own:
             review(settings, tables, own, since, until)
 
-    began = time.monotonic()
+    began, trouble = time.monotonic(), None
     try:
         await asyncio.to_thread(run)
+    except (ServiceError, StorageUnavailableError) as error:
+        trouble = error  # such as a full disk, so the review is tried again
     except Exception as error:
         log.error("cannot run the rules over late samples", exc_info=error)
-    if ledger.get(_KEY) == noted:
+    if not trouble and ledger.get(_KEY) == noted:
         ledger.put(_KEY, "")
     # However often hosts come back with a backlog, reviews take a tenth of the time at most.
     await asyncio.sleep(10 * (time.monotonic() - began))
+    if trouble:
+        raise trouble

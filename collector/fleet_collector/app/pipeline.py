@@ -24,7 +24,7 @@ from fleet_collector.ledger.schema import FOREVER
 from fleet_collector.ledger.store import Ledger
 from fleet_collector.settings import CollectorSettings
 from fleet_core import __version__
-from fleet_core.errors import InputError
+from fleet_core.errors import InputError, ServiceError
 from fleet_core.logs import Throttle, get_logger
 from fleet_core.messages import refusals
 from fleet_cost.tables import Tables
@@ -242,7 +242,7 @@ class Pipeline:
         """Outlive a full or failing disk. Agents keep whatever is not acknowledged."""
         try:
             yield
-        except (StorageUnavailableError, ArchiveError) as error:
+        except (StorageUnavailableError, ServiceError) as error:
             failures = self._archive_failures if isinstance(error, ArchiveError) else self.failures
             failures[action] = str(error)
             if self._complaints.allows(action):
