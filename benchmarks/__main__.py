@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 # A benchmark is a module here that can be run. The others are their parts.
@@ -15,6 +16,8 @@ NAMES = sorted(
 failed = []
 for name in sys.argv[1:] or NAMES:
     print(f"\n== {name}", flush=True)
+    began = time.monotonic()
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
         failed.append(name)
+    print(f"== {name} took {time.monotonic() - began:.0f} s", flush=True)
 sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
