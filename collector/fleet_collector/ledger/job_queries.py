@@ -1,25 +1,41 @@
 """Reading jobs: their use on each host, priced as the books price it."""
 
-from collections import defaultdict
+import json
+from bisect import bisect
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fleet_collector.ledger import books, coverage, hosts, invoices, jobs, usage
-from fleet_collector.ledger.periods import Period
+from fleet_collector.ledger.periods import Period, listed
+from fleet_collector.ledger.schema import LISTED
 from fleet_collector.ledger.store import Ledger
+from fleet_core.units import DAY
 from fleet_cost.jobs import Job, JobUse, most_held
 from fleet_cost.pricing import charge
-from fleet_cost.usage import NOTHING, Account, Amounts, add, total
+from fleet_cost.usage import NOTHING, Account, Amounts, add, merge, total
 
 JobState = Literal["running", "finished", "unknown"]
 
 _RAGGED_MS = 2000  # a host's devices are read one after another
-_OF_HOST = """
-SELECT * FROM books WHERE period = ? AND account IN (
-    SELECT id FROM accounts WHERE host = ? AND workload = ? AND accelerator = ?)"""
+# What `_part_of` reads of the books.
+_RATED = (
+    *(f"{kind}_{unit}" for kind in ("busy", "idle", "unobserved") for unit in ("s", "cost")),
+    *("prepaid_cost", "unpriced_s", "list_priced_s"),
+)
+# A period's start, or 0 for several periods, with a host, a workload and an accelerator.
+_Place = tuple[int, str, str, str]
+
+
+class _Turn(NamedTuple):
+    """What the periods have in common that are read together."""
+
+    terms: int
+    edges: int  # how many of those terms' rows have begun or ended
+    billed: tuple[int, ...]  # the end of each bill's day, for which it gives one rate
+    pooled: int | None  # the day, if a commitment gives each period a rate of its own
 
 
 @dataclass(slots=True)
@@ -94,49 +110,62 @@ def _priced(
 ) -> Iterator[tuple[int, Account, JobUse, Amounts]]:
     if not wanted:
         return
-    bills = invoices.within(ledger, wanted[0].start, wanted[-1].end)
-    spans = [(bill.adoption.edges[0], bill.adoption.edges[-1]) for bill in bills]
-    billed = {p.start for since, until in spans for p in wanted if since <= p.start < until}
+    bills = [
+        each.adoption.edges for each in invoices.within(ledger, wanted[0].start, wanted[-1].end)
+    ]
 
-    def turn(period: Period) -> tuple[int, int]:
-        """Return what the periods have in common in which each series keeps one rate."""
-        tariffs = ledger.tariffs(period.terms)
-        alone = period.start in billed or tariffs.pools(period.start)
-        return period.terms, -period.start if alone else len(tariffs.edges(0, period.start + 1))
+    def turn(period: Period) -> _Turn:
+        tariffs, start = ledger.tariffs(period.terms), period.start
+        return _Turn(
+            period.terms,
+            len(tariffs.edges(0, start + 1)),
+            tuple(days[bisect(days, start)] for days in bills if days[0] <= start < days[-1]),
+            start // DAY if tariffs.pools(start) else None,
+        )
 
-    for (terms, _), same in groupby(wanted, turn):
-        stretch, tariffs = list(same), ledger.tariffs(terms)
-        parts = list(jobs.summed(ledger, {p.start: not p.dirty for p in stretch}, among))
+    for (terms, _, billed, pooled), same in groupby(wanted, turn):
+        stretch, tariffs, apart = list(same), ledger.tariffs(terms), pooled is not None
+        settled = {period.start: not period.dirty for period in stretch}
+        parts = list(jobs.summed(ledger, settled, among, apart=apart))
         for period in stretch:
             fresh = usage.of_jobs(ledger, period) if period.dirty else ()
-            parts += [part for part in fresh if among is None or part[0] in among]
-        booked = _Booked(ledger, stretch[0])
-        for number, series, use in parts:
-            tariff = tariffs.of(series, stretch[0].start)
-            amounts = charge(tariff, use.usage)
-            if tariff.pools or stretch[0].start in billed:
-                amounts = _part_of(booked.of(tariff.account), amounts)
-            yield number, tariff.account, use, amounts
+            parts += [(period.start * apart, p) for p in fresh if among is None or p[0] in among]
+        priced = [(at, part, tariffs.of(part[1], stretch[0].start)) for at, part in parts]
+        on = {tariff.account.host for _, _, tariff in priced if billed or tariff.pools}
+        booked = _booked(ledger, stretch, on, apart=apart) if on else {}
+        for at, (number, _, use), tariff in priced:
+            account, amounts = tariff.account, charge(tariff, use.usage)
+            if billed or tariff.pools:
+                amounts = _part_of(booked.get(_place(at, account), NOTHING), amounts)
+            yield number, account, use, amounts
 
 
-class _Booked:
-    """A period's books for each workload on each host. They follow commitments and bills."""
+def _place(at: int, account: Account) -> _Place:
+    return at, account.host, account.workload, account.accelerator
 
-    def __init__(self, ledger: Ledger, period: Period) -> None:
-        self._ledger, self._period = ledger, period
-        # Files are not indexed by host, so an archived period is read in one go.
-        self._whole = period.dirty or ledger.archive.moved("books", period.start, period.end)
-        self._fresh: dict[tuple[str, ...], list[Amounts]] = defaultdict(list)
 
-    def of(self, account: Account) -> Amounts:
-        key = (account.host, account.workload, account.accelerator)
-        if not self._whole:
-            rows = self._ledger.db.execute(_OF_HOST, (self._period.start, *key))
-            return total(Amounts._make(row[2:]) for row in rows)
-        if not self._fresh:
-            for each, amounts in books.current(self._ledger, self._period).items():
-                self._fresh[each.host, each.workload, each.accelerator].append(amounts)
-        return total(self._fresh[key])
+def _booked(
+    ledger: Ledger, stretch: Sequence[Period], on: Collection[str], *, apart: bool
+) -> dict[_Place, Amounts]:
+    """Return the books of each workload on some hosts. They follow commitments and bills."""
+    of_hosts = ledger.db.execute(
+        f"SELECT id FROM accounts WHERE host {LISTED}", [json.dumps([*on])]
+    )
+    totals = ", ".join(f"total({name})" for name in _RATED)
+    query = (
+        f"SELECT period * {apart:d}, account, {totals} FROM {{}} "
+        f"WHERE period {LISTED} AND account {LISTED} GROUP BY 1, 2"
+    )
+    values = listed(p for p in stretch if not p.dirty), json.dumps([n for (n,) in of_hosts])
+    rows = ledger.archive.select("books", stretch[0].start, stretch[-1].end, query, values)
+    entries = [
+        (_place(at, ledger.accounts[account]), Amounts(**dict(zip(_RATED, sums, strict=True))))
+        for at, account, *sums in rows
+    ]
+    for period in stretch:
+        fresh = books.current(ledger, period).items() if period.dirty else ()
+        entries += [(_place(period.start * apart, account), each) for account, each in fresh]
+    return merge(entries)
 
 
 def _part_of(booked: Amounts, own: Amounts) -> Amounts:

@@ -128,16 +128,20 @@ def _ids(ledger: Ledger, query: str, values: tuple[str, ...]) -> list[int]:
 
 
 def summed(
-    ledger: Ledger, settled: Mapping[int, bool], among: Iterable[int] | None = None
-) -> Iterator[JobPart]:
-    """Yield the use in some periods. Of those that are not `settled`, it is only the agents'."""
+    ledger: Ledger, settled: Mapping[int, bool], among: Iterable[int] | None, *, apart: bool
+) -> Iterator[tuple[int, JobPart]]:
+    """Yield the use in some periods. Of those that are not `settled`, it is only the agents'.
+
+    Each part follows its period's start if periods are kept `apart`, and else 0.
+    """
     unsettled = _among(start for start, done in settled.items() if not done)
-    where = f"+period {_among(settled)} AND NOT (of_facts = 1 AND period {unsettled}) GROUP BY 1, 2"
+    where = f"+period {_among(settled)} AND NOT (of_facts = 1 AND period {unsettled})"
+    select = f"job, series, min(first_ms), {_SUMS}, {'period' if apart else 0}"
     span, end = (min(settled), max(settled) + 1), 3 + WORK.start
-    rows = _select(ledger, f"job, series, min(first_ms), {_SUMS}", where, span, among)
+    rows = _select(ledger, select, f"{where} GROUP BY 1, 2{', period' * apart}", span, among)
     for row in sorted(rows):
         usage = Usage._make((*row[3:end], *NO_USAGE[WORK], row[end]))
-        yield row[0], ledger.series[row[1]], JobUse(usage, row[2], *row[end + 1 :])
+        yield row[-1], (row[0], ledger.series[row[1]], JobUse(usage, row[2], *row[end + 1 : -1]))
 
 
 def any_known(ledger: Ledger) -> bool:

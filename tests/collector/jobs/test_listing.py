@@ -89,6 +89,16 @@ def test_a_job_that_outlasts_the_range_has_not_finished(open_books):
     assert states == {"1": "running", "2": "finished"}
 
 
+def test_jobs_of_one_name_draw_on_a_commitment_at_their_own_hours_rate(open_books):
+    capacity = "accelerator,count,price,from,term\nH100-SXM,1,0.5,2026-03-02,1y\n"
+    books, host = open_books(prices=ONE_DOLLAR, capacity=capacity), Host()
+    for number, devices in ((1, 1), (2, 3)):
+        books.send(host.sample(HOUR, [card(n, 0.5) for n in range(devices)], [slurm(number)]))
+    for change in (list, books.settle, books.archive):
+        change()
+        assert {n: job.cost for n, job in by_id(books).items()} == approx({"1": 0.5, "2": 2.5})
+
+
 @pytest.mark.parametrize("settled", [False, True])
 def test_jobs_add_up_to_the_report_under_a_commitment_and_after_a_reprice(open_books, settled):
     capacity = "accelerator,count,price,from,term\nH100-SXM,2,0.5,2026-03-02T01:00:00Z,1y\n"

@@ -60,13 +60,15 @@ def test_unpriced_spot_hours_take_each_days_price(open_books):
 def test_a_job_costs_the_bills_rate_as_it_does_in_the_report(open_books):
     books = open_books(now=T0 + 3 * DAY, prices=price_list("H100-SXM,4,device-hour"))
     march, host = March(books), Host("a")
-    books.send(*(host.sample(DAY, [card(0, 0.25)], [slurm(7)]) for _ in range(3)))
+    books.send(*(host.sample(DAY, [card(0, 0.25)], [slurm(n)]) for n in (7, 8, 7)))
     march.reconcile(sheet([focus("a", 24), focus("a", 72, day=3)]), apply=True)
-    job = by_id(books)["7"]
-    assert (job.cost, job.idle_cost) == approx((24 + 72 + 96, 0.75 * 192))
-    assert books.total()["cost"] == approx(job.cost)
+    assert books.total()["cost"] == approx(24 + 72 + 96)
+    for change in (list, books.archive):
+        change()
+        jobs = by_id(books)
+        assert (jobs["7"].cost, jobs["8"].cost, jobs["8"].idle_cost) == approx((24 + 96, 72, 54))
     march.undo()
-    assert by_id(books)["7"].cost == approx(3 * 96)
+    assert by_id(books)["8"].cost == approx(96)
 
 
 def test_two_clouds_bills_stand_together_and_a_corrected_one_replaces(march):
