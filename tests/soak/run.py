@@ -29,7 +29,8 @@ class Outcome(NamedTuple):
 
     @property
     def passed(self):
-        return all(line.holds for line in self.lines) and not self.crashes
+        false_alarms = self.counters.get("state_rollbacks")  # no fault puts the state back
+        return all(line.holds for line in self.lines) and not (self.crashes or false_alarms)
 
     def __str__(self):
         columns = (*Line._fields[2:-1], "unexplained", "allowed")
