@@ -70,7 +70,7 @@ def test_a_notification_leads_to_the_racks_chart_devices_runbook_and_plan(demo, 
     assert set(budget["values"]) == {racks[0]["budget_watts"]}
     assert [row["host"] for row in rows(page, "#hosts")] == ["ams1-gpu01", "ams1-gpu02"]
     assert len(rows(page, "#devices")) == 16
-    worst = max(rows(page, "#devices"), key=lambda row: row["throttling"])
+    worst = max(rows(page, "#devices"), key=lambda row: float(row["throttling"].rstrip("%")))
     host, index = worst["device"].split(" #")
     assert page.get_attribute("#devices a", "href") == f"device?host={host}&device={index}"
     check_page(page)
