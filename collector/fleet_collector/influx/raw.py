@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from fleet_collector.influx import lines
-from fleet_collector.ingest.readings import HostUsage, Reading
+from fleet_collector.ingest.readings import HostUsage, Reading, wall_watts
 from fleet_cost.usage import WORK, Account
 
 DEVICE_FIELDS = (
@@ -122,12 +122,11 @@ def _encode(readings: list[Reading], now: float) -> tuple[bytes, int]:
             if workload:
                 heads.append(head.workload + b" ")
                 records.append(_Workload(seconds, *_workload_fields(workload)))
-        walls = [meter.watts or 0.0 for meter in sample.meters if meter.scope == "host"]
         heads.append(_heads(place).host + b" ")
         records.append(
             _Host(
                 seconds,
-                sum(walls) if walls and all(walls) else None,
+                wall_watts(sample),
                 len(sample.devices),
                 sample.backlog,
                 now - sample.end_ms / 1000,

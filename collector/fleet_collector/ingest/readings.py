@@ -40,3 +40,9 @@ class Reading(NamedTuple):
     place: Account  # the host's site, rack, host and team, after hosts.csv
     sample: Sample
     slices: list[Slice]
+
+
+def wall_watts(sample: Sample) -> float | None:
+    """Return the sum of a host's own meters, if each has a reading. 0 W is no reading."""
+    feeds = [meter.watts or 0.0 for meter in sample.meters if meter.scope == "host"]
+    return sum(feeds) if feeds and all(feeds) else None

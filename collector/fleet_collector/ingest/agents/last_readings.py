@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from fleet_collector.ingest.readings import Reading
+from fleet_collector.ingest.readings import Reading, wall_watts
 from fleet_collector.ledger import device_readings
 from fleet_collector.ledger.device_readings import (
     DeviceHolder,
@@ -55,8 +55,7 @@ def _of_host(reading: Reading) -> HostReading:
         )
         for d in sample.devices
     ]  # fmt: skip
-    feeds = [meter.watts for meter in sample.meters if meter.scope == "host"]
-    wall = sum(filter(None, feeds)) if feeds and all(feeds) else None  # 0 W is no reading
+    wall = wall_watts(sample)
     return HostReading(
         place.host, place.site, place.rack, sample.end_ms / 1000, sample.elapsed, wall, devices
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fleet_collector.ingest.readings import wall_watts
 from fleet_core.messages import Device, Owner, Sample, Workload
 from fleet_core.topics import Origin
 from fleet_cost.facts import COUNTS, Fact
@@ -84,12 +85,7 @@ def _pairs(labels: dict[str, str]) -> Labels:
 
 def _host_watts(sample: Sample) -> float | None:
     """Return each device's even part of the host's wall power."""
-    total = None
-    for meter in sample.meters:
-        if meter.scope == "host":
-            if not meter.watts:
-                return None
-            total = meter.watts + (total or 0)
+    total = wall_watts(sample)
     return total / len(sample.devices) if total and sample.devices else None
 
 
